@@ -1,7 +1,9 @@
 //! Compiles PyTorch ATen graphs ahead of time for ExecuTorch's MLX delegate.
 
+mod array;
 mod dtype;
 mod error;
 
+pub use array::{Array, Element};
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
