@@ -3,6 +3,7 @@
 mod array;
 mod dtype;
 mod error;
+mod size;
 
 pub use array::{Array, Element};
 pub use dtype::DType;

@@ -1,0 +1,155 @@
+//! The ATen graph: a program as PyTorch recorded it.
+
+use std::sync::Arc;
+
+use crate::dtype::DType;
+use crate::size::{Shape, Size};
+use crate::weights::Weight;
+
+/// One method of a model.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Graph {
+    /// Indexed by [`ValueId`], for the regions too.
+    pub values: Vec<ValueInfo>,
+    /// The caller's arguments in order, mixed with the values that the model holds.
+    pub inputs: Vec<Input>,
+    /// In an order in which every value is defined before it is used.
+    pub nodes: Vec<Node>,
+    pub outputs: Vec<Output>,
+    /// What the user should know about how the graph was read.
+    pub warnings: Vec<String>,
+}
+
+impl Graph {
+    pub fn value(&self, id: ValueId) -> &ValueInfo {
+        &self.values[id.0 as usize]
+    }
+
+    pub fn add_value(&mut self, info: ValueInfo) -> ValueId {
+        self.values.push(info);
+        ValueId(self.values.len() as u32 - 1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct ValueId(pub u32);
+
+#[derive(Clone, Debug)]
+pub(crate) struct ValueInfo {
+    pub name: Arc<str>,
+    pub recorded: Recorded,
+}
+
+/// What PyTorch knew of a value. Its symbols are the graph's own, and lowering binds them.
+#[derive(Clone, Debug)]
+pub(crate) enum Recorded {
+    Tensor(TensorRecord),
+    Int(Size),
+    /// A truth value, a float, or a size that no integer expression describes.
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct TensorRecord {
+    pub dtype: DType,
+    /// An axis is `None` where no integer expression describes it.
+    pub shape: Vec<Option<Size>>,
+    /// Where the elements lay in PyTorch's storage, if that is known.
+    pub layout: Option<Layout>,
+}
+
+/// Strides and offset, in elements.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Layout {
+    pub strides: Shape,
+    pub offset: Size,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Input {
+    /// A tensor or an integer that the caller passes.
+    User(ValueId),
+    /// An argument that export froze. It stays in the signature.
+    Frozen(Arg),
+    /// A parameter, buffer or lifted constant, under its name in the model.
+    Held { value: ValueId, name: String, data: Weight },
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Output {
+    /// A result for the caller.
+    User(Arg),
+    /// What `target`, the value of an [`Input`], holds after the call.
+    Update { target: ValueId, value: ValueId },
+}
+
+/// One call of an op.
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    /// Such as `aten.add.Tensor`, `aten.relu.default`, `higher_order.cond` or `operator.mul`.
+    pub op: Arc<str>,
+    /// By the names in the op's schema; defaults are left out. Nameless ones are `0`, `1`, ….
+    pub args: Vec<(Arc<str>, Arg)>,
+    /// Every result, with lists flattened; `None` where the op returned None.
+    pub results: Vec<Option<ValueId>>,
+    pub source: Source,
+}
+
+impl Node {
+    pub fn arg(&self, name: &str) -> Option<&Arg> {
+        self.args.iter().find(|(key, _)| &**key == name).map(|(_, arg)| arg)
+    }
+}
+
+/// Splits `aten.add.Tensor` into `aten.add` and `Tensor`.
+pub(crate) fn split_overload(op: &str) -> (&str, &str) {
+    match op.match_indices('.').nth(1) {
+        Some((dot, _)) => (&op[..dot], &op[dot + 1..]),
+        None => (op, "default"),
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Arg {
+    None,
+    Value(ValueId),
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Complex(f64, f64),
+    /// Also a device (`cpu`), layout (`strided`), memory format (`channels_last`) or op name.
+    Str(Arc<str>),
+    DType(DType),
+    List(Vec<Arg>),
+    Region(Arc<Region>),
+}
+
+/// The body of a higher-order op. It reads only its parameters.
+#[derive(Clone, Debug)]
+pub(crate) struct Region {
+    pub params: Vec<ValueId>,
+    pub nodes: Vec<Node>,
+    pub results: Vec<Arg>,
+}
+
+/// Where a node came from, for messages.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Source {
+    /// The node's name in the exported graph.
+    pub name: Arc<str>,
+    /// The Python stack and module path, kept as the archive has them until a message needs them.
+    pub trace: Option<Trace>,
+}
+
+/// A span of the model's JSON text that holds a node's `metadata` object.
+#[derive(Clone)]
+pub(crate) struct Trace {
+    pub text: Arc<String>,
+    pub span: std::ops::Range<usize>,
+}
+
+impl std::fmt::Debug for Trace {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Trace({:?})", self.span)
+    }
+}
