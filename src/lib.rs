@@ -4,6 +4,7 @@ mod array;
 mod dtype;
 mod error;
 mod size;
+mod weights;
 
 pub use array::{Array, Element};
 pub use dtype::DType;
