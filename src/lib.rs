@@ -3,9 +3,11 @@
 mod array;
 mod dtype;
 mod error;
+mod serialize;
 mod size;
 mod weights;
 
 pub use array::{Array, Element};
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
+pub use serialize::save_atomically;

@@ -1,0 +1,91 @@
+//! The fixed headers around the two FlatBuffers: a `.pte` file's and a delegate blob's.
+
+use crate::Result;
+use crate::error::{ensure, invalid};
+
+/// Where the identifier of a `.pte` file ends and its extended header starts.
+const EXTENSION_START: usize = 8;
+const EXTENSION_LEN: usize = 32;
+/// How much of a file [`FileLayout::parse`] looks at.
+pub(super) const FILE_HEADER_LEN: usize = EXTENSION_START + EXTENSION_LEN;
+/// The alignment of segments in a file.
+pub(super) const SEGMENT_ALIGNMENT: u64 = 128;
+const BLOB_HEADER_LEN: usize = 24;
+
+/// Where the parts of a `.pte` file lie.
+pub(super) struct FileLayout {
+    pub program_len: u64,
+    pub segment_base: u64,
+}
+
+impl FileLayout {
+    /// Reads the first bytes of a file of `file_len` bytes.
+    pub(super) fn parse(head: &[u8], file_len: u64) -> Result<Self> {
+        ensure!(
+            has_tag(head, 4, b"ET12"),
+            if has_tag(head, 0, b"PK\x03\x04") {
+                invalid!("this is a zip archive, not a .pte file; a .pt2 must be compiled first")
+            } else {
+                invalid!("this is not a .pte file: it lacks the identifier ET12")
+            }
+        );
+        if !has_tag(head, EXTENSION_START, b"eh00") {
+            return Ok(Self { program_len: file_len, segment_base: file_len });
+        }
+        let (Some(program_len), Some(segment_base)) = (u64_at(head, 16), u64_at(head, 24)) else {
+            return Err(invalid!("the file is truncated inside its header"));
+        };
+        ensure!(
+            program_len <= file_len,
+            invalid!("the file is truncated: it has {file_len} bytes, its program {program_len}")
+        );
+        Ok(Self { program_len, segment_base })
+    }
+}
+
+/// Everything that precedes `segments_len` bytes of segments: the encoded `Program` with the
+/// extended header spliced in, and padding.
+pub(super) fn wrap_program(program: &[u8], segments_len: u64) -> Vec<u8> {
+    let (start, body) = program.split_at(EXTENSION_START);
+    let root = u32::from_le_bytes([start[0], start[1], start[2], start[3]]);
+    let program_len = (program.len() + EXTENSION_LEN) as u64;
+    let segment_base = program_len.next_multiple_of(SEGMENT_ALIGNMENT);
+    let mut bytes = [
+        &(root + EXTENSION_LEN as u32).to_le_bytes(),
+        &start[4..],
+        b"eh00",
+        &(EXTENSION_LEN as u32).to_le_bytes(),
+        &program_len.to_le_bytes(),
+        &segment_base.to_le_bytes(),
+        &segments_len.to_le_bytes(),
+        body,
+    ]
+    .concat();
+    bytes.resize(segment_base as usize, 0);
+    bytes
+}
+
+/// The delegate blob for an encoded `MLXGraph`. Its data section is empty: the runtime takes
+/// constants from named data only.
+pub(super) fn wrap_graph(graph: &[u8]) -> Vec<u8> {
+    let len = (BLOB_HEADER_LEN + graph.len()).next_multiple_of(16);
+    let mut blob = [b"\0\0\0\0MLX0", &(len as u64).to_le_bytes(), &[0; 8], graph].concat();
+    blob.resize(len, 0);
+    blob
+}
+
+/// The encoded `MLXGraph` inside a delegate blob.
+pub(super) fn unwrap_graph(blob: &[u8]) -> Result<&[u8]> {
+    ensure!(has_tag(blob, 4, b"MLX0"), invalid!("the blob lacks the identifier MLX0"));
+    let end = u64_at(blob, 8).and_then(|end| usize::try_from(end).ok());
+    let graph = end.and_then(|end| blob.get(BLOB_HEADER_LEN..end));
+    graph.ok_or_else(|| invalid!("the blob's header does not fit its {} bytes", blob.len()))
+}
+
+fn has_tag(bytes: &[u8], offset: usize, tag: &[u8; 4]) -> bool {
+    bytes.get(offset..).is_some_and(|rest| rest.starts_with(tag))
+}
+
+fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
+    Some(u64::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
+}
