@@ -5,9 +5,12 @@ mod dtype;
 mod error;
 mod serialize;
 mod size;
+mod target;
 mod weights;
+mod wire;
 
 pub use array::{Array, Element};
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
 pub use serialize::save_atomically;
+pub use target::Target;

@@ -1,0 +1,143 @@
+//! The ExecuTorch releases that a program can be compiled for.
+
+use std::fmt::{self, Display, Formatter};
+use std::str::FromStr;
+
+use crate::error::invalid;
+use crate::wire::{GatherMmNode, GatherQmmNode, OpNode};
+use crate::{Error, Result};
+
+/// The oldest ExecuTorch release that must be able to run a program.
+///
+/// Each release added nodes to the MLX delegate, and a runtime refuses a node that it does not
+/// know. Targets are ordered by age, and the default is the newest.
+///
+/// ```
+/// use aten_mlx::Target;
+///
+/// assert_eq!("1.4".parse::<Target>()?, Target::V1_4);
+/// assert!(Target::V1_4 < Target::default());
+/// # Ok::<(), aten_mlx::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Target {
+    /// ExecuTorch 1.3.1 and later.
+    V1_3,
+    /// ExecuTorch 1.4.1 and later.
+    V1_4,
+    /// ExecuTorch 1.5.1 and later.
+    V1_5,
+    /// ExecuTorch 1.6.0 and later.
+    #[default]
+    V1_6,
+}
+
+impl Target {
+    /// Every target, oldest first.
+    pub const ALL: &[Self] = &[Self::V1_3, Self::V1_4, Self::V1_5, Self::V1_6];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::V1_3 => "1.3",
+            Self::V1_4 => "1.4",
+            Self::V1_5 => "1.5",
+            Self::V1_6 => "1.6",
+        }
+    }
+
+    /// The tag of the last node that the release knows.
+    fn last_tag(self) -> u8 {
+        match self {
+            Self::V1_3 => 129,
+            Self::V1_4 => 133,
+            Self::V1_5 => 136,
+            Self::V1_6 => 137,
+        }
+    }
+}
+
+impl Display for Target {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Reads `1.3`, or a full version such as `1.3.1`.
+impl FromStr for Target {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let release = match text.rsplit_once('.') {
+            Some((release, patch)) if release.contains('.') && patch.parse::<u8>().is_ok() => {
+                release
+            }
+            _ => text,
+        };
+        Self::ALL.iter().copied().find(|target| target.name() == release).ok_or_else(|| {
+            let known: Vec<_> = Self::ALL.iter().map(|target| target.name()).collect();
+            invalid!("unknown ExecuTorch release {text:?}: the targets are {}", known.join(", "))
+        })
+    }
+}
+
+impl OpNode {
+    /// The oldest release that knows this node and would drop none of its fields.
+    pub(crate) fn oldest_release(&self) -> Target {
+        match self {
+            Self::GatherMm(GatherMmNode { sorted_indices_flag: Some(_), .. })
+            | Self::GatherQmm(GatherQmmNode { sorted_indices_flag: Some(_), .. }) => Target::V1_5,
+            _ => {
+                let tag = self.tag();
+                Target::ALL
+                    .iter()
+                    .copied()
+                    .find(|target| tag <= target.last_tag())
+                    .unwrap_or_default()
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::*;
+
+    #[test]
+    fn names_round_trip() {
+        for &target in Target::ALL {
+            assert_eq!(target.to_string().parse::<Target>().unwrap(), target);
+        }
+        assert_eq!("1.3.1".parse::<Target>().unwrap(), Target::V1_3);
+        assert_eq!(Target::ALL.last(), Some(&Target::default()));
+    }
+
+    #[test]
+    fn an_unknown_release_lists_the_known_ones() {
+        for text in ["", "1", "1.2", "1.30", "1.3.", "1.3.x", "1.3.1.1"] {
+            let message = text.parse::<Target>().unwrap_err().to_string();
+            assert!(message.ends_with("the targets are 1.3, 1.4, 1.5, 1.6"), "{message}");
+        }
+    }
+
+    #[test]
+    fn nodes_and_fields_need_the_release_that_added_them() {
+        let sorted_indices_flag = Some(IntOrVid::Literal(1));
+        let cases: [(OpNode, Target); 10] = [
+            (BitwiseAndNode::default().into(), Target::V1_3),
+            (BitwiseOrNode::default().into(), Target::V1_4),
+            (RandomBitsNode::default().into(), Target::V1_4),
+            (UpdateAndAttendNode::default().into(), Target::V1_5),
+            (FlipNode::default().into(), Target::V1_5),
+            (CummaxNode::default().into(), Target::V1_6),
+            (GatherMmNode::default().into(), Target::V1_3),
+            (GatherQmmNode::default().into(), Target::V1_3),
+            (GatherMmNode { sorted_indices_flag, ..Default::default() }.into(), Target::V1_5),
+            (GatherQmmNode { sorted_indices_flag, ..Default::default() }.into(), Target::V1_5),
+        ];
+        for (node, release) in cases {
+            assert_eq!(node.oldest_release(), release, "{node}");
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! What can be done with any node: its name, its slots and its text.
+//!
+//! Slots are visited in the order of the schema's fields. Results are the fields `out`, `outs` and
+//! `outputs`, except in Scan, whose tensors all count as inputs.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::table::{Presence, Role, Union};
+use super::value::{Slot, SlotMut};
+use super::{OpNode, Tid, Vid};
+
+impl OpNode {
+    /// The name of the node's table, less `Node`.
+    pub(crate) fn name(&self) -> &'static str {
+        let name = self.member().1.layout().name;
+        name.strip_suffix("Node").unwrap_or(name)
+    }
+
+    /// The node's position in the schema's union, counted from 1.
+    pub(crate) fn tag(&self) -> u8 {
+        self.member().0
+    }
+
+    pub(crate) fn for_each_input(&self, visit: &mut dyn FnMut(Tid)) {
+        self.tensors(Role::Plain, visit);
+    }
+
+    pub(crate) fn for_each_input_mut(&mut self, visit: &mut dyn FnMut(&mut Tid)) {
+        self.tensors_mut(Role::Plain, visit);
+    }
+
+    pub(crate) fn for_each_output(&self, visit: &mut dyn FnMut(Tid)) {
+        self.tensors(Role::Result, visit);
+    }
+
+    pub(crate) fn for_each_output_mut(&mut self, visit: &mut dyn FnMut(&mut Tid)) {
+        self.tensors_mut(Role::Result, visit);
+    }
+
+    pub(crate) fn for_each_vid_input(&self, visit: &mut dyn FnMut(Vid)) {
+        self.scalars(Role::Plain, visit);
+    }
+
+    pub(crate) fn for_each_vid_input_mut(&mut self, visit: &mut dyn FnMut(&mut Vid)) {
+        self.slots_mut(Role::Plain, &mut |slot| {
+            if let SlotMut::Scalar(vid) = slot {
+                visit(vid);
+            }
+        });
+    }
+
+    pub(crate) fn vid_output(&self) -> Option<Vid> {
+        let mut output = None;
+        self.scalars(Role::Result, &mut |vid| output = Some(vid));
+        output
+    }
+
+    pub(crate) fn vid_output_mut(&mut self) -> Option<&mut Vid> {
+        let table = self.member_mut();
+        let index = table.layout().fields.iter().position(|field| field.role == Role::Result)?;
+        let mut output = None;
+        table.value_mut(index)?.visit_mut(&mut |slot| {
+            if let SlotMut::Scalar(vid) = slot {
+                output = Some(vid);
+            }
+        });
+        output
+    }
+
+    fn tensors(&self, role: Role, visit: &mut dyn FnMut(Tid)) {
+        self.slots(role, &mut |slot| {
+            if let Slot::Tensor(tid) = slot {
+                visit(tid);
+            }
+        });
+    }
+
+    fn tensors_mut(&mut self, role: Role, visit: &mut dyn FnMut(&mut Tid)) {
+        self.slots_mut(role, &mut |slot| {
+            if let SlotMut::Tensor(tid) = slot {
+                visit(tid);
+            }
+        });
+    }
+
+    fn scalars(&self, role: Role, visit: &mut dyn FnMut(Vid)) {
+        self.slots(role, &mut |slot| {
+            if let Slot::Scalar(vid) = slot {
+                visit(vid);
+            }
+        });
+    }
+
+    fn slots(&self, role: Role, visit: &mut dyn FnMut(Slot)) {
+        for (field, value) in self.member().1.fields() {
+            if field.role == role {
+                value.visit(visit);
+            }
+        }
+    }
+
+    fn slots_mut(&mut self, role: Role, visit: &mut dyn FnMut(SlotMut)) {
+        let table = self.member_mut();
+        for (index, field) in table.layout().fields.iter().enumerate() {
+            if field.role == role
+                && let Some(value) = table.value_mut(index)
+            {
+                value.visit_mut(&mut |slot| visit(slot));
+            }
+        }
+    }
+}
+
+/// `t5 = Add a=t1 b=t2`. Optional fields are left out when they are absent or empty.
+impl Display for OpNode {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let mut results = Vec::new();
+        self.for_each_output(&mut |tid| results.push(tid.to_string()));
+        results.extend(self.vid_output().map(|vid| vid.to_string()));
+        if !results.is_empty() {
+            write!(f, "{} = ", results.join(", "))?;
+        }
+        f.write_str(self.name())?;
+        for (field, value) in self.member().1.fields() {
+            let is_absent = field.presence == Presence::Optional && value.is_empty();
+            if field.role != Role::Result && !is_absent {
+                write!(f, " {}=", field.name)?;
+                value.show(f)?;
+            }
+        }
+        Ok(())
+    }
+}
