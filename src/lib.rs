@@ -3,6 +3,8 @@
 mod array;
 mod dtype;
 mod error;
+mod graph;
+mod pt2;
 mod serialize;
 mod size;
 mod target;

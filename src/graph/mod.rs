@@ -73,6 +73,18 @@ pub(crate) enum Input {
     Frozen(Arg),
     /// A parameter, buffer or lifted constant, under its name in the model.
     Held { value: ValueId, name: String, data: Weight },
+    /// A held tensor of a Python subclass, such as a quantised weight.
+    Subclass { value: ValueId, name: String, class: Arc<Subclass> },
+}
+
+/// What a tensor subclass pickled. The members of a nested one are named `outer.inner`.
+#[derive(Clone, Debug)]
+pub(crate) struct Subclass {
+    /// With its module: `torchao.quantization.IntxUnpackedToInt8Tensor`.
+    pub class: String,
+    pub tensors: Vec<(String, Weight)>,
+    /// A dtype that we lack is a string (`torch.int4`); an object, a list of class and arguments.
+    pub attributes: Vec<(String, Arg)>,
 }
 
 #[derive(Clone, Debug)]

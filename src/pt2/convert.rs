@@ -1,0 +1,263 @@
+//! Converts the archive's nodes and arguments, resolving names to values.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::bounds::Sizes;
+use super::schema::{self, Argument, Named, TensorMeta};
+use crate::error::{Result, Within, ensure, invalid};
+use crate::graph::{
+    Arg, Graph, Layout, Node, Recorded, Region, Source, TensorRecord, Trace, ValueId, ValueInfo,
+};
+use crate::size::Shape;
+
+pub(super) struct Converter<'p> {
+    pub graph: Graph,
+    sizes: Sizes<'p>,
+    text: &'p Arc<String>,
+    interned: HashSet<Arc<str>>,
+}
+
+/// The names of one graph or subgraph.
+pub(super) struct Scope<'p> {
+    source: &'p schema::Graph<'p>,
+    values: HashMap<&'p str, ValueId>,
+}
+
+impl<'p> Scope<'p> {
+    pub fn new(source: &'p schema::Graph<'p>) -> Self {
+        Self { source, values: HashMap::with_capacity(source.tensor_values.len()) }
+    }
+
+    pub fn get(&self, name: &str) -> Result<ValueId> {
+        let found = self.values.get(name).copied();
+        found.ok_or_else(|| invalid!("{name:?} is used but not defined before"))
+    }
+
+    fn tensors(&self, names: &[Named]) -> Result<Arg> {
+        list(names, |tensor| self.get(&tensor.name).map(Arg::Value))
+    }
+}
+
+impl<'p> Converter<'p> {
+    pub fn new(text: &'p Arc<String>, sizes: Sizes<'p>) -> Self {
+        Self { graph: Graph::default(), sizes, text, interned: HashSet::new() }
+    }
+
+    pub fn nodes(&mut self, scope: &mut Scope<'p>) -> Result<Vec<Node>> {
+        let mut nodes = Vec::with_capacity(scope.source.nodes.len());
+        for node in &scope.source.nodes {
+            let place =
+                || format!("node {:?} ({})", node_name(node), op_name(&node.target).escape_debug());
+            nodes.push(self.node(scope, node).within(place)?);
+        }
+        Ok(nodes)
+    }
+
+    fn node(&mut self, scope: &mut Scope<'p>, node: &'p schema::Node) -> Result<Node> {
+        let (mut target, mut inputs, mut outputs) = (&*node.target, &*node.inputs, &*node.outputs);
+        // Tokens only keep effects in order, which the order of the nodes does already.
+        if let (
+            "torch.ops.higher_order.with_effects",
+            [token, op, arguments @ ..],
+            [next, results @ ..],
+        ) = (target, inputs, outputs)
+            && let (Some(token), Argument::AsOperator(op), Some(next)) =
+                (token.arg.name(), &op.arg, next.name())
+        {
+            scope.values.insert(next, scope.get(token)?);
+            (target, inputs, outputs) = (op, arguments, results);
+        }
+        // Python's functions have no schema, so the names of their parameters mean nothing.
+        let is_function = !target.starts_with("torch.ops.");
+        let mut args = Vec::with_capacity(inputs.len());
+        for (position, input) in inputs.iter().enumerate() {
+            let name = match input.name.is_empty() || is_function {
+                true => self.intern(&position.to_string()),
+                false => self.intern(&input.name),
+            };
+            args.push((name, self.argument(scope, &input.arg)?));
+        }
+        let mut results = Vec::with_capacity(outputs.len());
+        for output in outputs {
+            self.define_all(scope, output, &mut results)?;
+        }
+        let name = node_name(node);
+        let first = results.iter().flatten().next().map(|&value| &self.graph.value(value).name);
+        let name = first.filter(|first| &***first == name).map_or_else(|| name.into(), Arc::clone);
+        let trace = node.metadata.map(|metadata| {
+            let start = metadata.get().as_ptr().addr() - self.text.as_ptr().addr();
+            Trace { text: self.text.clone(), span: start..start + metadata.get().len() }
+        });
+        Ok(Node { op: self.intern(op_name(target)), args, results, source: Source { name, trace } })
+    }
+
+    pub fn argument(&mut self, scope: &Scope<'p>, argument: &'p Argument) -> Result<Arg> {
+        let ints = |values: &Vec<i64>| list(values, |&value| Ok(Arg::Int(value)));
+        let floats = |values: &Vec<schema::Float>| list(values, |value| Ok(Arg::Float(value.0)));
+        Ok(match argument {
+            Argument::AsNone(_) => Arg::None,
+            Argument::AsTensor(Named { name }) | Argument::AsName(name) => {
+                Arg::Value(scope.get(name)?)
+            }
+            Argument::AsTensors(names) => scope.tensors(names)?,
+            Argument::AsNestedTensors(lists) => list(lists, |names| scope.tensors(names))?,
+            Argument::AsBool(value) => Arg::Bool(*value),
+            Argument::AsBools(values) => list(values, |&value| Ok(Arg::Bool(value)))?,
+            Argument::AsInt(value) => Arg::Int(*value),
+            Argument::AsInts(values) => ints(values)?,
+            Argument::AsIntLists(lists) => list(lists, ints)?,
+            Argument::AsFloat(value) => Arg::Float(value.0),
+            Argument::AsFloats(values) => floats(values)?,
+            Argument::AsFloatLists(lists) => list(lists, floats)?,
+            Argument::AsComplex { real, imag } => Arg::Complex(real.0, imag.0),
+            Argument::AsString(text) | Argument::AsDevice { r#type: text } => self.string(text),
+            Argument::AsStrings(texts) => list(texts, |text| Ok(self.string(text)))?,
+            Argument::AsScalarType(code) => Arg::DType(schema::dtype(*code)?),
+            Argument::AsMemoryFormat(code) => self.string(schema::memory_format_name(*code)?),
+            Argument::AsLayout(code) => self.string(schema::layout_name(*code)?),
+            Argument::AsOperator(target) => self.string(op_name(target)),
+            Argument::AsGraph { graph } => Arg::Region(Arc::new(self.region(graph)?)),
+            Argument::AsCustomObj { class_fqn } => return Err(super::custom_object(class_fqn)),
+            Argument::AsStringToArgument(entries) => {
+                let pairs = entries.iter().map(|(key, value)| {
+                    Ok(Arg::List(vec![self.string(key), self.argument(scope, value)?]))
+                });
+                Arg::List(pairs.collect::<Result<_>>()?)
+            }
+            Argument::AsOne(inner) => self.argument(scope, inner)?,
+            Argument::AsMany(items) => list(items, |item| self.argument(scope, item))?,
+        })
+    }
+
+    /// The JSON parser's own depth limit bounds this recursion.
+    fn region(&mut self, source: &'p schema::Graph) -> Result<Region> {
+        let mut scope = Scope::new(source);
+        let mut params = Vec::new();
+        for input in &source.inputs {
+            self.define_all(&mut scope, input, &mut params)?;
+        }
+        let params = params
+            .into_iter()
+            .map(|param| param.unwrap_or_else(|| self.nameless(Recorded::Unknown)));
+        let params = params.collect();
+        let nodes = self.nodes(&mut scope)?;
+        let mut results = Vec::new();
+        for output in &source.outputs {
+            match self.argument(&scope, output)? {
+                Arg::List(items) => results.extend(items),
+                result => results.push(result),
+            }
+        }
+        Ok(Region { params, nodes, results })
+    }
+
+    /// Defines every value that a result or parameter names.
+    fn define_all(
+        &mut self,
+        scope: &mut Scope<'p>,
+        argument: &'p Argument,
+        values: &mut Vec<Option<ValueId>>,
+    ) -> Result<()> {
+        match argument {
+            Argument::AsNone(_) => values.push(None),
+            Argument::AsTensor(tensor) => {
+                values.push(Some(self.define_tensor(scope, &tensor.name)?))
+            }
+            Argument::AsName(name) => values.push(Some(self.define_scalar(scope, name)?)),
+            Argument::AsTensors(tensors) => {
+                for tensor in tensors {
+                    values.push(Some(self.define_tensor(scope, &tensor.name)?));
+                }
+            }
+            Argument::AsOne(inner) => self.define_all(scope, inner, values)?,
+            Argument::AsMany(items) => {
+                items.iter().try_for_each(|item| self.define_all(scope, item, values))?;
+            }
+            Argument::AsInt(value) => {
+                values.push(Some(self.nameless(Recorded::Int((*value).into()))))
+            }
+            Argument::AsCustomObj { class_fqn } => return Err(super::custom_object(class_fqn)),
+            _ => values.push(Some(self.nameless(Recorded::Unknown))),
+        }
+        Ok(())
+    }
+
+    pub fn define_tensor(&mut self, scope: &mut Scope<'p>, name: &'p str) -> Result<ValueId> {
+        let meta = scope.source.tensor_values.get(name);
+        let meta = meta.ok_or_else(|| invalid!("the tensor {name:?} has no recorded type"))?;
+        let record = self.tensor_record(meta).within(|| format!("{name:?}"))?;
+        self.define(scope, name, Recorded::Tensor(record))
+    }
+
+    pub fn define_scalar(&mut self, scope: &mut Scope<'p>, name: &'p str) -> Result<ValueId> {
+        let size = match scope.source.sym_int_values.get(name) {
+            Some(size) => self.sizes.get(size).within(|| format!("{name:?}"))?,
+            None => None,
+        };
+        self.define(scope, name, size.map_or(Recorded::Unknown, Recorded::Int))
+    }
+
+    pub fn define(
+        &mut self,
+        scope: &mut Scope<'p>,
+        name: &'p str,
+        recorded: Recorded,
+    ) -> Result<ValueId> {
+        let value = self.graph.add_value(ValueInfo { name: name.into(), recorded });
+        ensure!(scope.values.insert(name, value).is_none(), invalid!("{name:?} is defined twice"));
+        Ok(value)
+    }
+
+    fn nameless(&mut self, recorded: Recorded) -> ValueId {
+        self.graph.add_value(ValueInfo { name: Arc::default(), recorded })
+    }
+
+    fn tensor_record(&mut self, meta: &'p TensorMeta) -> Result<TensorRecord> {
+        let dtype = meta.checked_dtype()?;
+        let shape: Vec<_> =
+            meta.sizes.iter().map(|size| self.sizes.get(size)).collect::<Result<_>>()?;
+        let is_negative = shape.iter().flatten().any(|size| size.upper_bound() < 0);
+        ensure!(!is_negative, invalid!("a size is negative"));
+        let strides: Option<Shape> =
+            meta.strides.iter().map(|stride| self.sizes.get(stride)).collect::<Result<_>>()?;
+        let layout = strides
+            .filter(|strides| strides.len() == shape.len())
+            .zip(self.sizes.get(&meta.storage_offset)?)
+            .map(|(strides, offset)| Layout { strides, offset });
+        Ok(TensorRecord { dtype, shape, layout })
+    }
+
+    fn string(&mut self, text: &str) -> Arg {
+        Arg::Str(self.intern(text))
+    }
+
+    fn intern(&mut self, text: &str) -> Arc<str> {
+        self.interned.get(text).cloned().unwrap_or_else(|| {
+            let text = Arc::<str>::from(text);
+            self.interned.insert(text.clone());
+            text
+        })
+    }
+}
+
+fn list<'p, T>(items: &'p [T], convert: impl FnMut(&'p T) -> Result<Arg>) -> Result<Arg> {
+    items.iter().map(convert).collect::<Result<_>>().map(Arg::List)
+}
+
+fn op_name(target: &str) -> &str {
+    match target.strip_prefix("torch.ops.") {
+        Some(op) => op,
+        None if target.starts_with("_operator.") => &target[1..],
+        None => target,
+    }
+}
+
+/// Older releases do not record a node's name, which is that of its result.
+fn node_name<'p>(node: &'p schema::Node) -> &'p str {
+    let of_result = || match node.outputs.first()? {
+        Argument::AsTensors(tensors) => Some(&*tensors.first()?.name),
+        output => output.name(),
+    };
+    node.name.as_deref().or_else(of_result).unwrap_or_default()
+}

@@ -1,0 +1,145 @@
+//! Reads `torch.export` archives into a [`Graph`].
+
+mod bounds;
+mod convert;
+mod expression;
+mod identify;
+mod payload;
+mod pickle;
+mod schema;
+mod signature;
+#[cfg(test)]
+mod tests;
+mod torch_save;
+pub(crate) mod trace;
+mod zip;
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::error::{Result, Within, ensure, invalid, over_limit, unsupported};
+use crate::graph::Graph;
+use payload::Payloads;
+pub(crate) use torch_save::Sample;
+use torch_save::Saved;
+use zip::{Spill, Zip};
+
+/// The one graph of an archive from torch 2.6 or 2.7.
+const FLAT_PROGRAM: &str = "serialized_exported_program.json";
+/// What `torch.export.save` calls its model.
+const DEFAULT_MODEL: &str = "model";
+const MAX_JSON_BYTES: u64 = 2 << 30;
+
+/// Choices in how a graph is read.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ReadOptions {
+    /// The upper bound of input sizes and integer inputs that were exported without one.
+    pub default_bound: Option<i64>,
+}
+
+/// An open `.pt2` file.
+pub(crate) struct Archive {
+    zip: Zip,
+    /// Whether the entries are named as torch 2.6 and 2.7 name them.
+    flat: bool,
+    models: Vec<String>,
+}
+
+impl Archive {
+    /// Reads the list of entries, or says what else the file is.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        Self::open_unnamed(path).within(|| path.display())
+    }
+
+    fn open_unnamed(path: &Path) -> Result<Self> {
+        if path.is_dir() {
+            return Err(identify::directory());
+        }
+        // Opening a pipe would block, and a zip is read from its end.
+        ensure!(path.metadata()?.is_file(), invalid!("this is not a regular file"));
+        let file = Arc::new(File::open(path)?);
+        let len = file.metadata()?.len();
+        identify::check_start(&file, path)?;
+        let mut zip = Zip::open(file, 0, len)?;
+        zip.enter_folder_of(&["archive_format", FLAT_PROGRAM]);
+        zip.check_byte_order()?;
+        let flat = zip.contains(FLAT_PROGRAM);
+        let models: Vec<String> = if flat {
+            vec![DEFAULT_MODEL.into()]
+        } else if zip.contains("archive_format") {
+            let names = zip.names();
+            names
+                .filter_map(|name| name.strip_prefix("models/")?.strip_suffix(".json"))
+                .map(String::from)
+                .collect()
+        } else {
+            Vec::new()
+        };
+        ensure!(!models.is_empty(), identify::other_zip(&zip));
+        Ok(Self { zip, flat, models })
+    }
+
+    /// The names of the models, in the order of the archive. There is at least one.
+    pub fn model_names(&self) -> Vec<String> {
+        self.models.clone()
+    }
+
+    /// Reads a model's graph. Its weights stay in the file.
+    pub fn graph(&self, name: &str, options: &ReadOptions) -> Result<Graph> {
+        self.check_model(name)?;
+        let entry = if self.flat { FLAT_PROGRAM.into() } else { format!("models/{name}.json") };
+        let mut text = Arc::new(read_text(&self.zip, &entry)?);
+        let program = match schema::parse_program(&text) {
+            Ok(program) => Ok(program),
+            Err(error) => match schema::quote_non_finite(&text) {
+                Some(quoted) => {
+                    text = Arc::new(quoted);
+                    schema::parse_program(&text)
+                }
+                None => Err(error),
+            },
+        };
+        let program = program.within(|| &entry)?;
+        let payloads = Payloads::open(&self.zip, (!self.flat).then_some(name))?;
+        signature::read_program(&program, &text, payloads, options).within(|| &entry)
+    }
+
+    /// The arguments with which a model was exported, flattened; none if they were not saved.
+    pub fn sample_inputs(&self, name: &str) -> Result<Vec<Sample>> {
+        self.check_model(name)?;
+        let entry = match self.flat {
+            true => "serialized_example_inputs.pt".into(),
+            false => format!("data/sample_inputs/{name}.pt"),
+        };
+        match Saved::open_optional(&self.zip, &entry, &mut Spill::default())? {
+            Some(saved) => saved.leaves().within(|| &entry),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    fn check_model(&self, name: &str) -> Result<()> {
+        ensure!(
+            self.models.iter().any(|model| model == name),
+            invalid!("the archive has no model named {name:?}; it has {:?}", self.models)
+        );
+        Ok(())
+    }
+}
+
+fn read_text(zip: &Zip, entry: &str) -> Result<String> {
+    String::from_utf8(zip.read(entry, MAX_JSON_BYTES)?)
+        .map_err(|error| invalid!("{entry}: not UTF-8 text: {}", error.utf8_error()))
+}
+
+/// Refuses a rank that no real tensor has, before anything is allocated for it.
+fn check_rank(rank: usize) -> Result<()> {
+    const MAX_RANK: usize = 64;
+    ensure!(rank <= MAX_RANK, over_limit!("a tensor has {rank} axes; the limit is {MAX_RANK}"));
+    Ok(())
+}
+
+fn custom_object(class: &str) -> crate::Error {
+    unsupported!("the model uses the custom object {class:?}, which runs only in PyTorch")
+}

@@ -1,0 +1,98 @@
+//! Finds a model's parameters, buffers and constants, without reading their elements.
+
+use std::collections::HashMap;
+
+use super::schema::{PayloadConfig, PayloadMeta, SymInt, TensorMeta};
+use super::torch_save::{Saved, Stored};
+use super::zip::{Spill, Zip};
+use crate::error::{Result, Within, ensure, invalid};
+use crate::weights::Weight;
+
+/// The tensors by their names in the model. One that is unreadable matters only if it is used.
+#[derive(Default)]
+pub(super) struct Payloads {
+    tensors: HashMap<String, Result<Stored>>,
+    /// By entry, so that none is read twice.
+    unpickled: HashMap<String, Result<Stored>>,
+    spill: Spill,
+}
+
+impl Payloads {
+    /// `model` is `None` for the layout of torch 2.6 and 2.7.
+    pub fn open(zip: &Zip, model: Option<&str>) -> Result<Self> {
+        let mut payloads = Self::default();
+        for (kind, flat_entry) in
+            [("constants", "serialized_constants.pt"), ("weights", "serialized_state_dict.pt")]
+        {
+            let Some(model) = model else {
+                payloads.add_pickled(zip, flat_entry)?;
+                continue;
+            };
+            let config = format!("data/{kind}/{model}_{kind}_config.json");
+            if zip.contains(&config) {
+                payloads.add_listed(zip, kind, &config)?;
+            } else {
+                payloads.add_pickled(zip, &format!("data/{kind}/{model}.pt"))?;
+            }
+        }
+        Ok(payloads)
+    }
+
+    pub fn get(&self, name: &str) -> Result<Stored> {
+        let found = self
+            .tensors
+            .get(name)
+            .ok_or_else(|| invalid!("the archive has no data for {name:?}"))?;
+        found.clone().within(|| format!("{name:?}"))
+    }
+
+    /// Up to torch 2.8, all the tensors are in one pickled dictionary.
+    fn add_pickled(&mut self, zip: &Zip, entry: &str) -> Result<()> {
+        let Some(saved) = Saved::open_optional(zip, entry, &mut self.spill)? else { return Ok(()) };
+        for (name, tensor) in saved.named_tensors().within(|| entry)? {
+            self.tensors.insert(name, tensor.within(|| entry));
+        }
+        Ok(())
+    }
+
+    fn add_listed(&mut self, zip: &Zip, folder: &str, entry: &str) -> Result<()> {
+        let text = super::read_text(zip, entry)?;
+        let config: PayloadConfig = serde_json::from_str(&text)
+            .map_err(|error| invalid!("{entry}: not a valid list of tensors: {error}"))?;
+        for (name, meta) in &config.config {
+            let path = format!("data/{folder}/{}", &*meta.path_name);
+            let tensor = self.listed(zip, &path, meta).within(|| path.escape_debug());
+            self.tensors.insert(name.to_string(), tensor);
+        }
+        Ok(())
+    }
+
+    fn listed(&mut self, zip: &Zip, path: &str, meta: &PayloadMeta) -> Result<Stored> {
+        let tensor = meta.tensor_meta.as_ref().ok_or_else(|| invalid!("this is not a tensor"))?;
+        if !meta.use_pickle {
+            return raw_tensor(zip, path, tensor).map(Stored::Plain);
+        }
+        let unpickle = || Saved::open(zip, path, &mut self.spill)?.single_tensor();
+        self.unpickled.entry(path.into()).or_insert_with(unpickle).clone()
+    }
+}
+
+fn raw_tensor(zip: &Zip, path: &str, meta: &TensorMeta) -> Result<Weight> {
+    let count = |size: &SymInt| match *size {
+        SymInt::Int(value) => {
+            usize::try_from(value).map_err(|_| invalid!("{value} is not a size, stride or offset"))
+        }
+        SymInt::Expression { .. } => Err(invalid!("a stored tensor has a symbolic size")),
+    };
+    let dtype = meta.checked_dtype()?;
+    let shape: Vec<usize> = meta.sizes.iter().map(count).collect::<Result<_>>()?;
+    let strides: Vec<usize> = meta.strides.iter().map(count).collect::<Result<_>>()?;
+    let storage = zip.storage(path)?;
+    ensure!(
+        storage.len() > 0 || shape.contains(&0),
+        invalid!(
+            "the entry is empty, as when a model is exported with meta or fake tensors; export it with its real weights"
+        )
+    );
+    Weight::from_storage(storage, dtype, &shape, &strides, count(&meta.storage_offset)?)
+}

@@ -1,0 +1,1 @@
+//! Reads small archives that the tests build.

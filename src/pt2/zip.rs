@@ -1,0 +1,240 @@
+//! The entries of a zip that lies anywhere in a file, as an archive or nested inside one.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::sync::{Arc, OnceLock};
+
+use indexmap::IndexMap;
+use rawzip::{CompressionMethod, FileReader, RangeReader, ReaderAt, ZipLocator};
+
+use crate::error::{Error, Result, Within, ensure, invalid, over_limit, unsupported};
+use crate::weights::Storage;
+
+/// The most by which deflate can expand its input.
+const DEFLATE_MAX_RATIO: u64 = 1032;
+/// An entry that is unpacked whole may grow by this factor, or up to [`UNPACK_ALLOWANCE`].
+const UNPACK_MAX_RATIO: u64 = 200;
+const UNPACK_ALLOWANCE: u64 = 16 << 20;
+
+pub(super) struct Zip {
+    file: Arc<File>,
+    entries: IndexMap<String, Entry>,
+    /// Goes before an entry's name in messages.
+    place: String,
+}
+
+struct Entry {
+    /// Where the data starts in the file.
+    offset: u64,
+    compressed_len: u64,
+    len: u64,
+    crc32: u32,
+    method: CompressionMethod,
+    /// Made once, so that tensors which share an entry share a storage.
+    storage: OnceLock<Storage>,
+}
+
+/// One temporary file for all the nested zips that had to be inflated.
+#[derive(Default)]
+pub(super) struct Spill {
+    file: Option<Arc<File>>,
+}
+
+impl Zip {
+    /// Lists the zip that takes up `len` bytes of the file from `start`.
+    pub fn open(file: Arc<File>, start: u64, len: u64) -> Result<Self> {
+        let window = Window { reader: file.try_clone()?.into(), start, len };
+        let mut buffer = vec![0; rawzip::RECOMMENDED_BUFFER_SIZE];
+        let archive = ZipLocator::new()
+            .locate_in_reader(window, &mut buffer, len)
+            .map_err(|(_, error)| damaged(error))?;
+        let mut records = archive.entries(&mut buffer);
+        let mut entries = IndexMap::new();
+        let mut unclaimed = len;
+        while let Some(record) = records.next_entry().map_err(damaged)? {
+            let name = String::from_utf8_lossy(record.file_path().as_bytes()).replace('\\', "/");
+            if record.is_dir() || is_finder_litter(&name) {
+                continue;
+            }
+            ensure!(!record.flags().is_encrypted(), unsupported!("{name:?} is encrypted"));
+            let located = archive.get_entry(record.wayfinder()).map_err(damaged);
+            let (from, to) = located.within(|| format!("{name:?}"))?.compressed_data_range();
+            ensure!(to <= len, invalid!("{name:?} runs past the end of the archive"));
+            unclaimed = unclaimed
+                .checked_sub(to - from)
+                .ok_or_else(|| invalid!("{name:?} overlaps other entries"))?;
+            ensure!(!entries.contains_key(&name), invalid!("{name:?} is in the archive twice"));
+            let entry = Entry {
+                offset: start + from,
+                compressed_len: to - from,
+                len: record.uncompressed_size_hint(),
+                crc32: record.crc32(),
+                method: record.compression_method(),
+                storage: OnceLock::new(),
+            };
+            entries.insert(name, entry);
+        }
+        Ok(Self { file, entries, place: String::new() })
+    }
+
+    /// Makes names relative to the outermost folder that holds a file with one of these names.
+    pub fn enter_folder_of(&mut self, markers: &[&str]) {
+        let folders = self.names().filter_map(|name| {
+            let (folder, file) = name.split_at(name.rfind('/').map_or(0, |slash| slash + 1));
+            markers.contains(&file).then_some(folder)
+        });
+        let Some(root) = folders.min_by_key(|folder| folder.len()).map(String::from) else {
+            return;
+        };
+        self.entries = std::mem::take(&mut self.entries)
+            .into_iter()
+            .filter_map(|(name, entry)| Some((name.strip_prefix(&root)?.into(), entry)))
+            .collect();
+    }
+
+    pub fn check_byte_order(&self) -> Result<()> {
+        ensure!(
+            !self.contains("byteorder") || self.read("byteorder", 64)? != b"big",
+            unsupported!("the tensors were saved on a big-endian machine")
+        );
+        Ok(())
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str)
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.entries.contains_key(name)
+    }
+
+    /// An entry's bytes, left in the file.
+    pub fn storage(&self, name: &str) -> Result<Storage> {
+        let entry = self.entry(name)?;
+        let storage = entry.storage.get_or_init(|| {
+            let (file, name) =
+                (self.file.clone(), format!("{}{}", self.place, name.escape_debug()));
+            if entry.method == CompressionMethod::STORE {
+                // PyTorch writes zero when it is told to skip checksums.
+                let crc32 = (entry.crc32 != 0).then_some(entry.crc32);
+                Storage::in_file(file, entry.offset, entry.len, crc32, name)
+            } else {
+                Storage::deflated(
+                    file,
+                    entry.offset,
+                    entry.compressed_len,
+                    entry.len,
+                    entry.crc32,
+                    name,
+                )
+            }
+        });
+        Ok(storage.clone())
+    }
+
+    /// An entry's bytes, of which there may be at most `limit`.
+    pub fn read(&self, name: &str, limit: u64) -> Result<Vec<u8>> {
+        let entry = self.entry(name)?;
+        ensure!(
+            entry.len <= limit,
+            over_limit!("{name:?} has {} bytes; the limit is {limit}", entry.len)
+        );
+        entry.check_growth(name, UNPACK_ALLOWANCE)?;
+        self.storage(name)?.read_all()
+    }
+
+    /// Opens an entry that is itself a zip.
+    pub fn nested(&self, name: &str, spill: &mut Spill) -> Result<Self> {
+        let entry = self.entry(name)?;
+        let (file, start) = if entry.method == CompressionMethod::STORE {
+            (self.file.clone(), entry.offset)
+        } else {
+            self.inflate(name, entry, spill)?
+        };
+        let mut zip = Self::open(file, start, entry.len)?;
+        zip.place = format!("{}/", name.escape_debug());
+        Ok(zip)
+    }
+
+    fn inflate(&self, name: &str, entry: &Entry, spill: &mut Spill) -> Result<(Arc<File>, u64)> {
+        let file = match &spill.file {
+            Some(file) => file.clone(),
+            None => spill.file.insert(Arc::new(tempfile::tempfile()?)).clone(),
+        };
+        let start = (&*file).seek(SeekFrom::End(0))?;
+        entry.check_growth(name, UNPACK_ALLOWANCE.saturating_sub(start))?;
+        let reader = FileReader::from(self.file.try_clone()?);
+        let deflated = RangeReader::new(reader, entry.offset..entry.offset + entry.compressed_len);
+        let mut inflated = flate2::read::DeflateDecoder::new(deflated).take(entry.len);
+        let written = io::copy(&mut inflated, &mut &*file).map_err(|error| match error.kind() {
+            io::ErrorKind::InvalidInput | io::ErrorKind::UnexpectedEof => damaged(error),
+            _ => error.into(),
+        })?;
+        ensure!(written == entry.len, damaged("an entry is shorter than it claims"));
+        Ok((file, start))
+    }
+
+    fn entry(&self, name: &str) -> Result<&Entry> {
+        let entry =
+            self.entries.get(name).ok_or_else(|| invalid!("the entry {name:?} is missing"))?;
+        let possible = match entry.method {
+            CompressionMethod::STORE => entry.len == entry.compressed_len,
+            CompressionMethod::DEFLATE => entry.len / DEFLATE_MAX_RATIO <= entry.compressed_len,
+            method => {
+                return Err(unsupported!(
+                    "{name:?} is compressed with {method}; zip it with deflate or no compression"
+                ));
+            }
+        };
+        ensure!(
+            possible,
+            invalid!(
+                "{name:?} claims {} bytes, which {} cannot hold",
+                entry.len,
+                entry.compressed_len
+            )
+        );
+        Ok(entry)
+    }
+}
+
+impl Entry {
+    fn check_growth(&self, name: &str, allowance: u64) -> Result<()> {
+        ensure!(
+            self.len <= allowance || self.len / UNPACK_MAX_RATIO <= self.compressed_len,
+            over_limit!(
+                "{name:?} inflates from {} to {} bytes, over {UNPACK_MAX_RATIO} times its size; \
+                 use the archive as PyTorch wrote it",
+                self.compressed_len,
+                self.len
+            )
+        );
+        Ok(())
+    }
+}
+
+fn is_finder_litter(name: &str) -> bool {
+    name.starts_with("__MACOSX/")
+        || name.rsplit('/').next().is_some_and(|file| file.starts_with("._"))
+}
+
+fn damaged(cause: impl std::fmt::Display) -> Error {
+    invalid!("the zip is truncated or damaged: {cause}")
+}
+
+/// A range of a file, read as if it were the whole.
+struct Window {
+    reader: FileReader,
+    start: u64,
+    len: u64,
+}
+
+impl ReaderAt for Window {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let count = self.len.saturating_sub(offset).min(buffer.len() as u64) as usize;
+        if count == 0 {
+            return Ok(0);
+        }
+        self.reader.read_at(&mut buffer[..count], self.start + offset)
+    }
+}
