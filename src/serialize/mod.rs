@@ -2,7 +2,20 @@
 
 mod atomic;
 mod header;
+mod limits;
+mod method;
 mod named_data;
+mod package;
+mod plan;
+mod pte_file;
 mod stream;
+#[cfg(test)]
+pub(crate) mod tests;
 
 pub use atomic::save_atomically;
+pub(crate) use method::{Literal, Method, Port};
+pub(crate) use package::Package;
+pub(crate) use pte_file::PteFile;
+
+/// The name under which the MLX delegate registers with ExecuTorch.
+pub(crate) const BACKEND_ID: &str = "MLXBackend";

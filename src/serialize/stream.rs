@@ -17,9 +17,6 @@ const BATCH_LEN: usize = 1 << 20;
 const MAX_IN_FLIGHT: usize = 24 << 20;
 const MAX_WORKERS: usize = 8;
 
-/// A weight, and its offset from the start of the stream.
-pub(super) type Placed<'a> = (u64, &'a Weight);
-
 /// A block of a weight, and the zeros that precede it.
 struct Piece<'a> {
     weight: &'a Weight,
@@ -38,7 +35,7 @@ struct Batch<'a> {
 type Job<'a> = (Batch<'a>, SyncSender<Result<Batch<'a>>>);
 
 /// Writes each weight at its offset, with zeros between. The offsets must ascend.
-pub(super) fn write(weights: &[Placed], out: &mut dyn Write) -> Result<()> {
+pub(super) fn write(weights: &[(u64, Weight)], out: &mut dyn Write) -> Result<()> {
     let mut batches = batches(weights);
     let total: u64 = weights.iter().map(|(_, weight)| weight.byte_len() as u64).sum();
     if total <= 2 * BATCH_LEN as u64 {
@@ -79,9 +76,9 @@ fn work(queue: &Mutex<Receiver<Job>>) {
     }
 }
 
-fn batches<'a>(weights: &[Placed<'a>]) -> impl Iterator<Item = Batch<'a>> {
+fn batches(weights: &[(u64, Weight)]) -> impl Iterator<Item = Batch<'_>> {
     let mut position = 0;
-    let pieces = weights.iter().flat_map(move |&(offset, weight)| {
+    let pieces = weights.iter().flat_map(move |(offset, weight)| {
         let gap = (offset - position) as usize;
         position = offset + weight.byte_len() as u64;
         let blocks = weight.blocks().chain((weight.byte_len() == 0).then_some((0, 0)));
@@ -160,7 +157,7 @@ mod tests {
         let small = Weight::from_bytes(DType::U8, &[2], vec![1, 2]).unwrap();
         let empty = small.slice(0, 0, 0).unwrap();
         let mut out = Vec::new();
-        write(&[(1, &small), (5, &big), (7_000_008, &small), (7_000_011, &empty)], &mut out)
+        write(&[(1, small.clone()), (5, big), (7_000_008, small), (7_000_011, empty)], &mut out)
             .unwrap();
         assert!(out == [&[0, 1, 2, 0, 0], &bytes[..], &[0, 0, 0, 1, 2, 0]].concat());
     }
@@ -168,7 +165,7 @@ mod tests {
     #[test]
     fn a_wrong_checksum_fails_the_stream() {
         for len in [10, 5 << 20] {
-            let error = write(&[(0, &in_file(&vec![1; len], 0))], &mut Vec::new()).unwrap_err();
+            let error = write(&[(0, in_file(&vec![1; len], 0))], &mut Vec::new()).unwrap_err();
             assert!(error.to_string().starts_with("big: the data is corrupt"), "{error}");
         }
     }
@@ -176,7 +173,7 @@ mod tests {
     #[test]
     fn a_full_disk_stops_the_workers() {
         let weight = Weight::from_bytes(DType::U8, &[40 << 20], vec![0; 40 << 20]).unwrap();
-        let error = write(&[(0, &weight)], &mut &mut [0u8; 100][..]).unwrap_err();
+        let error = write(&[(0, weight)], &mut &mut [0u8; 100][..]).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::Io);
     }
 }

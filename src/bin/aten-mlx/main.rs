@@ -1,0 +1,72 @@
+//! The command line. Each subcommand is a module with `Args` and `run`.
+
+mod inspect;
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+use std::panic;
+use std::process::ExitCode;
+
+use aten_mlx::{ErrorKind, Result};
+use clap::Parser;
+
+/// The input was refused, or the work failed. Wrong usage is 2, which `clap` reports.
+const FAILED: u8 = 1;
+const OUR_BUG: u8 = 3;
+
+/// Compiles PyTorch ATen graphs ahead of time for ExecuTorch's MLX delegate.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 done, 1 refused or failed, 2 wrong usage, 3 a bug in aten-mlx."
+)]
+enum Command {
+    Inspect(inspect::Args),
+}
+
+impl Command {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Inspect(args) => inspect::run(args),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    match panic::catch_unwind(|| Command::parse().run()) {
+        Ok(Ok(())) => return ExitCode::SUCCESS,
+        Ok(Err(error)) => {
+            eprint(format_args!("error: {error}"));
+            if error.kind() != ErrorKind::Internal {
+                return ExitCode::from(FAILED);
+            }
+        }
+        Err(_) => {}
+    }
+    eprint("This is a bug in aten-mlx, not a fault of the input.");
+    ExitCode::from(OUR_BUG)
+}
+
+/// Writes `text` to standard output as it is. A reader that has left, as `head` does, is no error.
+fn print(text: impl Display) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match write!(out, "{text}").and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Writes a line to standard error. Messages quote names from files, which must not reach a
+/// terminal as control codes.
+fn eprint(message: impl Display) {
+    let mut text = String::new();
+    for character in format!("{message}\n").chars() {
+        if character.is_control() && character != '\n' {
+            text.extend(character.escape_debug());
+        } else {
+            text.push(character);
+        }
+    }
+    // There is nowhere left to report a failure to.
+    io::stderr().write_all(text.as_bytes()).ok();
+}

@@ -1,0 +1,97 @@
+use serde_json::json;
+
+use super::*;
+use crate::DType;
+use crate::serialize::tests::{adder, bytes_of};
+use crate::serialize::{Literal, Method, Port};
+use crate::weights::Weight;
+use crate::wire::delegate::{FlipNode, Instruction, MLXGraph};
+
+fn model(method: &str, constant: &str) -> Method {
+    adder(method, &[(constant, Weight::from_bytes(DType::F32, &[2], vec![0; 8]).unwrap())])
+}
+
+fn inspect(methods: Vec<Method>) -> Inspection {
+    Inspection::from_bytes(bytes_of(methods)).unwrap()
+}
+
+#[test]
+fn the_text_shows_signatures_counts_and_instructions() {
+    let constant = Method {
+        name: "get_max_seq_len".into(),
+        inputs: Vec::new(),
+        outputs: vec![Port::Fixed(Literal::Int(2048))],
+        graph: MLXGraph::default(),
+        constants: Vec::new(),
+    };
+    let text = inspect(vec![model("forward", "bias"), constant]).with_listing().to_string();
+    let expected = r#"weights         8 B in 1 tensor
+runs on         ExecuTorch 1.3 and later
+
+method forward
+  input 0       float32[3, 2] at most
+  output 0      float32[3, 2] at most
+  host memory   64 B
+  delegates     0
+
+method get_max_seq_len
+  output 0      2048 (fixed)
+  host memory   0 B
+
+delegate 0: MLXBackend
+  slots         1 constant, 1 input, 1 output, 0 state, 0 temporary, 0 integer
+  constants     8 B
+  chains        1
+  instructions  1
+  nodes         1 Add
+
+  constant t0: float32[2] "forward/bias"
+  input t1: float32[3, 2]
+  output t2: float32[3, 2]
+  chain 0 (main):
+    t2 = Add a=t0 b=t1
+"#;
+    assert_eq!(text.split_once('\n').unwrap().1, expected);
+}
+
+#[test]
+fn the_newest_node_sets_the_oldest_release() {
+    let mut method = model("forward", "bias");
+    let flip = Instruction { op: FlipNode::default().into() };
+    method.graph.instruction_chains[0].instructions.push(flip);
+    let inspection = inspect(vec![method]);
+    assert_eq!(inspection.oldest_release(), Target::V1_5);
+    let json: serde_json::Value = serde_json::from_str(&inspection.to_json().unwrap()).unwrap();
+    assert_eq!(json["oldest_release"], "1.5");
+    assert_eq!(json["delegates"][0]["nodes"], json!({"Add": 1, "Flip": 1}));
+    let input = json!({"kind": "tensor", "dtype": "float32", "sizes": [3, 2], "dynamic": true});
+    assert_eq!(json["methods"][0]["inputs"], json!([input]));
+}
+
+#[test]
+fn names_stay_plain_text() {
+    let name = "a\x1b[2J\nmethod b\u{202e}";
+    let inspection = inspect(vec![model(name, name)]).with_listing();
+    let text = inspection.to_string();
+    assert!(text.contains(r"method a\u{1b}[2J\nmethod b\u{202e}"), "{text}");
+    assert!(text.chars().all(|character| matches!(character, ' '..='~' | '\n')), "{text}");
+    assert!(inspection.method_names().eq([name]));
+}
+
+#[test]
+fn a_corrupt_byte_anywhere_is_no_panic() {
+    let whole = bytes_of(vec![model("forward", "bias")]);
+    let mut refused = 0;
+    for (position, flip) in (0..whole.len()).flat_map(|position| [(position, 1), (position, 255)]) {
+        let mut bytes = whole.clone();
+        bytes[position] ^= flip;
+        match Inspection::from_bytes(bytes) {
+            Ok(inspection) => assert!(inspection.with_listing().to_string().starts_with("file")),
+            Err(error) => {
+                assert_ne!(error.kind(), crate::ErrorKind::Internal, "{error}");
+                refused += 1;
+            }
+        }
+    }
+    assert!(refused > 100);
+}

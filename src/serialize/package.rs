@@ -1,0 +1,136 @@
+//! Lays methods out as a `.pte` file, and writes it.
+
+use std::collections::HashSet;
+use std::io::Write;
+use std::path::Path;
+
+use super::header::{self, SEGMENT_ALIGNMENT};
+use super::named_data::NamedData;
+use super::{Method, limits, plan, save_atomically, stream};
+use crate::error::{Within, ensure, invalid, over_limit};
+use crate::weights::Weight;
+use crate::wire::delegate::{NamedSlot, SlotType, SlotVariant};
+use crate::wire::program::{self, DataSegment, Program, SubsegmentOffsets};
+use crate::{DType, Result};
+
+/// Methods that are checked and laid out, with their weights still unread.
+///
+/// The file is the program, then the delegate blobs, then the named data. The same methods always
+/// give the same bytes.
+#[derive(Clone, Debug)]
+pub(crate) struct Package {
+    /// The file up to its first segment.
+    head: Vec<u8>,
+    /// Each segment's offset from the end of the head, and its data.
+    segments: Vec<(u64, Weight)>,
+    /// The segment of each method that has a blob.
+    blobs: Vec<(String, usize)>,
+    /// The segment of each key.
+    keys: Vec<(String, usize)>,
+}
+
+impl Package {
+    /// Reads only those weights that seem to be copies of each other.
+    pub(crate) fn new(methods: Vec<Method>) -> Result<Self> {
+        let mut package =
+            Self { head: Vec::new(), segments: Vec::new(), blobs: Vec::new(), keys: Vec::new() };
+        // The runtime takes a file without a constant segment for one in a retired format.
+        package.add_segment(Weight::from_bytes(DType::U8, &[0], Vec::new())?)?;
+        let mut program = Program {
+            constant_segment: Some(SubsegmentOffsets { segment_index: 0, offsets: vec![0] }),
+            ..Default::default()
+        };
+
+        let (mut data, mut names) = (NamedData::default(), HashSet::new());
+        for mut method in methods {
+            let name = method.name.clone();
+            ensure!(!name.contains('\0'), invalid!("the method name {name:?} contains a NUL"));
+            ensure!(names.insert(name.clone()), invalid!("two methods are named {name:?}"));
+            let plan = package
+                .add_blob(&mut method, &mut data)
+                .and_then(|segment| plan::build(&method, segment));
+            program.execution_plan.push(plan.within(|| format!("method {name:?}"))?);
+        }
+        for (key, weight) in data.entries {
+            let segment = package.add_segment(weight)?;
+            let entry =
+                program::NamedData { key: Some(key.clone()), segment_index: segment as u32 };
+            program.named_data.push(entry);
+            package.keys.push((key, segment));
+        }
+        for (offset, weight) in &package.segments {
+            program.segments.push(DataSegment { offset: *offset, size: weight.byte_len() as u64 });
+        }
+        limits::check_count(most_tables(&program), "FlatBuffer tables in its container")?;
+        package.head = header::wrap_program(&program.encode(), package.segments_len());
+        Ok(package)
+    }
+
+    /// Gives the method's constants their keys and encodes its graph. Returns the blob's segment.
+    fn add_blob(&mut self, method: &mut Method, data: &mut NamedData) -> Result<Option<u32>> {
+        if method.is_constant() {
+            return Ok(None);
+        }
+        for (idx, (name, weight)) in (0..).zip(&method.constants) {
+            method.graph.named_slots.push(NamedSlot {
+                name: data.add(&method.name, name, weight)?,
+                slot: SlotVariant { idx, slot_type: SlotType::TensorSlot },
+            });
+        }
+        limits::check_method(method)?;
+        let blob = header::wrap_graph(&method.graph.encode());
+        let segment = self.add_segment(Weight::from_bytes(DType::U8, &[blob.len()], blob)?)?;
+        self.blobs.push((method.name.clone(), segment));
+        Ok(Some(segment as u32))
+    }
+
+    fn add_segment(&mut self, weight: Weight) -> Result<usize> {
+        let offset = self.segments_len().next_multiple_of(SEGMENT_ALIGNMENT);
+        let end = offset.checked_add(weight.byte_len() as u64);
+        ensure!(
+            end.is_some_and(|end| i64::try_from(end).is_ok()),
+            over_limit!("the weights are larger than a file can be")
+        );
+        self.segments.push((offset, weight));
+        Ok(self.segments.len() - 1)
+    }
+
+    fn segments_len(&self) -> u64 {
+        self.segments.last().map_or(0, |(offset, weight)| offset + weight.byte_len() as u64)
+    }
+
+    /// The size of the `.pte` file.
+    pub(crate) fn byte_len(&self) -> u64 {
+        self.head.len() as u64 + self.segments_len()
+    }
+
+    /// Streams the `.pte` file out in large writes. After an error, discard what was written.
+    pub(crate) fn write(&self, out: &mut dyn Write) -> Result<()> {
+        out.write_all(&self.head).within(|| "cannot write the output")?;
+        stream::write(&self.segments, out)?;
+        out.flush().within(|| "cannot write the output")
+    }
+
+    /// Writes the `.pte` file at `path`, which a failure leaves as it was.
+    pub(crate) fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        save_atomically(path, |out| self.write(out))
+    }
+
+    /// The bare `MLX0` blob of a method, for a container written elsewhere.
+    pub(crate) fn blob(&self, method: &str) -> Result<Vec<u8>> {
+        let found = self.blobs.iter().find(|(name, _)| name == method);
+        let (_, segment) = found.ok_or_else(|| invalid!("no method {method:?} has a delegate"))?;
+        Ok(self.segments[*segment].1.read()?.bytes().to_vec())
+    }
+
+    /// The data that the blobs look up, by key.
+    pub(crate) fn named_data(&self) -> impl ExactSizeIterator<Item = (&str, &Weight)> {
+        self.keys.iter().map(|(key, segment)| (key.as_str(), &self.segments[*segment].1))
+    }
+}
+
+/// An upper bound on the tables of a program of ours: 3 for a value, and 7 for the rest of a plan.
+fn most_tables(program: &Program) -> u64 {
+    let plans: usize = program.execution_plan.iter().map(|plan| 7 + 3 * plan.values.len()).sum();
+    (2 + plans + program.segments.len() + program.named_data.len()) as u64
+}

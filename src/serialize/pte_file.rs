@@ -1,0 +1,118 @@
+//! Reads a `.pte` file: the program at once, and its segments on demand.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::BACKEND_ID;
+use super::header::{self, FILE_HEADER_LEN, FileLayout};
+use crate::Result;
+use crate::error::{Within, ensure, invalid, unsupported};
+use crate::weights::Storage;
+use crate::wire::delegate::MLXGraph;
+use crate::wire::program::{BackendDelegate, DataLocation, Program};
+
+/// A `.pte` file from this crate or from ExecuTorch's exporter.
+#[derive(Debug)]
+pub(crate) struct PteFile {
+    program: Program,
+    segments: Vec<Storage>,
+    /// The segment of each key.
+    named_data: HashMap<String, Storage>,
+    byte_len: u64,
+}
+
+impl PteFile {
+    /// Errors start with the path.
+    pub(crate) fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let open = || {
+            let metadata = fs::metadata(path)?;
+            ensure!(metadata.is_file(), invalid!("this is not a regular file"));
+            let file = Arc::new(File::open(path)?);
+            Self::parse(&Storage::in_file(file, 0, metadata.len(), None, "the .pte file"))
+        };
+        open().within(|| path.display())
+    }
+
+    pub(crate) fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
+        Self::parse(&Storage::in_memory(bytes))
+    }
+
+    fn parse(file: &Storage) -> Result<Self> {
+        let byte_len = file.len();
+        let head = file.slice(0, byte_len.min(FILE_HEADER_LEN as u64))?.read_all()?;
+        let layout = FileLayout::parse(&head, byte_len)?;
+        let program = Program::decode(&read_flatbuffer(&file.slice(0, layout.program_len)?)?)?;
+
+        let (mut segments, mut total) = (Vec::new(), 0);
+        for (index, segment) in program.segments.iter().enumerate() {
+            // Nothing is read from an empty segment, and one may lie past the end.
+            let start = match segment.size {
+                0 => 0,
+                _ => layout.segment_base.saturating_add(segment.offset),
+            };
+            segments.push(file.slice(start, segment.size).map_err(|_| {
+                invalid!("the file is truncated: segment {index} ends past its {byte_len} bytes")
+            })?);
+            total += segment.size;
+            ensure!(total <= byte_len, invalid!("the file's segments overlap"));
+        }
+        let mut named_data = HashMap::new();
+        for entry in &program.named_data {
+            let key = entry.key.clone().unwrap_or_default();
+            let segment = segments.get(entry.segment_index as usize);
+            let segment = segment.ok_or_else(|| invalid!("named data {key:?} has no segment"))?;
+            // The runtime takes the first entry of a key.
+            named_data.entry(key).or_insert_with(|| segment.clone());
+        }
+        Ok(Self { program, segments, named_data, byte_len })
+    }
+
+    pub(crate) fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// The size of the whole file.
+    pub(crate) fn byte_len(&self) -> u64 {
+        self.byte_len
+    }
+
+    /// Decodes the blob of an MLX delegate.
+    pub(crate) fn delegate(&self, delegate: &BackendDelegate) -> Result<MLXGraph> {
+        let id = delegate.id.as_deref().unwrap_or_default();
+        ensure!(id == BACKEND_ID, unsupported!("the delegate {id:?} is not {BACKEND_ID}"));
+        let decode = |blob: &[u8]| header::unwrap_graph(blob).and_then(MLXGraph::decode);
+        let decoded = delegate.processed.as_ref().and_then(|reference| {
+            let index = reference.index as usize;
+            Some(match reference.location {
+                DataLocation::Inline => {
+                    decode(&self.program.backend_delegate_data.get(index)?.data)
+                }
+                DataLocation::Segment => {
+                    read_flatbuffer(self.segments.get(index)?).and_then(|blob| decode(&blob))
+                }
+            })
+        });
+        decoded.unwrap_or_else(|| Err(invalid!("its blob is missing"))).within(|| "MLX delegate")
+    }
+
+    pub(crate) fn named_data(&self, key: &str) -> Result<Vec<u8>> {
+        self.named_storage(key)?.read_all()
+    }
+
+    pub(crate) fn named_data_len(&self, key: &str) -> Result<u64> {
+        Ok(self.named_storage(key)?.len())
+    }
+
+    fn named_storage(&self, key: &str) -> Result<&Storage> {
+        self.named_data.get(key).ok_or_else(|| invalid!("the file has no named data {key:?}"))
+    }
+}
+
+fn read_flatbuffer(storage: &Storage) -> Result<Vec<u8>> {
+    let len = storage.len();
+    ensure!(i32::try_from(len).is_ok(), invalid!("{len} bytes are more than a FlatBuffer holds"));
+    storage.read_all()
+}
