@@ -8,6 +8,8 @@ mod node;
 mod operand;
 mod read;
 mod table;
+#[cfg(test)]
+mod tests;
 mod value;
 mod write;
 
