@@ -98,6 +98,15 @@ impl PteFile {
         decoded.unwrap_or_else(|| Err(invalid!("its blob is missing"))).within(|| "MLX delegate")
     }
 
+    /// The first `len` bytes of a constant that lies outside any delegate.
+    pub(crate) fn constant(&self, index: u32, len: u64) -> Result<Vec<u8>> {
+        let data = self.program.constant_segment.as_ref().and_then(|table| {
+            let segment = self.segments.get(table.segment_index as usize)?;
+            segment.slice(*table.offsets.get(index as usize)?, len).ok()
+        });
+        data.ok_or_else(|| invalid!("the file lacks constant {index}"))?.read_all()
+    }
+
     pub(crate) fn named_data(&self, key: &str) -> Result<Vec<u8>> {
         self.named_storage(key)?.read_all()
     }

@@ -1,13 +1,15 @@
 //! The command line. Each subcommand is a module with `Args` and `run`.
 
+mod calls;
 mod inspect;
+mod run;
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
 use std::panic;
 use std::process::ExitCode;
 
-use aten_mlx::{ErrorKind, Result};
+use aten_mlx::{Error, ErrorKind, Result};
 use clap::Parser;
 
 /// The input was refused, or the work failed. Wrong usage is 2, which `clap` reports.
@@ -21,12 +23,14 @@ const OUR_BUG: u8 = 3;
     after_help = "Exit status: 0 done, 1 refused or failed, 2 wrong usage, 3 a bug in aten-mlx."
 )]
 enum Command {
+    Run(run::Args),
     Inspect(inspect::Args),
 }
 
 impl Command {
     fn run(self) -> Result<()> {
         match self {
+            Self::Run(args) => run::run(args),
             Self::Inspect(args) => inspect::run(args),
         }
     }
@@ -45,6 +49,11 @@ fn main() -> ExitCode {
     }
     eprint("This is a bug in aten-mlx, not a fault of the input.");
     ExitCode::from(OUR_BUG)
+}
+
+/// Prefixes an error's message with where it happened.
+fn within(place: impl Display, error: &Error) -> Error {
+    Error::new(error.kind(), format!("{place}: {error}"))
 }
 
 /// Writes `text` to standard output as it is. A reader that has left, as `head` does, is no error.

@@ -1,0 +1,34 @@
+//! `aten-mlx run`.
+
+use std::path::PathBuf;
+
+use aten_mlx::{Interpreter, Result};
+
+use crate::calls;
+
+/// Run a .pte file on the reference interpreter, which needs no MLX
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file from aten-mlx or from ExecuTorch's exporter
+    #[arg(value_name = "MODEL.pte")]
+    model: PathBuf,
+    /// Tensors named call0.input0, call0.input1, call1.input0, ...; a plain integer is a 0-d int64
+    #[arg(long, value_name = "IN.safetensors")]
+    inputs: PathBuf,
+    /// Where to write call0.output0, ...
+    #[arg(short, long, value_name = "OUT.safetensors")]
+    output: PathBuf,
+    /// The method to call; its state carries over from call to call
+    #[arg(long, value_name = "NAME", default_value = "forward")]
+    method: String,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let mut interpreter = Interpreter::open(&args.model)?;
+    let mut outputs = Vec::new();
+    for (k, call) in calls::read(&args.inputs)?.into_iter().enumerate() {
+        let result = interpreter.run(&args.method, &call.inputs);
+        outputs.push(result.map_err(|error| crate::within(format_args!("call {k}"), &error))?);
+    }
+    calls::write_outputs(&args.output, &outputs)
+}

@@ -1,0 +1,126 @@
+//! Runs a delegate's chains: control flow, and the rules on which slots may be written.
+
+use std::ops::Range;
+
+use super::dispatch;
+use super::kernels::{index, join, scalar};
+use super::slots::Slots;
+use super::tensor::Tensor;
+use crate::Result;
+use crate::error::{Within, ensure, invalid, over_limit};
+use crate::wire::{IndexCopyNode, MLXGraph, OpNode, ScanNode, SliceUpdateNode, Tid};
+
+/// The runtime's cap on tensor slots, and on value slots.
+const MAX_SLOTS: u64 = 1_000_000;
+/// The runtime has no guard, and overflows its stack on a chain that runs itself.
+const MAX_NESTING: usize = 64;
+
+/// Which tensor slots hold what.
+pub struct Ranges {
+    pub constants: Range<u32>,
+    pub inputs: Range<u32>,
+    pub buffers: Range<u32>,
+    end: u32,
+}
+
+impl Ranges {
+    pub fn of(graph: &MLXGraph) -> Result<Self> {
+        let counts = [
+            graph.num_constant_tensors,
+            graph.num_input_tensors,
+            graph.num_output_tensors,
+            graph.num_mutable_buffer_tensors,
+            graph.num_temp_tensors,
+        ];
+        let total: u64 = counts.into_iter().map(u64::from).sum();
+        ensure!(
+            total.max(graph.num_values.into()) <= MAX_SLOTS,
+            over_limit!("the runtime takes at most {MAX_SLOTS} slots of each kind")
+        );
+        let range = |i: usize| counts[..i].iter().sum()..counts[..=i].iter().sum();
+        Ok(Self { constants: range(0), inputs: range(1), buffers: range(3), end: total as u32 })
+    }
+}
+
+pub struct Runner<'a> {
+    pub graph: &'a MLXGraph,
+    pub ranges: &'a Ranges,
+    pub slots: &'a mut Slots,
+    pub is_init: bool,
+}
+
+impl Runner<'_> {
+    pub fn run(&mut self, chain: i64, depth: usize) -> Result<()> {
+        ensure!(depth < MAX_NESTING, over_limit!("chains nest more than {MAX_NESTING} deep"));
+        let found = usize::try_from(chain).ok().and_then(|i| self.graph.instruction_chains.get(i));
+        let found = found.ok_or_else(|| invalid!("there is no chain {chain}"))?;
+        for (i, instruction) in found.instructions.iter().enumerate() {
+            match &instruction.op {
+                OpNode::If(n) => {
+                    let taken = self.slots.int(n.cond)? != 0;
+                    let branch = if taken { n.then_chain_idx } else { n.else_chain_idx };
+                    self.run(branch.into(), depth + 1)?;
+                }
+                OpNode::Scan(scan) => self.scan(scan, depth).within(|| "Scan")?,
+                node => self.step(node).within(|| format!("chain {chain}, node {i} ({node})"))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, node: &OpNode) -> Result<()> {
+        if let Some(vid) = node.vid_output() {
+            ensure!(vid.0 < self.graph.num_values, invalid!("there is no slot {vid}"));
+            self.slots.values.insert(vid, dispatch::integer(node, self.slots)?);
+            return Ok(());
+        }
+        if let OpNode::SliceUpdate(SliceUpdateNode { dst, .. })
+        | OpNode::IndexCopy(IndexCopyNode { dst, .. }) = node
+        {
+            ensure!(
+                !self.ranges.constants.contains(&dst.0),
+                invalid!("the runtime cannot update a constant; it needs IdCopy first")
+            );
+        }
+        let results = dispatch::tensors(node, self.slots)?;
+        let mut outputs = Vec::new();
+        node.for_each_output(&mut |tid| outputs.push(tid));
+        outputs.into_iter().zip(results).try_for_each(|(tid, result)| self.set(tid, result))
+    }
+
+    fn set(&mut self, tid: Tid, tensor: Tensor) -> Result<()> {
+        ensure!(tid.0 < self.ranges.end, invalid!("there is no slot {tid}"));
+        ensure!(
+            self.is_init || !self.ranges.constants.contains(&tid.0),
+            invalid!("only the init chain may write the constant {tid}")
+        );
+        ensure!(
+            !self.ranges.inputs.contains(&tid.0),
+            invalid!("rebinding the input {tid} lets Metal write into the host's memory")
+        );
+        self.slots.tensors.insert(tid, tensor);
+        Ok(())
+    }
+
+    /// The body rebinds the carries itself; each output slot ends as the stack of its values.
+    fn scan(&mut self, scan: &ScanNode, depth: usize) -> Result<()> {
+        let first = scan.originals.first().filter(|_| scan.originals.len() == scan.sliced.len());
+        let first =
+            first.ok_or_else(|| invalid!("needs operands, and a slot for a slice of each"))?;
+        let mut collected = vec![Vec::new(); scan.outputs.len()];
+        for step in 0..scalar::size(self.slots.tensor(*first)?, scan.scan_axis)? {
+            for (&original, &sliced) in scan.originals.iter().zip(&scan.sliced) {
+                let original = self.slots.tensor(original)?;
+                self.set(sliced, index::take_one(original, step as i32, scan.scan_axis)?)?;
+            }
+            self.run(scan.body_chain_idx.into(), depth + 1)?;
+            for (values, &output) in collected.iter_mut().zip(&scan.outputs) {
+                values.push(self.slots.tensor(output)?.clone());
+            }
+        }
+        for (values, &output) in collected.iter().zip(&scan.outputs) {
+            self.set(output, join::stack(values, scan.scan_axis)?)?;
+        }
+        Ok(())
+    }
+}

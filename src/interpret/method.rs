@@ -1,0 +1,215 @@
+//! One loaded method: the checks that ExecuTorch makes on its values, and its delegate calls.
+
+use std::collections::HashMap;
+
+use super::delegate::{Argument, Delegate};
+use super::layout::{element_count, shape_of};
+use super::tensor::Tensor;
+use crate::error::{Within, ensure, invalid, unsupported};
+use crate::serialize::PteFile;
+use crate::wire::program::{
+    self, DelegateCall, ExecutionPlan, InstructionArguments, KernelTypes, TensorShapeDynamism,
+};
+use crate::{Array, DType, Result};
+
+/// What a method's values hold, by their index. The others are as the plan declares them.
+type Values = HashMap<i32, Argument>;
+
+pub struct Method {
+    delegates: Vec<Delegate>,
+    calls: Vec<DelegateCall>,
+    constants: Values,
+}
+
+impl Method {
+    pub fn load(file: &PteFile, plan: &ExecutionPlan) -> Result<Self> {
+        let (calls, mut constants) = (delegate_calls(plan)?, Values::new());
+        for (index, value) in (0..).zip(&plan.values) {
+            if let Some(KernelTypes::Tensor(tensor)) = &value.val
+                && tensor.data_buffer_idx > 0
+                && tensor.allocation_info.is_none()
+            {
+                let tensor = constant(file, tensor).within(|| format!("value {index}"))?;
+                constants.insert(index, Argument::Tensor(tensor));
+            }
+        }
+        let load = |entry| Delegate::load(file.delegate(entry)?, &|key| file.named_data(key));
+        let delegates = plan.delegates.iter().map(load).collect::<Result<_>>()?;
+        Ok(Self { delegates, calls, constants })
+    }
+
+    pub fn call(&mut self, plan: &ExecutionPlan, inputs: &[Array]) -> Result<Vec<Array>> {
+        let mut values = self.constants.clone();
+        let ports = with_arrays(plan, &plan.inputs)?;
+        ensure!(
+            inputs.len() == ports.len(),
+            invalid!("the number of inputs is {}, but it takes {}", inputs.len(), ports.len())
+        );
+        for (i, ((index, port), input)) in ports.into_iter().zip(inputs).enumerate() {
+            let is_read = self.calls.iter().any(|call| call.args.contains(&index));
+            let argument = accept(port, input, is_read).within(|| format!("input {i}"))?;
+            values.extend(argument.map(|argument| (index, argument)));
+        }
+        for call in &self.calls {
+            let index = call.delegate_index;
+            let delegate = usize::try_from(index).ok().and_then(|i| self.delegates.get_mut(i));
+            let delegate = delegate.ok_or_else(|| invalid!("there is no delegate {index}"))?;
+            call_delegate(plan, delegate, &call.args, &mut values)?;
+        }
+        let outputs = with_arrays(plan, &plan.outputs)?.into_iter();
+        let output = |(index, port): (i32, &KernelTypes)| match port {
+            KernelTypes::Bool(value) => Array::from_slice(&[], &[value.bool_val]),
+            KernelTypes::Double(value) => Array::from_slice(&[], &[value.double_val]),
+            _ => match argument(plan, &values, index)? {
+                Argument::Tensor(tensor) => tensor.to_array(),
+                Argument::Int(value) => Array::from_slice(&[], &[value]),
+            },
+        };
+        outputs.map(output).collect()
+    }
+}
+
+fn delegate_calls(plan: &ExecutionPlan) -> Result<Vec<DelegateCall>> {
+    let mut calls = Vec::new();
+    for instruction in plan.chains.iter().flat_map(|chain| &chain.instructions) {
+        match &instruction.instr_args {
+            Some(InstructionArguments::DelegateCall(call)) => calls.push(call.clone()),
+            Some(InstructionArguments::FreeCall(_)) => {}
+            Some(InstructionArguments::KernelCall(call)) => {
+                let operator = plan.operators.get(call.op_index as usize);
+                let name = operator.and_then(|op| op.name.as_deref()).unwrap_or_default();
+                return Err(unsupported!("cannot run {name:?}, which is outside the MLX delegate"));
+            }
+            _ => return Err(unsupported!("cannot run control flow outside the MLX delegate")),
+        }
+    }
+    Ok(calls)
+}
+
+fn declared(plan: &ExecutionPlan, index: i32) -> Result<&KernelTypes> {
+    let value = usize::try_from(index).ok().and_then(|index| plan.values.get(index)?.val.as_ref());
+    value.ok_or_else(|| invalid!("there is no value {index}"))
+}
+
+/// Those of the values that the caller sees as arrays.
+fn with_arrays<'a>(plan: &'a ExecutionPlan, all: &[i32]) -> Result<Vec<(i32, &'a KernelTypes)>> {
+    let ports = all.iter().map(|&index| Ok((index, declared(plan, index)?)));
+    let has_array = |port: &Result<(i32, &KernelTypes)>| {
+        !matches!(port, Ok((_, KernelTypes::Null(_) | KernelTypes::String(_))))
+    };
+    ports.filter(has_array).collect()
+}
+
+/// The dtype of a declared tensor, and its shape or the bounds on it.
+fn declared_type(tensor: &program::Tensor) -> Result<(DType, Vec<usize>)> {
+    let order = &tensor.dim_order;
+    ensure!(order.is_sorted(), unsupported!("the MLX delegate has no dimension order {order:?}"));
+    Ok((DType::from_code(tensor.scalar_type)?, shape_of(&tensor.sizes)?))
+}
+
+fn constant(file: &PteFile, tensor: &program::Tensor) -> Result<Tensor> {
+    let (dtype, shape) = declared_type(tensor)?;
+    let len = element_count(&shape)? as u64 * dtype.size() as u64;
+    Tensor::from_array(&Array::new(dtype, &shape, file.constant(tensor.data_buffer_idx, len)?)?)
+}
+
+pub fn plain_integer(array: &Array) -> Result<i64> {
+    let (dtype, shape) = (array.dtype(), array.shape());
+    ensure!(
+        dtype == DType::I64 && shape.is_empty(),
+        invalid!("a plain integer is a 0-d int64, not {dtype} of shape {shape:?}")
+    );
+    Ok(array.to_vec()?[0])
+}
+
+/// Checks an input. One that no delegate can read gives no argument.
+fn accept(port: &KernelTypes, input: &Array, is_read: bool) -> Result<Option<Argument>> {
+    let (given, shape) = (input.dtype(), input.shape());
+    let frozen = |value: f64| {
+        ensure!(shape.is_empty(), invalid!("is a plain value, not a tensor of shape {shape:?}"));
+        let number = input.to_f64()?[0];
+        // The array may hold the value rounded to float32.
+        let same = number as f32 == value as f32 || (number.is_nan() && value.is_nan());
+        ensure!(same, invalid!("is {number}, but the export froze it at {value}"));
+        Ok(None)
+    };
+    match port {
+        KernelTypes::Tensor(port) => {
+            let (dtype, bounds) = declared_type(port)?;
+            ensure!(given == dtype, invalid!("is {given}, but the method takes {dtype}"));
+            check_shape(port, shape)?;
+            ensure!(
+                shape.iter().zip(&bounds).all(|(size, bound)| size <= bound),
+                invalid!("has shape {shape:?}, which is past the bounds {bounds:?}")
+            );
+            Ok(Some(Argument::Tensor(Tensor::from_array(input)?)))
+        }
+        KernelTypes::Int(port) => {
+            let (number, value) = (plain_integer(input)?, port.int_val);
+            ensure!(
+                is_read || number == value,
+                invalid!("is {number}, but the export froze it at {value}")
+            );
+            Ok(Some(Argument::Int(number)))
+        }
+        KernelTypes::Bool(port) => frozen(port.bool_val.into()),
+        KernelTypes::Double(port) => frozen(port.double_val),
+        _ => Err(unsupported!("the interpreter takes no lists")),
+    }
+}
+
+/// Whether ExecuTorch would resize a declared tensor to `shape`.
+fn check_shape(port: &program::Tensor, shape: &[usize]) -> Result<()> {
+    let sizes = shape_of(&port.sizes)?;
+    ensure!(
+        shape.len() == sizes.len(),
+        invalid!("has shape {shape:?}, but the method declares rank {}", sizes.len())
+    );
+    if port.shape_dynamism == TensorShapeDynamism::Static {
+        ensure!(shape == sizes, invalid!("has shape {shape:?}, but the method declares {sizes:?}"));
+    }
+    ensure!(
+        element_count(shape)? <= sizes.iter().fold(1, |count, size| size.saturating_mul(count)),
+        invalid!("has shape {shape:?}, which is past the bounds {sizes:?}")
+    );
+    Ok(())
+}
+
+fn argument(plan: &ExecutionPlan, values: &Values, index: i32) -> Result<Argument> {
+    match (values.get(&index), declared(plan, index)?) {
+        (Some(argument), _) => Ok(argument.clone()),
+        (None, KernelTypes::Int(value)) => Ok(Argument::Int(value.int_val)),
+        (None, KernelTypes::Tensor(_)) => Err(invalid!("value {index} is read before it is set")),
+        _ => Err(unsupported!("value {index} is neither a tensor nor an integer")),
+    }
+}
+
+fn call_delegate(
+    plan: &ExecutionPlan,
+    delegate: &mut Delegate,
+    args: &[i32],
+    values: &mut Values,
+) -> Result<()> {
+    let count = delegate.input_count() + delegate.output_count();
+    ensure!(args.len() == count, invalid!("a delegate of {count} arguments gets {}", args.len()));
+    let (inputs, outputs) = args.split_at(delegate.input_count());
+    let inputs = inputs.iter().map(|&index| argument(plan, values, index));
+    let results = delegate.call(&inputs.collect::<Result<Vec<_>>>()?)?;
+    for (i, (&index, result)) in outputs.iter().zip(results).enumerate() {
+        let result = deliver(declared(plan, index)?, result);
+        values.insert(index, result.within(|| format!("delegate output {i}"))?);
+    }
+    Ok(())
+}
+
+/// The runtime casts a result to the dtype of the host's tensor, which it resizes.
+fn deliver(port: &KernelTypes, result: Argument) -> Result<Argument> {
+    match (port, result) {
+        (KernelTypes::Tensor(port), Argument::Tensor(tensor)) => {
+            check_shape(port, tensor.shape())?;
+            Ok(Argument::Tensor(tensor.cast(declared_type(port)?.0)))
+        }
+        (KernelTypes::Int(_), result @ Argument::Int(_)) => Ok(result),
+        _ => Err(invalid!("is not the kind of value that the method declares")),
+    }
+}

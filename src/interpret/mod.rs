@@ -1,0 +1,123 @@
+//! Runs serialized programs on any machine, as the strictest MLX runtime would.
+//!
+//! It works from the decoded bytes and shares no shape logic with the IR, so each checks the other.
+
+mod chain;
+mod delegate;
+mod dispatch;
+mod kernels;
+mod layout;
+mod method;
+mod slots;
+mod tensor;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::fmt::{self, Debug, Formatter};
+use std::path::Path;
+
+use crate::error::{Within, ensure, internal, invalid};
+use crate::serialize::PteFile;
+use crate::wire::{OpNode, Tid, Vid};
+use crate::{Array, Result};
+use method::Method;
+use slots::Slots;
+use tensor::Tensor;
+
+/// Runs a `.pte` file, from this crate or from ExecuTorch's exporter, without MLX.
+///
+/// This is a reference for checking programs. It keeps the runtime's quirks, such as sums of halves
+/// in half precision, and fails where runtimes or MLX's back ends differ or are undefined.
+///
+/// ```no_run
+/// use aten_mlx::{Array, Interpreter};
+///
+/// let mut model = Interpreter::open("model.pte")?;
+/// let outputs = model.run("forward", &[Array::from_slice(&[1, 2], &[0.5f32, 2.0])?])?;
+/// println!("{:?}", outputs[0].to_vec::<f32>()?);
+/// # Ok::<(), aten_mlx::Error>(())
+/// ```
+pub struct Interpreter {
+    file: PteFile,
+    /// The methods that have been called, with their weights and state.
+    loaded: HashMap<String, Method>,
+}
+
+impl Interpreter {
+    /// Opens the file at `path`. A method's weights are read on its first call.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        PteFile::open(path).map(Self::new)
+    }
+
+    /// Opens a file that is in memory.
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
+        PteFile::from_bytes(bytes).map(Self::new)
+    }
+
+    fn new(file: PteFile) -> Self {
+        Self { file, loaded: HashMap::new() }
+    }
+
+    /// The names of the methods, in the file's order.
+    pub fn method_names(&self) -> impl Iterator<Item = &str> {
+        let plans = self.file.program().execution_plan.iter();
+        plans.map(|plan| plan.name.as_deref().unwrap_or_default())
+    }
+
+    /// Calls a method. Its state carries over to its next call, also after a failure.
+    ///
+    /// A plain integer, in or out, is a 0-d int64 array; a plain bool or float is a 0-d array too.
+    /// An input or output that is `None` or a string has no array.
+    ///
+    /// Fails unless the inputs have the dtypes of the method's, and shapes within its bounds.
+    pub fn run(&mut self, method: &str, inputs: &[Array]) -> Result<Vec<Array>> {
+        let Some(index) = self.method_names().position(|name| name == method) else {
+            let names: Vec<_> = self.method_names().collect();
+            return Err(invalid!("there is no method {method:?}; the file has {names:?}"));
+        };
+        let plan = &self.file.program().execution_plan[index];
+        let place = || format!("method {method:?}");
+        let loaded = match self.loaded.entry(method.into()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(Method::load(&self.file, plan).within(place)?),
+        };
+        loaded.call(plan, inputs).within(place)
+    }
+}
+
+impl Debug for Interpreter {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let methods: Vec<_> = self.method_names().collect();
+        f.debug_struct("Interpreter").field("methods", &methods).finish_non_exhaustive()
+    }
+}
+
+/// Runs one node, other than If and Scan, whatever slots it names.
+///
+/// `operands` has an array for each visit of [`OpNode::for_each_input`], then a 0-d int64 for each
+/// visit of [`OpNode::for_each_vid_input`]. An integer result is a 0-d int64 too.
+pub(crate) fn evaluate(node: &OpNode, operands: &[Array]) -> Result<Vec<Array>> {
+    let (mut node, mut count) = (node.clone(), 0);
+    node.for_each_input_mut(&mut |tid| (*tid, count) = (Tid(count), count + 1));
+    let tensor_count = count;
+    node.for_each_vid_input_mut(&mut |vid| (*vid, count) = (Vid(count), count + 1));
+    ensure!(
+        operands.len() == count as usize,
+        internal!("{} takes {count} operands, not {}", node.name(), operands.len())
+    );
+    let mut slots = Slots::default();
+    for (slot, operand) in (0..).zip(operands) {
+        if slot < tensor_count {
+            slots.tensors.insert(Tid(slot), Tensor::from_array(operand)?);
+        } else {
+            let value = kernels::scalar::to_int32(method::plain_integer(operand)?)?;
+            slots.values.insert(Vid(slot), value);
+        }
+    }
+    if node.vid_output().is_some() {
+        return Ok(vec![Array::from_slice(&[], &[i64::from(dispatch::integer(&node, &slots)?)])?]);
+    }
+    dispatch::tensors(&node, &slots)?.iter().map(Tensor::to_array).collect()
+}
