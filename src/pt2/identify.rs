@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use super::zip::Zip;
-use crate::error::{Error, Result, invalid};
+use crate::error::{Error, ErrorKind, Result, invalid};
 
 const HOW_TO_EXPORT: &str = "make a .pt2 with \
     `torch.export.save(torch.export.export(model, example_inputs), \"model.pt2\")`";
@@ -18,6 +18,14 @@ fn wrong_file(what: &str, first: &str) -> Error {
 
 pub(super) fn directory() -> Error {
     wrong_file("a directory", "name the .pt2 file itself, or ")
+}
+
+/// Adds advice to the error for a zip whose entries cannot be listed.
+pub(super) fn unreadable_zip(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::InvalidInput => invalid!("{error}; copy the file again, or {HOW_TO_EXPORT}"),
+        _ => error,
+    }
 }
 
 /// Refuses a file that does not start as a zip does.
@@ -42,6 +50,10 @@ pub(super) fn check_start(file: &File, path: &Path) -> Result<()> {
         }
         _ if has(5, b"\0\0\0{") => {
             wrong_file("a safetensors file, which holds only tensors", LOAD_THEN)
+        }
+        _ if has(0, b"\x1f\x8b") => wrong_file("a gzip file", "unpack it, or "),
+        _ if has(0, b"<!DOCTYPE") || has(0, b"<!doctype") || has(0, b"<html") => {
+            wrong_file("a web page", "download the file that it links to, or ")
         }
         _ if has(0, b"GGUF") => wrong_file("a GGUF file", FROM_SOURCE),
         _ if matches!(start[..], [0x80, 2..=5, ..]) => {

@@ -18,12 +18,14 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::array::Array;
+use crate::dtype::DType;
 use crate::error::{Result, Within, ensure, invalid, over_limit, unsupported};
 use crate::graph::Graph;
+use crate::weights::{Storage, Weight};
 use payload::Payloads;
-pub(crate) use torch_save::Sample;
 use torch_save::Saved;
-use zip::{Spill, Zip};
+use zip::{Scratch, Zip};
 
 /// The one graph of an archive from torch 2.6 or 2.7.
 const FLAT_PROGRAM: &str = "serialized_exported_program.json";
@@ -62,7 +64,7 @@ impl Archive {
         let file = Arc::new(File::open(path)?);
         let len = file.metadata()?.len();
         identify::check_start(&file, path)?;
-        let mut zip = Zip::open(file, 0, len)?;
+        let mut zip = Zip::open(file, 0, len).map_err(identify::unreadable_zip)?;
         zip.enter_folder_of(&["archive_format", FLAT_PROGRAM]);
         zip.check_byte_order()?;
         let flat = zip.contains(FLAT_PROGRAM);
@@ -107,13 +109,16 @@ impl Archive {
     }
 
     /// The arguments with which a model was exported, flattened; none if they were not saved.
-    pub fn sample_inputs(&self, name: &str) -> Result<Vec<Sample>> {
+    ///
+    /// There is one for each user or frozen input. A number or truth value is a 0-d array, and a
+    /// string or Python's `None` is `None`.
+    pub fn sample_inputs(&self, name: &str) -> Result<Vec<Option<Array>>> {
         self.check_model(name)?;
         let entry = match self.flat {
             true => "serialized_example_inputs.pt".into(),
             false => format!("data/sample_inputs/{name}.pt"),
         };
-        match Saved::open_optional(&self.zip, &entry, &mut Spill::default())? {
+        match Saved::open_optional(&self.zip, &entry, &mut Scratch::new(&self.zip))? {
             Some(saved) => saved.leaves().within(|| &entry),
             None => Ok(Vec::new()),
         }
@@ -138,6 +143,34 @@ fn check_rank(rank: usize) -> Result<()> {
     const MAX_RANK: usize = 64;
     ensure!(rank <= MAX_RANK, over_limit!("a tensor has {rank} axes; the limit is {MAX_RANK}"));
     Ok(())
+}
+
+/// A view of a stored tensor. Zero strides can repeat a few bytes without end, so that is limited.
+fn stored_view(
+    storage: Storage,
+    dtype: DType,
+    shape: &[usize],
+    strides: &[usize],
+    offset: usize,
+) -> Result<Weight> {
+    const MAX_REPEATED_BYTES: u64 = 1 << 30;
+    let stored = storage.len();
+    let view = Weight::from_storage(storage, dtype, shape, strides, offset)?;
+    ensure!(
+        view.byte_len() as u64 <= stored.saturating_add(MAX_REPEATED_BYTES),
+        over_limit!(
+            "a tensor of shape {shape:?} repeats {stored} stored bytes to over 1 GiB; \
+             call expand() in forward instead"
+        )
+    );
+    Ok(view)
+}
+
+fn no_elements() -> crate::Error {
+    invalid!(
+        "the tensor has no data, as when a model is exported with meta or fake tensors; \
+         export it with its real weights"
+    )
 }
 
 fn custom_object(class: &str) -> crate::Error {

@@ -1,26 +1,27 @@
 //! Finds a model's parameters, buffers and constants, without reading their elements.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use super::schema::{PayloadConfig, PayloadMeta, SymInt, TensorMeta};
 use super::torch_save::{Saved, Stored};
-use super::zip::{Spill, Zip};
+use super::zip::{Scratch, Zip};
 use crate::error::{Result, Within, ensure, invalid};
 use crate::weights::Weight;
 
 /// The tensors by their names in the model. One that is unreadable matters only if it is used.
-#[derive(Default)]
 pub(super) struct Payloads {
-    tensors: HashMap<String, Result<Stored>>,
+    tensors: HashMap<String, Rc<Result<Stored>>>,
     /// By entry, so that none is read twice.
-    unpickled: HashMap<String, Result<Stored>>,
-    spill: Spill,
+    unpickled: HashMap<String, Rc<Result<Stored>>>,
+    scratch: Scratch,
 }
 
 impl Payloads {
     /// `model` is `None` for the layout of torch 2.6 and 2.7.
     pub fn open(zip: &Zip, model: Option<&str>) -> Result<Self> {
-        let mut payloads = Self::default();
+        let mut payloads =
+            Self { tensors: HashMap::new(), unpickled: HashMap::new(), scratch: Scratch::new(zip) };
         for (kind, flat_entry) in
             [("constants", "serialized_constants.pt"), ("weights", "serialized_state_dict.pt")]
         {
@@ -43,14 +44,16 @@ impl Payloads {
             .tensors
             .get(name)
             .ok_or_else(|| invalid!("the archive has no data for {name:?}"))?;
-        found.clone().within(|| format!("{name:?}"))
+        Result::clone(found).within(|| format!("{name:?}"))
     }
 
     /// Up to torch 2.8, all the tensors are in one pickled dictionary.
     fn add_pickled(&mut self, zip: &Zip, entry: &str) -> Result<()> {
-        let Some(saved) = Saved::open_optional(zip, entry, &mut self.spill)? else { return Ok(()) };
+        let Some(saved) = Saved::open_optional(zip, entry, &mut self.scratch)? else {
+            return Ok(());
+        };
         for (name, tensor) in saved.named_tensors().within(|| entry)? {
-            self.tensors.insert(name, tensor.within(|| entry));
+            self.tensors.insert(name, tensor.within(|| entry).into());
         }
         Ok(())
     }
@@ -61,19 +64,25 @@ impl Payloads {
             .map_err(|error| invalid!("{entry}: not a valid list of tensors: {error}"))?;
         for (name, meta) in &config.config {
             let path = format!("data/{folder}/{}", &*meta.path_name);
-            let tensor = self.listed(zip, &path, meta).within(|| path.escape_debug());
+            let tensor = self.listed(zip, &path, meta);
             self.tensors.insert(name.to_string(), tensor);
         }
         Ok(())
     }
 
-    fn listed(&mut self, zip: &Zip, path: &str, meta: &PayloadMeta) -> Result<Stored> {
-        let tensor = meta.tensor_meta.as_ref().ok_or_else(|| invalid!("this is not a tensor"))?;
-        if !meta.use_pickle {
-            return raw_tensor(zip, path, tensor).map(Stored::Plain);
+    fn listed(&mut self, zip: &Zip, path: &str, meta: &PayloadMeta) -> Rc<Result<Stored>> {
+        let placed = |tensor: Result<Stored>| Rc::new(tensor.within(|| path.escape_debug()));
+        match &meta.tensor_meta {
+            None => placed(Err(invalid!("this is not a tensor"))),
+            Some(_) if meta.use_pickle => {
+                let found = self.unpickled.entry(path.into()).or_insert_with(|| {
+                    let saved = Saved::open(zip, path, &mut self.scratch);
+                    placed(saved.and_then(|saved| saved.single_tensor()))
+                });
+                found.clone()
+            }
+            Some(tensor) => placed(raw_tensor(zip, path, tensor).map(Stored::Plain)),
         }
-        let unpickle = || Saved::open(zip, path, &mut self.spill)?.single_tensor();
-        self.unpickled.entry(path.into()).or_insert_with(unpickle).clone()
     }
 }
 
@@ -88,11 +97,6 @@ fn raw_tensor(zip: &Zip, path: &str, meta: &TensorMeta) -> Result<Weight> {
     let shape: Vec<usize> = meta.sizes.iter().map(count).collect::<Result<_>>()?;
     let strides: Vec<usize> = meta.strides.iter().map(count).collect::<Result<_>>()?;
     let storage = zip.storage(path)?;
-    ensure!(
-        storage.len() > 0 || shape.contains(&0),
-        invalid!(
-            "the entry is empty, as when a model is exported with meta or fake tensors; export it with its real weights"
-        )
-    );
-    Weight::from_storage(storage, dtype, &shape, &strides, count(&meta.storage_offset)?)
+    ensure!(storage.len() > 0 || shape.contains(&0), super::no_elements());
+    super::stored_view(storage, dtype, &shape, &strides, count(&meta.storage_offset)?)
 }

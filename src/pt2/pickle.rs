@@ -30,6 +30,8 @@ pub(super) enum Object {
     Call {
         callee: Id,
         args: Id,
+        /// What Python would then set on the instance.
+        state: Option<Id>,
     },
     /// Something that is kept outside the pickle.
     Persistent(Id),
@@ -110,8 +112,13 @@ impl<'b> Machine<'b> {
             0x80 => drop(self.take(1)?), // PROTO
             0x95 => drop(self.take(8)?), // FRAME
             b'(' => self.marks.push(self.stack.len()),
-            // BUILD sets an instance's state, and no tensor needs that.
-            b'0' | b'b' => drop(self.pop()?),
+            b'0' => drop(self.pop()?),
+            b'b' => {
+                let (built, top) = (self.pop()?, self.top()?);
+                if let Object::Call { state, .. } = &mut self.objects[top.0 as usize] {
+                    *state = Some(built);
+                }
+            }
             b'1' => drop(self.pop_marked()?),
             b'q' | b'r' | 0x94 => {
                 let key = match opcode {
@@ -153,7 +160,7 @@ impl<'b> Machine<'b> {
             Object::Global(name) if &**name == "collections.OrderedDict" => {
                 Object::Dict(Vec::new())
             }
-            _ => Object::Call { callee, args },
+            _ => Object::Call { callee, args, state: None },
         })
     }
 

@@ -15,9 +15,15 @@ const DEFLATE_MAX_RATIO: u64 = 1032;
 /// An entry that is unpacked whole may grow by this factor, or up to [`UNPACK_ALLOWANCE`].
 const UNPACK_MAX_RATIO: u64 = 200;
 const UNPACK_ALLOWANCE: u64 = 16 << 20;
+/// The allowance on disk is larger, because a pickled cache of zeros deflates as a bomb does.
+const SPILL_ALLOWANCE: u64 = 1 << 30;
+/// All the pickles of a model may take this many times the archive's size, plus the allowance.
+const PICKLE_MAX_RATIO: u64 = 16;
+const PICKLE_ALLOWANCE: u64 = 1 << 20;
 
 pub(super) struct Zip {
     file: Arc<File>,
+    len: u64,
     entries: IndexMap<String, Entry>,
     /// Goes before an entry's name in messages.
     place: String,
@@ -34,10 +40,19 @@ struct Entry {
     storage: OnceLock<Storage>,
 }
 
-/// One temporary file for all the nested zips that had to be inflated.
-#[derive(Default)]
-pub(super) struct Spill {
+/// What the nested zips of one model share, so that many small bombs count as one large one.
+pub(super) struct Scratch {
+    /// One temporary file for all those that had to be inflated.
     file: Option<Arc<File>>,
+    /// How many more bytes of pickles may be parsed.
+    pub pickle_budget: u64,
+}
+
+impl Scratch {
+    pub fn new(archive: &Zip) -> Self {
+        let proportional = archive.len.saturating_mul(PICKLE_MAX_RATIO);
+        Self { file: None, pickle_budget: proportional.saturating_add(PICKLE_ALLOWANCE) }
+    }
 }
 
 impl Zip {
@@ -53,7 +68,7 @@ impl Zip {
         let mut unclaimed = len;
         while let Some(record) = records.next_entry().map_err(damaged)? {
             let name = String::from_utf8_lossy(record.file_path().as_bytes()).replace('\\', "/");
-            if record.is_dir() || is_finder_litter(&name) {
+            if name.ends_with('/') || is_finder_litter(&name) {
                 continue;
             }
             ensure!(!record.flags().is_encrypted(), unsupported!("{name:?} is encrypted"));
@@ -74,7 +89,7 @@ impl Zip {
             };
             entries.insert(name, entry);
         }
-        Ok(Self { file, entries, place: String::new() })
+        Ok(Self { file, len, entries, place: String::new() })
     }
 
     /// Makes names relative to the outermost folder that holds a file with one of these names.
@@ -144,25 +159,30 @@ impl Zip {
     }
 
     /// Opens an entry that is itself a zip.
-    pub fn nested(&self, name: &str, spill: &mut Spill) -> Result<Self> {
+    pub fn nested(&self, name: &str, scratch: &mut Scratch) -> Result<Self> {
         let entry = self.entry(name)?;
         let (file, start) = if entry.method == CompressionMethod::STORE {
             (self.file.clone(), entry.offset)
         } else {
-            self.inflate(name, entry, spill)?
+            self.inflate(name, entry, scratch)?
         };
         let mut zip = Self::open(file, start, entry.len)?;
         zip.place = format!("{}/", name.escape_debug());
         Ok(zip)
     }
 
-    fn inflate(&self, name: &str, entry: &Entry, spill: &mut Spill) -> Result<(Arc<File>, u64)> {
-        let file = match &spill.file {
+    fn inflate(
+        &self,
+        name: &str,
+        entry: &Entry,
+        scratch: &mut Scratch,
+    ) -> Result<(Arc<File>, u64)> {
+        let file = match &scratch.file {
             Some(file) => file.clone(),
-            None => spill.file.insert(Arc::new(tempfile::tempfile()?)).clone(),
+            None => scratch.file.insert(Arc::new(tempfile::tempfile()?)).clone(),
         };
         let start = (&*file).seek(SeekFrom::End(0))?;
-        entry.check_growth(name, UNPACK_ALLOWANCE.saturating_sub(start))?;
+        entry.check_growth(name, SPILL_ALLOWANCE.saturating_sub(start))?;
         let reader = FileReader::from(self.file.try_clone()?);
         let deflated = RangeReader::new(reader, entry.offset..entry.offset + entry.compressed_len);
         let mut inflated = flate2::read::DeflateDecoder::new(deflated).take(entry.len);

@@ -1,11 +1,13 @@
 //! Recognises the tensors in what `torch.save` wrote: a zip of a pickle and raw storages.
 
+mod samples;
+
 use std::cell::Cell;
 use std::sync::Arc;
 
 use super::pickle::{Id, Object, Pickle};
 use super::schema::DTYPES;
-use super::zip::{Spill, Zip};
+use super::zip::{Scratch, Zip};
 use crate::dtype::DType;
 use crate::error::{Error, Result, Within, ensure, invalid, over_limit, unsupported};
 use crate::graph::{Arg, Subclass};
@@ -23,13 +25,6 @@ pub(super) enum Stored {
     Subclass(Arc<Subclass>),
 }
 
-/// One of the arguments with which a model was exported.
-#[derive(Clone, Debug)]
-pub(crate) enum Sample {
-    Tensor(Weight),
-    Plain(Arg),
-}
-
 pub(super) struct Saved {
     zip: Zip,
     pickle: Pickle,
@@ -41,21 +36,26 @@ fn malformed() -> Error {
 }
 
 impl Saved {
-    pub fn open(archive: &Zip, entry: &str, spill: &mut Spill) -> Result<Self> {
-        let mut zip = archive.nested(entry, spill)?;
+    pub fn open(archive: &Zip, entry: &str, scratch: &mut Scratch) -> Result<Self> {
+        let mut zip = archive.nested(entry, scratch)?;
         zip.enter_folder_of(&["data.pkl"]);
         zip.check_byte_order()?;
-        let bytes = zip.read("data.pkl", MAX_PICKLE_BYTES)?;
+        let bytes = zip.read("data.pkl", MAX_PICKLE_BYTES.min(scratch.pickle_budget))?;
+        scratch.pickle_budget -= bytes.len() as u64;
         let steps_left = Cell::new(STEPS_PER_BYTE * bytes.len());
         Ok(Self { zip, pickle: Pickle::parse(&bytes)?, steps_left })
     }
 
     /// PyTorch leaves the entry out, or empty, when it has nothing to save.
-    pub fn open_optional(archive: &Zip, entry: &str, spill: &mut Spill) -> Result<Option<Self>> {
+    pub fn open_optional(
+        archive: &Zip,
+        entry: &str,
+        scratch: &mut Scratch,
+    ) -> Result<Option<Self>> {
         if !archive.contains(entry) || archive.storage(entry)?.len() == 0 {
             return Ok(None);
         }
-        Self::open(archive, entry, spill).map(Some).within(|| entry)
+        Self::open(archive, entry, scratch).map(Some).within(|| entry)
     }
 
     pub fn single_tensor(&self) -> Result<Stored> {
@@ -67,32 +67,8 @@ impl Saved {
         Ok(entries.map(|(name, tensor)| (name.to_owned(), self.tensor(tensor, 0))).collect())
     }
 
-    /// The values inside the nested tuples, lists and dictionaries, in order.
-    pub fn leaves(&self) -> Result<Vec<Sample>> {
-        let mut leaves = Vec::new();
-        self.add_leaves(self.pickle.root, 0, &mut leaves)?;
-        Ok(leaves)
-    }
-
-    fn add_leaves(&self, id: Id, depth: u32, leaves: &mut Vec<Sample>) -> Result<()> {
-        self.step(depth, 1)?;
-        let mut add = |&item: &Id| self.add_leaves(item, depth + 1, leaves);
-        match &self.pickle[id] {
-            Object::Sequence(items) => return items.iter().try_for_each(add),
-            Object::Dict(items) => return items.iter().skip(1).step_by(2).try_for_each(&mut add),
-            Object::Call { .. } => match self.tensor(id, depth)? {
-                Stored::Plain(tensor) => leaves.push(Sample::Tensor(tensor)),
-                Stored::Subclass(class) => {
-                    return Err(unsupported!("an input is a {:?}", class.class));
-                }
-            },
-            _ => leaves.push(Sample::Plain(self.attribute(id, depth)?)),
-        }
-        Ok(())
-    }
-
     fn tensor(&self, id: Id, depth: u32) -> Result<Stored> {
-        let Object::Call { callee, args } = self.pickle[id] else {
+        let Object::Call { callee, args, .. } = self.pickle[id] else {
             return Err(invalid!("the pickled value is not a tensor"));
         };
         self.rebuild(callee, args, depth)
@@ -102,9 +78,12 @@ impl Saved {
         self.step(depth, 1)?;
         match (self.global(callee)?, self.sequence(args)?) {
             (
-                "torch._utils._rebuild_parameter" | "torch._utils._rebuild_parameter_with_state",
+                "torch._utils._rebuild_parameter"
+                | "torch._utils._rebuild_parameter_with_state"
+                | "torch._utils._rebuild_device_tensor_from_cpu_tensor",
                 &[data, ..],
             ) => self.tensor(data, depth + 1),
+            ("torch._utils._rebuild_meta_tensor_no_storage", _) => Err(super::no_elements()),
             (
                 "torch._utils._rebuild_tensor_v2",
                 &[storage, offset, shape, strides, _, _, ref flags @ ..],
@@ -122,14 +101,12 @@ impl Saved {
                 self.view(self.storage(storage)?.0, dtype, [offset, shape, strides], flags)
             }
             ("torch._tensor._rebuild_from_type_v2", &[function, class, args, state]) => {
-                match self.global(class)? {
-                    "torch.Tensor" | "torch.nn.parameter.Parameter" => {
-                        self.rebuild(function, args, depth + 1)
-                    }
-                    class => {
-                        self.subclass(class, state, depth + 1).map(Arc::new).map(Stored::Subclass)
-                    }
+                // A subclass that has elements of its own is a plain tensor to the graph.
+                if self.global(function)? != "torch._utils._rebuild_wrapper_subclass" {
+                    return self.rebuild(function, args, depth + 1);
                 }
+                let class = self.subclass(self.global(class)?, state, depth + 1)?;
+                Ok(Stored::Subclass(Arc::new(class)))
             }
             (function, _) => Err(unsupported!(
                 "the pickle calls {function:?}, which does not make a dense tensor; pickled code is never run"
@@ -162,7 +139,7 @@ impl Saved {
             self.step(0, items.len())?;
             items.iter().map(count).collect::<Result<Vec<_>>>()
         };
-        Weight::from_storage(storage, dtype, &counts(shape)?, &counts(strides)?, count(&offset)?)
+        super::stored_view(storage, dtype, &counts(shape)?, &counts(strides)?, count(&offset)?)
             .map(Stored::Plain)
     }
 
@@ -224,9 +201,9 @@ impl Saved {
             .is_ok_and(|name| name.starts_with("torch.") && name.contains("._rebuild_"))
     }
 
-    /// An instance, such as an enum's member, becomes a list of its class and its arguments.
+    /// An instance, such as an enum's member, becomes a list of its class, arguments and state.
     fn attribute(&self, id: Id, depth: u32) -> Result<Arg> {
-        self.step(depth, 8)?;
+        self.step(depth, 16)?;
         let list = |items: &mut dyn Iterator<Item = &Id>| {
             items.map(|&item| self.attribute(item, depth + 1)).collect::<Result<_>>().map(Arg::List)
         };
@@ -241,10 +218,12 @@ impl Saved {
                 dtype_named(name).map_or_else(|| Arg::Str(name.clone()), Arg::DType)
             }
             Object::Sequence(items) | Object::Dict(items) => list(&mut items.iter())?,
-            Object::Call { callee, args } => match (self.global(*callee), self.sequence(*args)?) {
-                (Ok("torch.Size"), &[sizes]) => self.attribute(sizes, depth + 1)?,
-                (_, args) => list(&mut std::iter::once(callee).chain(args))?,
-            },
+            Object::Call { callee, args, state } => {
+                match (self.global(*callee), self.sequence(*args)?) {
+                    (Ok("torch.Size"), &[sizes]) => self.attribute(sizes, depth + 1)?,
+                    (_, args) => list(&mut std::iter::once(callee).chain(args).chain(state))?,
+                }
+            }
         })
     }
 

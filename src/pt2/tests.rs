@@ -1,1 +1,0 @@
-//! Reads small archives that the tests build.
