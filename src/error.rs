@@ -79,12 +79,12 @@ macro_rules! internal {
 
 /// Returns the error unless the condition holds: `ensure!(rank == 2, invalid!("..."))`.
 macro_rules! ensure {
-    ($condition:expr, $error:expr $(,)?) => {
+    ($condition:expr, $error:expr $(,)?) => {{
         let holds: bool = $condition;
         if !holds {
             return Err($error);
         }
-    };
+    }};
 }
 
 pub(crate) use {ensure, internal, invalid, over_limit, unsupported};

@@ -153,6 +153,15 @@ pub(crate) struct Source {
     pub trace: Option<Trace>,
 }
 
+/// As in `node add_3, model.py:12: y = x + 1`.
+impl std::fmt::Display for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "node {}", self.name)?;
+        let line = self.trace.as_ref().and_then(crate::pt2::trace::python_line);
+        line.map_or(Ok(()), |line| write!(f, ", {line}"))
+    }
+}
+
 /// A span of the model's JSON text that holds a node's `metadata` object.
 #[derive(Clone)]
 pub(crate) struct Trace {

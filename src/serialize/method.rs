@@ -1,6 +1,7 @@
 //! What the writer is given: a method's signature, its graph and its constants.
 
 use crate::DType;
+use crate::ir::Literal;
 use crate::weights::Weight;
 use crate::wire::delegate::MLXGraph;
 
@@ -30,16 +31,6 @@ pub(crate) enum Port {
     Int,
     /// In the method's signature, but not passed to the delegate.
     Fixed(Literal),
-}
-
-/// A value that is known at compile time.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Literal {
-    None,
-    Bool(bool),
-    Int(i64),
-    Float(f64),
-    Str(String),
 }
 
 impl Port {

@@ -8,14 +8,17 @@ mod named_data;
 mod package;
 mod plan;
 mod pte_file;
+mod slots;
 mod stream;
 #[cfg(test)]
 pub(crate) mod tests;
 
+pub(crate) use crate::ir::Literal;
 pub use atomic::save_atomically;
-pub(crate) use method::{Literal, Method, Port};
+pub(crate) use method::{Method, Port};
 pub(crate) use package::Package;
 pub(crate) use pte_file::PteFile;
+pub(crate) use slots::lay_out;
 
 /// The name under which the MLX delegate registers with ExecuTorch.
 pub(crate) const BACKEND_ID: &str = "MLXBackend";

@@ -39,7 +39,7 @@ impl Size {
     /// Division that rounds down, as Python's `//`.
     pub(crate) fn floor_div(&self, divisor: impl Into<Size>) -> Size {
         let divisor = divisor.into();
-        if let (Some(a), Some(b @ (..0 | 1..))) = (self.fixed(), divisor.fixed()) {
+        if let (Some(a), Some(b @ (..=-1 | 1..))) = (self.fixed(), divisor.fixed()) {
             return floor_div(a, b).into();
         }
         if *self == divisor && divisor != 0 {
@@ -68,7 +68,7 @@ impl Size {
     /// The remainder with the sign of the divisor, as Python's `%`.
     pub(crate) fn modulo(&self, divisor: impl Into<Size>) -> Size {
         let divisor = divisor.into();
-        if let (Some(a), Some(b @ (..0 | 1..))) = (self.fixed(), divisor.fixed()) {
+        if let (Some(a), Some(b @ (..=-1 | 1..))) = (self.fixed(), divisor.fixed()) {
             return (i128::from(a) - i128::from(floor_div(a, b)) * i128::from(b))
                 .try_into()
                 .unwrap_or(0i64)

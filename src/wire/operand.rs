@@ -11,10 +11,10 @@ use crate::Result;
 use crate::error::invalid;
 
 macro_rules! slot {
-    ($(#[$doc:meta])* $name:ident, $prefix:literal, $kind:ident) => {
+    ($(#[$doc:meta])* $visibility:vis $name:ident, $prefix:literal, $kind:ident) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub(crate) struct $name(pub u32);
+        $visibility struct $name(pub(crate) u32);
 
         impl Display for $name {
             fn fmt(&self, f: &mut Formatter) -> fmt::Result {
@@ -52,12 +52,14 @@ macro_rules! slot {
 }
 
 slot!(
-    /// The slot of a tensor.
-    Tid, "t", Tensor
+    /// A tensor of a program under construction. It means nothing to any other program.
+    pub Tensor, "t", Tensor
 );
+/// In a serialized graph, the same number is the slot of a tensor.
+pub(crate) use Tensor as Tid;
 slot!(
     /// The slot of an integer that is computed at run time.
-    Vid, "v", Scalar
+    pub(crate) Vid, "v", Scalar
 );
 
 /// An integer that is known now or at run time.

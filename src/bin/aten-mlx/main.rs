@@ -1,7 +1,9 @@
 //! The command line. Each subcommand is a module with `Args` and `run`.
 
 mod calls;
+mod compile;
 mod inspect;
+mod ops;
 mod run;
 
 use std::fmt::Display;
@@ -23,13 +25,17 @@ const OUR_BUG: u8 = 3;
     after_help = "Exit status: 0 done, 1 refused or failed, 2 wrong usage, 3 a bug in aten-mlx."
 )]
 enum Command {
+    Compile(compile::Args),
     Run(run::Args),
     Inspect(inspect::Args),
+    Ops(ops::Args),
 }
 
 impl Command {
     fn run(self) -> Result<()> {
         match self {
+            Self::Compile(args) => compile::run(args),
+            Self::Ops(args) => ops::run(args),
             Self::Run(args) => run::run(args),
             Self::Inspect(args) => inspect::run(args),
         }

@@ -1,0 +1,114 @@
+//! The way from a model to a program: the crate's front door.
+
+use std::io::Write;
+use std::path::Path;
+
+use crate::error::{Within, invalid};
+use crate::functionalize::functionalize;
+use crate::ops::{Cx, Registry, lower};
+use crate::pt2::{Archive, ReadOptions};
+use crate::serialize::{Package, lay_out};
+use crate::{Builder, Result, Target};
+
+/// The method that ExecuTorch runs unless told otherwise.
+const FORWARD: &str = "forward";
+
+/// Compiles models, with the options set on it.
+///
+/// ```no_run
+/// aten_mlx::Compiler::new().compile("model.pt2")?.save("model.pte")?;
+/// # Ok::<(), aten_mlx::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Compiler {
+    target: Target,
+    read: ReadOptions,
+}
+
+impl Compiler {
+    /// A compiler for the newest ExecuTorch release.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Uses only what this ExecuTorch release, and every later one, can run.
+    pub fn target(mut self, target: Target) -> Self {
+        self.target = target;
+        self
+    }
+
+    /// Sets the upper bound of the dynamic sizes that were exported without one.
+    pub fn default_bound(mut self, bound: i64) -> Self {
+        self.read.default_bound = Some(bound);
+        self
+    }
+
+    /// Compiles a file that `torch.export.save` wrote. The weights stay in it until the result
+    /// is written, so it must not change before then.
+    pub fn compile(&self, path: impl AsRef<Path>) -> Result<Compiled> {
+        let archive = Archive::open(&path)?;
+        self.compile_archive(&archive).within(|| path.as_ref().display())
+    }
+
+    fn compile_archive(&self, archive: &Archive) -> Result<Compiled> {
+        let names = archive.model_names();
+        let [name] = names.as_slice() else {
+            return Err(invalid!("the archive holds several models: {names:?}"));
+        };
+        let mut graph = archive.graph(name, &self.read)?;
+        functionalize(&mut graph)?;
+        let cx = self.context();
+        graph.warnings.iter().for_each(|warning| cx.warn(warning));
+        lower(&cx, &graph)?;
+        self.finish(cx)
+    }
+
+    /// Starts a program that Rust code describes op by op.
+    pub fn builder(&self) -> Builder {
+        Builder::new(self.clone())
+    }
+
+    pub(crate) fn context(&self) -> Cx {
+        Cx::new(Registry::standard(), self.target)
+    }
+
+    pub(crate) fn finish(&self, cx: Cx) -> Result<Compiled> {
+        let (program, warnings) = cx.finish();
+        let method = lay_out(FORWARD, program, self.target)?;
+        Ok(Compiled { package: Package::new(vec![method])?, warnings })
+    }
+}
+
+/// A program that is ready to be written. The same input always gives the same bytes.
+#[derive(Clone, Debug)]
+pub struct Compiled {
+    package: Package,
+    warnings: Vec<String>,
+}
+
+impl Compiled {
+    /// Writes the `.pte` file. A failure leaves whatever was at `path` as it was.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.package.save(path)
+    }
+
+    /// Streams the `.pte` file out. After an error, discard what was written.
+    pub fn write(&self, mut out: impl Write) -> Result<()> {
+        self.package.write(&mut out)
+    }
+
+    /// The bare `MLX0` blob of a method, for a container that is written elsewhere.
+    pub fn blob(&self, method: &str) -> Result<Vec<u8>> {
+        self.package.blob(method)
+    }
+
+    /// The constants that the blobs look up: each key, with its data read on demand.
+    pub fn named_data(&self) -> impl Iterator<Item = (&str, Result<crate::Array>)> {
+        self.package.named_data().map(|(key, weight)| (key, weight.read()))
+    }
+
+    /// What the user should know, such as a bound that was chosen for them.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}

@@ -1,0 +1,56 @@
+//! Families of nodes that behave alike.
+
+use crate::wire::OpNode::{self, *};
+
+/// What an elementwise node takes and gives. Its operands broadcast and have one dtype.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Elementwise {
+    /// Any dtype in, the same out.
+    Any,
+    Numeric,
+    Float,
+    /// Integers or bool.
+    Bits,
+    Logical,
+    /// Any dtype in, bool out.
+    Comparison,
+}
+
+/// The kind of a node that maps each position by itself. Where and AsType are not among them.
+pub(crate) fn elementwise(node: &OpNode) -> Option<Elementwise> {
+    Some(match node {
+        Add(_) | Multiply(_) | Maximum(_) | Minimum(_) | Clip(_) | Abs(_) => Elementwise::Any,
+        Subtract(_) | Neg(_) | Sign(_) | Square(_) | Remainder(_) | Power(_) => {
+            Elementwise::Numeric
+        }
+        // The runtime's FloorDivide neither floors nor keeps integers.
+        Divide(_) | FloorDivide(_) | Atan2(_) | LogAddExp(_) | Gelu(_) | Silu(_) | Sigmoid(_)
+        | Tanh(_) | Rsqrt(_) | Sqrt(_) | Reciprocal(_) | Log(_) | Log2(_) | Log10(_) | Log1p(_)
+        | Exp(_) | Expm1(_) | Erf(_) | Sin(_) | Cos(_) | Tan(_) | Arcsin(_) | Arccos(_)
+        | Arctan(_) | Sinh(_) | Cosh(_) | Arcsinh(_) | Arccosh(_) | Arctanh(_) | Floor(_)
+        | Ceil(_) | Round(_) | Trunc(_) => Elementwise::Float,
+        BitwiseAnd(_) | BitwiseOr(_) | BitwiseXor(_) | BitwiseInvert(_) => Elementwise::Bits,
+        LogicalAnd(_) | LogicalOr(_) | LogicalNot(_) => Elementwise::Logical,
+        Less(_) | LessEqual(_) | Greater(_) | GreaterEqual(_) | Equal(_) | NotEqual(_) => {
+            Elementwise::Comparison
+        }
+        _ => return None,
+    })
+}
+
+/// Whether MLX may return the node's operand's own memory, with no kernel.
+pub(crate) fn is_view(node: &OpNode) -> bool {
+    matches!(
+        node,
+        IdCopy(_)
+            | Reshape(_)
+            | Transpose(_)
+            | ExpandDims(_)
+            | Squeeze(_)
+            | BroadcastTo(_)
+            | Slice(_)
+            | Split(_)
+            | AsStrided(_)
+            | Flip(_)
+    )
+}

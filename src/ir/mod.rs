@@ -1,0 +1,260 @@
+//! Typed SSA whose nodes are the schema's nodes.
+//!
+//! In a node, a `Tid` names a value and a `Vid` names an interned [`Size`]. Neither is a slot:
+//! slots, and the scalar nodes that compute sizes, appear only on serialization.
+
+mod dead_code;
+mod infer;
+mod inst;
+pub(crate) mod kinds;
+mod text;
+mod verify;
+
+use std::fmt;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use smallvec::SmallVec;
+
+pub(crate) use self::infer::broadcast_shapes;
+pub(crate) use self::inst::{Block, Inst, Scan};
+pub(crate) use crate::Tensor;
+use crate::error::{ensure, over_limit};
+use crate::graph::Source;
+use crate::size::{Shape, Size, Symbol};
+use crate::weights::Weight;
+use crate::wire::{IntOrVid, OpNode, Tid, Vid};
+use crate::{DType, Result};
+
+/// Sizes with more atoms than this are refused, since arithmetic on them grows exponentially.
+pub(crate) const MAX_SIZE_COMPLEXITY: usize = 2_000;
+
+/// One method.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Program {
+    values: Vec<ValueData>,
+    sizes: IndexSet<Size>,
+    symbol_count: u32,
+    pub inputs: Vec<Input>,
+    pub states: Vec<State>,
+    /// New instructions go to its end.
+    pub body: Vec<Inst>,
+    pub outputs: Vec<Output>,
+    /// The origin of the values added from now on.
+    pub origin: Option<Arc<Source>>,
+}
+
+#[derive(Clone, Debug)]
+struct ValueData {
+    ty: Type,
+    def: Def,
+    origin: Option<Arc<Source>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Type {
+    pub dtype: DType,
+    pub shape: Shape,
+}
+
+/// Where a value comes from.
+#[derive(Clone, Debug)]
+pub(crate) enum Def {
+    Input,
+    /// What a [`State`] holds when the call begins.
+    State,
+    Constant {
+        name: Arc<str>,
+        data: Weight,
+    },
+    Node(Arc<OpNode>),
+    /// A parameter of a Scan's body, or a result of an If or a Scan.
+    Region,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Input {
+    Tensor(Tensor),
+    /// Defines the one symbol of this linear size.
+    Int(Size),
+    Fixed(Literal),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Output {
+    Tensor(Tensor),
+    Int(Size),
+    Fixed(Literal),
+}
+
+/// A value that a method's signature holds itself.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Literal {
+    None,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Str(String),
+}
+
+/// A tensor that starts as zeros and lasts from call to call.
+#[derive(Clone, Debug)]
+pub(crate) struct State {
+    pub name: Arc<str>,
+    pub before: Tensor,
+    pub after: Tensor,
+}
+
+impl Program {
+    pub fn ty(&self, tensor: Tensor) -> &Type {
+        &self.values[tensor.0 as usize].ty
+    }
+
+    pub fn def(&self, tensor: Tensor) -> &Def {
+        &self.values[tensor.0 as usize].def
+    }
+
+    /// The graph node that the value was made for.
+    pub fn origin_of(&self, tensor: Tensor) -> Option<&Arc<Source>> {
+        self.values[tensor.0 as usize].origin.as_ref()
+    }
+
+    /// One more than the greatest value id, dead values included.
+    pub fn value_count(&self) -> usize {
+        self.values.len()
+    }
+
+    /// Restates a value's shape in other terms, which must be equal on every call.
+    pub fn restate_shape(&mut self, tensor: Tensor, shape: Shape) {
+        self.values[tensor.0 as usize].ty.shape = shape;
+    }
+
+    pub fn add_value(&mut self, ty: Type, def: Def) -> Tensor {
+        self.values.push(ValueData { ty, def, origin: self.origin.clone() });
+        Tid(self.values.len() as u32 - 1)
+    }
+
+    pub fn add_constant(&mut self, name: Arc<str>, data: Weight) -> Tensor {
+        let shape = data.shape().iter().map(|&size| Size::from(size)).collect();
+        self.add_value(Type { dtype: data.dtype(), shape }, Def::Constant { name, data })
+    }
+
+    /// A symbol that no instruction or input defines yet.
+    pub fn new_symbol(&mut self, min: i64, max: i64) -> Symbol {
+        self.symbol_count += 1;
+        Symbol { id: self.symbol_count - 1, min, max }
+    }
+
+    pub fn intern(&mut self, size: Size) -> Vid {
+        Vid(self.sizes.insert_full(size).0 as u32)
+    }
+
+    pub fn size(&self, vid: Vid) -> &Size {
+        &self.sizes[vid.0 as usize]
+    }
+
+    /// A size as a node's operand.
+    pub fn operand(&mut self, size: Size) -> Result<IntOrVid> {
+        check_complexity(&size)?;
+        let Some(value) = size.fixed() else { return Ok(IntOrVid::Vid(self.intern(size))) };
+        ensure!(
+            i32::try_from(value).is_ok(),
+            over_limit!("the size {value} does not fit the runtime's 32-bit integers")
+        );
+        Ok(IntOrVid::Literal(value))
+    }
+
+    /// The size that an operand stands for.
+    pub fn resolve(&self, operand: &IntOrVid) -> Size {
+        match operand {
+            IntOrVid::Literal(value) => Size::from(*value),
+            IntOrVid::Vid(vid) => self.size(*vid).clone(),
+        }
+    }
+
+    /// The types of a node's results. Fails for a node that the runtime would get wrong.
+    pub fn infer(&self, node: &OpNode) -> Result<SmallVec<[Type; 1]>> {
+        infer::results(self, node)
+    }
+
+    /// Appends a node, and gives it fresh results of the types that it infers.
+    pub fn push(&mut self, node: OpNode) -> Result<SmallVec<[Tensor; 1]>> {
+        let types = self.infer(&node)?;
+        self.push_typed(node, types)
+    }
+
+    /// Appends a node with fresh results of the given types.
+    pub fn push_typed(
+        &mut self,
+        mut node: OpNode,
+        types: SmallVec<[Type; 1]>,
+    ) -> Result<SmallVec<[Tensor; 1]>> {
+        types.iter().flat_map(|ty| &ty.shape).try_for_each(check_complexity)?;
+        let mut next = self.values.len() as u32;
+        node.for_each_output_mut(&mut |out| {
+            *out = Tid(next);
+            next += 1;
+        });
+        let node = Arc::new(node);
+        self.body.push(Inst::Node(node.clone()));
+        Ok(types.into_iter().map(|ty| self.add_value(ty, Def::Node(node.clone()))).collect())
+    }
+
+    /// Appends a node whose results exist already, such as one whose operands were replaced.
+    pub fn push_existing(&mut self, node: Arc<OpNode>) {
+        node.for_each_output(&mut |out| self.values[out.0 as usize].def = Def::Node(node.clone()));
+        self.body.push(Inst::Node(node));
+    }
+
+    /// The tensors that leave a call: outputs, then the new values of states.
+    pub fn results(&self) -> impl Iterator<Item = Tensor> {
+        let outputs = self.outputs.iter().filter_map(|output| match output {
+            Output::Tensor(tensor) => Some(*tensor),
+            _ => None,
+        });
+        outputs.chain(self.states.iter().map(|state| state.after))
+    }
+}
+
+pub(crate) fn check_complexity(size: &Size) -> Result<()> {
+    ensure!(
+        size.complexity() <= MAX_SIZE_COMPLEXITY,
+        over_limit!("a dynamic size has more than {MAX_SIZE_COMPLEXITY} parts")
+    );
+    Ok(())
+}
+
+impl Type {
+    pub fn new(dtype: DType, shape: impl Into<Shape>) -> Self {
+        Self { dtype, shape: shape.into() }
+    }
+
+    /// Whether it has no element on any call.
+    pub fn is_empty(&self) -> bool {
+        self.shape.contains(&Size::ZERO)
+    }
+
+    /// Whether the two can be equal: sizes that cannot be compared are taken on trust.
+    pub fn agrees_with(&self, other: &Type) -> bool {
+        self.dtype == other.dtype
+            && self.shape.len() == other.shape.len()
+            && !self.shape.iter().zip(&other.shape).any(|(a, b)| a.known_ne(b))
+    }
+}
+
+impl fmt::Display for Type {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?}", self.dtype, self.shape)
+    }
+}
+
+/// A node with the schema's defaults in the fields left out: `node!(AddNode { a, b })`.
+macro_rules! node {
+    ($table:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
+        $crate::wire::OpNode::from($crate::wire::$table {
+            $($field $(: $value)?,)*
+            ..Default::default()
+        })
+    };
+}
+pub(crate) use node;

@@ -1,0 +1,23 @@
+//! The handlers of the `aten` namespace, one file per family.
+
+mod checks;
+mod creation;
+mod indexing;
+mod matmul;
+mod nn;
+mod pointwise;
+mod scans;
+mod shape;
+
+use super::Registry;
+
+pub(super) fn register(ops: &mut Registry) {
+    checks::register(ops);
+    creation::register(ops);
+    indexing::register(ops);
+    matmul::register(ops);
+    nn::register(ops);
+    pointwise::register(ops);
+    scans::register(ops);
+    shape::register(ops);
+}

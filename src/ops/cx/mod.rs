@@ -1,0 +1,167 @@
+//! The tools with which handlers build values.
+//!
+//! They follow PyTorch's rules, skip what would do nothing, and steer around the runtime's traps,
+//! so that no handler has to. Axes are counted from zero, and shapes hold no -1.
+
+mod create;
+mod dynamic;
+mod elementwise;
+mod index;
+mod matmul;
+mod promote;
+mod reduce;
+mod shapes;
+
+use std::cell::{Ref, RefCell, RefMut};
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use smallvec::SmallVec;
+
+use super::prelude::*;
+use crate::error::Within;
+use crate::ir::{Def, Program};
+use crate::weights::Weight;
+use crate::wire::{IntOrVid, OpNode};
+
+/// A program under construction. Its methods take `&self`, so that calls nest.
+pub(crate) struct Cx {
+    program: RefCell<Program>,
+    registry: Arc<Registry>,
+    target: Target,
+    /// The 0-d constants so far, by dtype and bytes.
+    scalars: RefCell<HashMap<(DType, Vec<u8>), Tensor>>,
+    warnings: RefCell<IndexSet<String>>,
+}
+
+impl Cx {
+    pub fn new(registry: Arc<Registry>, target: Target) -> Self {
+        let (program, scalars, warnings) = Default::default();
+        Self { program, registry, target, scalars, warnings }
+    }
+
+    /// The program and its warnings.
+    pub fn finish(self) -> (Program, Vec<String>) {
+        (self.program.into_inner(), self.warnings.into_inner().into_iter().collect())
+    }
+
+    pub fn program(&self) -> Ref<'_, Program> {
+        self.program.borrow()
+    }
+
+    pub fn program_mut(&self) -> RefMut<'_, Program> {
+        self.program.borrow_mut()
+    }
+
+    pub fn target(&self) -> Target {
+        self.target
+    }
+
+    pub(super) fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    /// Tells the user something, once however often it is said.
+    pub fn warn(&self, message: impl Into<String>) {
+        self.warnings.borrow_mut().insert(message.into());
+    }
+
+    pub fn dtype(&self, x: Tensor) -> DType {
+        self.program().ty(x).dtype
+    }
+
+    pub fn shape(&self, x: Tensor) -> Shape {
+        self.program().ty(x).shape.clone()
+    }
+
+    pub fn rank(&self, x: Tensor) -> usize {
+        self.program().ty(x).shape.len()
+    }
+
+    /// The size of an axis; 1 for one that the tensor lacks, such as axis 0 of a 0-d tensor.
+    pub fn size(&self, x: Tensor, axis: usize) -> Size {
+        self.program().ty(x).shape.get(axis).cloned().unwrap_or(Size::ONE)
+    }
+
+    pub fn numel(&self, x: Tensor) -> Size {
+        product(&self.program().ty(x).shape)
+    }
+
+    /// Whether the tensor has no element on any call.
+    pub fn is_empty(&self, x: Tensor) -> bool {
+        self.program().ty(x).is_empty()
+    }
+
+    /// The sizes of a tensor that must have exactly `N` axes.
+    pub fn dims<const N: usize>(&self, x: Tensor) -> Result<[Size; N]> {
+        let sizes = self.shape(x).into_vec().try_into();
+        sizes.map_err(|shape| invalid!("expected {N} axes, not the shape {shape:?}"))
+    }
+
+    /// The rank of a tensor that must have at least `least` axes.
+    pub fn rank_at_least(&self, x: Tensor, least: usize) -> Result<usize> {
+        let shape = self.shape(x);
+        ensure!(shape.len() >= least, invalid!("expected {least} or more axes, not {shape:?}"));
+        Ok(shape.len())
+    }
+
+    /// The dtype of a tensor that must be floating.
+    pub fn float_dtype(&self, x: Tensor) -> Result<DType> {
+        let dtype = self.dtype(x);
+        ensure!(dtype.is_float(), invalid!("expected a floating tensor, not {dtype}"));
+        Ok(dtype)
+    }
+
+    /// The data of a constant.
+    pub fn weight(&self, x: Tensor) -> Option<Weight> {
+        match self.program().def(x) {
+            Def::Constant { data, .. } => Some(data.clone()),
+            _ => None,
+        }
+    }
+
+    /// A size as a node's operand.
+    pub fn operand(&self, size: impl Into<Size>) -> Result<IntOrVid> {
+        self.program_mut().operand(size.into())
+    }
+
+    pub fn operands(&self, sizes: &[Size]) -> Result<Vec<IntOrVid>> {
+        sizes.iter().map(|size| self.operand(size)).collect()
+    }
+
+    /// Appends a node that has one result. Its operands must be as [`Program::infer`] wants them.
+    pub fn emit(&self, node: OpNode) -> Result<Tensor> {
+        let types = self.program().infer(&node)?;
+        // Many nodes throw on an empty result, and there is nothing to compute.
+        if types[0].is_empty() && !matches!(node, OpNode::BroadcastTo(_)) {
+            return self.full(&types[0].shape, 0, types[0].dtype);
+        }
+        Ok(self.program_mut().push_typed(node, types)?[0])
+    }
+
+    pub fn emit_all(&self, node: OpNode) -> Result<SmallVec<[Tensor; 1]>> {
+        self.program_mut().push(node)
+    }
+
+    /// Runs the handler of another op: `cx.call("aten.cat", [("tensors", parts.into())])`.
+    pub fn call<'a>(
+        &self,
+        op: &str,
+        args: impl IntoIterator<Item = (&'a str, Value)>,
+    ) -> Result<Value> {
+        let args = args.into_iter().map(|(name, value)| (name.into(), value));
+        self.dispatch(&Args::new(op, args)).within(|| op)
+    }
+
+    /// Runs an op's handler, and takes back what it emitted if it fails.
+    pub(super) fn dispatch(&self, args: &Args) -> Result<Value> {
+        let emitted = self.program().body.len();
+        let result = self.registry.find(args.op())?(self, args)
+            .and_then(|value| args.refuse_unread().map(|()| value));
+        if result.is_err() {
+            self.program_mut().body.truncate(emitted);
+        }
+        result
+    }
+}

@@ -1,0 +1,130 @@
+//! Runs the handlers over a graph, and checks each result against the type that PyTorch recorded.
+
+mod liveness;
+mod recorded;
+mod refusals;
+mod signature;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use self::liveness::Liveness;
+use self::refusals::Refusal;
+use super::prelude::*;
+use crate::ErrorKind;
+use crate::error::{Within, internal};
+use crate::graph::{Arg, Graph, Node, ValueId};
+
+/// Builds a functional graph's program in `cx`, or fails with a list of all that is refused.
+pub(crate) fn lower(cx: &Cx, graph: &Graph) -> Result<()> {
+    let driver = Driver {
+        cx,
+        graph,
+        liveness: Liveness::of(graph),
+        values: RefCell::new(vec![None; graph.values.len()]),
+        symbols: RefCell::default(),
+        refusals: RefCell::default(),
+    };
+    driver.bind_inputs()?;
+    driver.run(&graph.nodes)?;
+    refusals::report(&driver.refusals.take())?;
+    driver.bind_outputs()
+}
+
+struct Driver<'a> {
+    cx: &'a Cx,
+    graph: &'a Graph,
+    liveness: Liveness,
+    values: RefCell<Vec<Option<Value>>>,
+    /// What each of the graph's symbols is in the program.
+    symbols: RefCell<HashMap<u32, Size>>,
+    refusals: RefCell<Vec<Refusal>>,
+}
+
+/// The graph node that a handler is lowering.
+#[derive(Clone, Copy)]
+pub(super) struct Site<'a> {
+    driver: &'a Driver<'a>,
+    node: &'a Node,
+}
+
+impl Site<'_> {
+    pub fn is_used(self, result: usize) -> bool {
+        let value = self.node.results.get(result).copied().flatten();
+        value.is_some_and(|value| self.driver.liveness.is_read(value))
+    }
+}
+
+impl Driver<'_> {
+    fn run(&self, nodes: &[Node]) -> Result<()> {
+        for node in nodes.iter().filter(|node| self.liveness.needs(node)) {
+            self.cx.program_mut().origin = Some(Arc::new(node.source.clone()));
+            let Err(error) = self.node(node) else { continue };
+            let refusal = Refusal { op: node.op.clone(), source: node.source.clone(), error };
+            ensure!(
+                !matches!(refusal.error.kind(), ErrorKind::Internal | ErrorKind::Io)
+                    || !self.refusals.borrow().is_empty(),
+                refusal.into_error()
+            );
+            self.refusals.borrow_mut().push(refusal);
+            // Later nodes are still tried, so that the user hears of every refusal at once.
+            for &result in node.results.iter().flatten() {
+                self.set(result, self.stand_in(result));
+            }
+        }
+        Ok(())
+    }
+
+    fn node(&self, node: &Node) -> Result<()> {
+        self.cx.registry().find(&node.op)?;
+        let results = match self.empty_results(node)? {
+            Some(results) => results,
+            None => {
+                let values =
+                    node.args.iter().map(|(name, arg)| Ok((name.clone(), self.argument(arg)?)));
+                let mut args = Args::new(&node.op, values.collect::<Result<Vec<_>>>()?);
+                args.site = Some(Site { driver: self, node });
+                self.cx.dispatch(&args)?.flatten()
+            }
+        };
+        let mut results = results.into_iter();
+        for (position, id) in node.results.iter().enumerate() {
+            let value = results.next().unwrap_or(Value::None);
+            let Some(id) = *id else { continue };
+            if matches!(value, Value::None) && !self.liveness.is_read(id) {
+                continue;
+            }
+            let value = self.reconcile(id, value).within(|| format!("result {position}"))?;
+            self.set(id, value);
+        }
+        let spare = results.filter(|value| !matches!(value, Value::None)).count();
+        ensure!(spare == 0, internal!("the handler gives {spare} results too many"));
+        Ok(())
+    }
+
+    fn set(&self, id: ValueId, value: Value) {
+        self.values.borrow_mut()[id.0 as usize] = Some(value);
+    }
+
+    fn argument(&self, arg: &Arg) -> Result<Value> {
+        Ok(match arg {
+            Arg::None => Value::None,
+            Arg::Value(id) => self.values.borrow()[id.0 as usize].clone().ok_or_else(|| {
+                invalid!("{:?} is read before it is made", self.graph.value(*id).name)
+            })?,
+            Arg::Bool(truth) => (*truth).into(),
+            Arg::Int(number) => (*number).into(),
+            Arg::Float(number) => (*number).into(),
+            Arg::Complex(real, imaginary) => {
+                Value::Complex(Box::new([(*real).into(), (*imaginary).into()]))
+            }
+            Arg::Str(text) => Value::Str(text.clone()),
+            Arg::DType(dtype) => (*dtype).into(),
+            Arg::List(items) => {
+                Value::List(items.iter().map(|item| self.argument(item)).collect::<Result<_>>()?)
+            }
+            Arg::Region(region) => Value::Region(region.clone()),
+        })
+    }
+}

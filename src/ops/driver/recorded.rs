@@ -1,0 +1,110 @@
+//! Compares what handlers build with what PyTorch recorded, and binds the graph's symbols.
+
+use super::Driver;
+use crate::error::internal;
+use crate::graph::{Node, Recorded, TensorRecord, ValueId};
+use crate::ir::{Def, Type};
+use crate::ops::prelude::*;
+
+impl Driver<'_> {
+    /// A recorded size in the program's terms, if all its symbols are bound.
+    pub(super) fn translate(&self, recorded: &Size) -> Option<Size> {
+        recorded.substitute(&|symbol| self.symbols.borrow().get(&symbol.id).cloned())
+    }
+
+    /// As [`Driver::translate`], with a new symbol of the same bounds for each that is not bound.
+    pub(super) fn translate_freely(&self, recorded: &Size) -> Size {
+        recorded.for_each_symbol(&mut |symbol| {
+            let fresh = || self.cx.new_symbol(symbol.min, symbol.max).into();
+            self.symbols.borrow_mut().entry(symbol.id).or_insert_with(fresh);
+        });
+        self.translate(recorded).unwrap_or_else(|| recorded.clone())
+    }
+
+    /// Checks a handler's result. A type that differs is our bug, and would give a wrong answer.
+    pub(super) fn reconcile(&self, id: ValueId, value: Value) -> Result<Value> {
+        match (&self.graph.value(id).recorded, &value) {
+            (Recorded::Tensor(record), Value::Tensor(x)) => self.reconcile_tensor(record, *x)?,
+            (Recorded::Int(recorded), Value::Int(size) | Value::Bool(size)) => {
+                let agreed = self.reconcile_size(recorded, size);
+                ensure!(
+                    agreed.is_some(),
+                    internal!("it is {size}, but PyTorch recorded {recorded}")
+                );
+            }
+            (Recorded::Unknown, _) => {}
+            _ => {
+                return Err(internal!(
+                    "PyTorch recorded another kind of value than {}",
+                    value.kind()
+                ));
+            }
+        }
+        Ok(value)
+    }
+
+    fn reconcile_tensor(&self, record: &TensorRecord, x: Tensor) -> Result<()> {
+        let ty = self.cx.program().ty(x).clone();
+        let sizes = ty.shape.iter().zip(&record.shape).map(|(size, recorded)| match recorded {
+            Some(recorded) => self.reconcile_size(recorded, size),
+            None => Some(size.clone()),
+        });
+        let agrees = ty.dtype == record.dtype.on_device() && ty.shape.len() == record.shape.len();
+        let shape = sizes.collect::<Option<Shape>>().filter(|_| agrees).ok_or_else(|| {
+            let recorded: Vec<_> = record.shape.iter().flatten().collect();
+            internal!("it is {ty}, but PyTorch recorded {}{recorded:?}", record.dtype)
+        })?;
+        self.cx.program_mut().restate_shape(x, shape);
+        Ok(())
+    }
+
+    /// The better way to write a size, or `None` if the two cannot be equal.
+    fn reconcile_size(&self, recorded: &Size, ours: &Size) -> Option<Size> {
+        let Some(theirs) = self.translate(recorded) else {
+            if let Some((scale, symbol, offset)) = recorded.as_linear() {
+                self.symbols.borrow_mut().insert(symbol.id, (ours - offset).floor_div(scale));
+            }
+            return Some(ours.clone());
+        };
+        if theirs.known_ne(ours) {
+            return None;
+        }
+        // Export knows more than we do, but simplifies as if no size were ever 0 or 1.
+        let least = |size: &Size| size.evaluate(|symbol| symbol.min);
+        let is_better = theirs.complexity() < ours.complexity() && least(&theirs) == least(ours);
+        Some(if is_better { theirs } else { ours.clone() })
+    }
+
+    /// The results of an ATen op if none has any element, which spares handlers that case.
+    pub(super) fn empty_results(&self, node: &Node) -> Result<Option<Vec<Value>>> {
+        let empty_type = |id: &Option<ValueId>| {
+            let Recorded::Tensor(record) = &self.graph.value((*id)?).recorded else { return None };
+            record.shape.contains(&Some(Size::ZERO)).then_some(())?;
+            let shape: Option<Shape> =
+                record.shape.iter().map(|size| self.translate(size.as_ref()?)).collect();
+            Some(Type::new(record.dtype.on_device(), shape?)).filter(|ty| ty.dtype.is_native())
+        };
+        let types: Option<Vec<Type>> = node.results.iter().map(empty_type).collect();
+        let types = types.filter(|types| !types.is_empty() && node.op.starts_with("aten."));
+        let make = |ty: Type| self.cx.full(&ty.shape, 0, ty.dtype).map(Value::from);
+        types.map(|types| types.into_iter().map(make).collect()).transpose()
+    }
+
+    /// A value of the recorded type that nothing computes.
+    pub(super) fn stand_in(&self, id: ValueId) -> Value {
+        let unknown = || Size::from(self.cx.new_symbol(0, i64::MAX));
+        match &self.graph.value(id).recorded {
+            Recorded::Tensor(record) => {
+                let size = |size: &Option<Size>| {
+                    size.as_ref().map_or_else(unknown, |size| self.translate_freely(size))
+                };
+                let shape: Shape = record.shape.iter().map(size).collect();
+                let dtype = Some(record.dtype.on_device()).filter(|dtype| dtype.is_native());
+                let ty = Type::new(dtype.unwrap_or(DType::F32), shape);
+                self.cx.program_mut().add_value(ty, Def::Input).into()
+            }
+            Recorded::Int(size) => self.translate_freely(size).into(),
+            Recorded::Unknown => unknown().into(),
+        }
+    }
+}

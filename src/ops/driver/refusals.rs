@@ -1,0 +1,40 @@
+//! The list of what a compile refused.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::graph::Source;
+use crate::{Error, ErrorKind, Result};
+
+/// A node that could not be lowered.
+pub(super) struct Refusal {
+    pub op: Arc<str>,
+    pub source: Source,
+    pub error: Error,
+}
+
+impl Refusal {
+    pub fn into_error(self) -> Error {
+        self.error.within(format!("{} at {}", self.op, self.source))
+    }
+}
+
+/// Fails with each op and reason once, with its count and its first place.
+pub(super) fn report(refusals: &[Refusal]) -> Result<()> {
+    let Some(first) = refusals.first() else { return Ok(()) };
+    let mut groups = IndexMap::<_, (usize, &Source)>::new();
+    // After a refusal, a mismatch may come from a stand-in and says nothing.
+    for refusal in refusals.iter().filter(|refusal| refusal.error.kind() != ErrorKind::Internal) {
+        let key = (&refusal.op, refusal.error.to_string());
+        groups.entry(key).or_insert((0, &refusal.source)).0 += 1;
+    }
+    let nodes = |count: usize| format!("{count} node{}", if count == 1 { "" } else { "s" });
+    let total = groups.values().map(|(count, _)| count).sum();
+    let mut message = format!("{} cannot be compiled:", nodes(total));
+    for ((op, reason), (count, source)) in groups {
+        _ = write!(message, "\n  {op} ({}): {reason}\n    at {source}", nodes(count));
+    }
+    Err(Error::new(first.error.kind(), message))
+}

@@ -1,0 +1,28 @@
+//! Maps ATen ops to nodes, through one handler function per op.
+//!
+//! A handler reads its [`Args`], builds values with a [`Cx`], and returns them. It supports
+//! whatever it does not refuse. The driver runs the handlers over a graph.
+
+mod args;
+mod aten;
+mod cx;
+mod driver;
+mod python;
+mod registry;
+mod value;
+
+pub(crate) use self::args::Args;
+pub(crate) use self::cx::Cx;
+pub(crate) use self::driver::lower;
+pub(crate) use self::registry::Registry;
+pub use self::registry::supported_ops;
+pub(crate) use self::value::Value;
+
+/// What a file of handlers needs.
+mod prelude {
+    pub(super) use super::{Args, Cx, Registry, Value};
+    pub(super) use crate::error::{ensure, invalid, unsupported};
+    pub(super) use crate::ir::{Tensor, broadcast_shapes, node};
+    pub(super) use crate::size::{Shape, Size, product};
+    pub(super) use crate::{DType, Result, Target};
+}

@@ -1,0 +1,70 @@
+//! Which handler serves which op.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use super::{Args, Cx, Value};
+use crate::Result;
+use crate::error::unsupported;
+use crate::graph::split_overload;
+
+type Handler = Arc<dyn Fn(&Cx, &Args) -> Result<Value> + Send + Sync>;
+
+/// Handlers by `aten.add.Tensor` for one overload, or by `aten.add` for all the others.
+#[derive(Clone, Default)]
+pub(crate) struct Registry {
+    handlers: HashMap<String, Handler>,
+}
+
+impl Registry {
+    /// The handlers that this crate has.
+    pub fn standard() -> Arc<Registry> {
+        static STANDARD: LazyLock<Arc<Registry>> = LazyLock::new(|| {
+            let mut ops = Registry::default();
+            super::aten::register(&mut ops);
+            super::python::register(&mut ops);
+            Arc::new(ops)
+        });
+        STANDARD.clone()
+    }
+
+    /// Registers a handler under each of the space-separated names, in the `aten` namespace.
+    pub fn aten<R: Into<Value>>(
+        &mut self,
+        names: &str,
+        handler: impl Fn(&Cx, &Args) -> Result<R> + Send + Sync + 'static,
+    ) {
+        self.add("aten", names, handler);
+    }
+
+    pub fn add<R: Into<Value>>(
+        &mut self,
+        namespace: &str,
+        names: &str,
+        handler: impl Fn(&Cx, &Args) -> Result<R> + Send + Sync + 'static,
+    ) {
+        self.insert(namespace, names, Arc::new(move |cx, args| handler(cx, args).map(Into::into)));
+    }
+
+    fn insert(&mut self, namespace: &str, names: &str, handler: Handler) {
+        for name in names.split_whitespace() {
+            let replaced = self.handlers.insert([namespace, name].join("."), handler.clone());
+            debug_assert!(replaced.is_none(), "{namespace}.{name} has two handlers");
+        }
+    }
+
+    pub(super) fn find(&self, op: &str) -> Result<&Handler> {
+        let found = self.handlers.get(op).or_else(|| self.handlers.get(split_overload(op).0));
+        found.ok_or_else(|| unsupported!("no handler lowers this op"))
+    }
+}
+
+/// The ops that have a handler, in alphabetical order.
+///
+/// A name such as `aten.add` stands for every overload, and for the in-place form `aten.add_`.
+/// A handler may still refuse some arguments.
+pub fn supported_ops() -> Vec<String> {
+    let mut names: Vec<String> = Registry::standard().handlers.keys().cloned().collect();
+    names.sort_unstable();
+    names
+}

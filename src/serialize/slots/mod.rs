@@ -1,0 +1,222 @@
+//! Turns a program's values into slots, and its regions into chains.
+
+mod allocate;
+mod copies;
+mod scalars;
+
+use self::allocate::Slots;
+use self::scalars::Scalars;
+use super::{Method, Port};
+use crate::error::{ensure, internal, over_limit};
+use crate::ir::{Block, Def, Input, Inst, Output, Program, Scan, Tensor, Type, node};
+use crate::size::Size;
+use crate::wire::{
+    IfNode, Instruction, InstructionChain, IntOrVid, MLXGraph, OpNode, ScanNode, ShapeDim,
+    SlotType, SlotVariant, TensorMeta, Tid,
+};
+use crate::{Result, Target};
+
+/// Lays a program out as a method of one delegate.
+pub(crate) fn lay_out(name: &str, mut program: Program, target: Target) -> Result<Method> {
+    program.remove_dead_code();
+    copies::insert(&mut program)?;
+    program.verify(target)?;
+    let slots = Slots::allocate(&program);
+    let mut emitter = Emitter {
+        program: &program,
+        slots: &slots,
+        scalars: Scalars::default(),
+        chains: Vec::new(),
+    };
+
+    let (mut inputs, mut input_map) = (Vec::new(), Vec::new());
+    for input in &program.inputs {
+        inputs.push(match input {
+            Input::Tensor(tensor) => {
+                input_map.push(tensor_slot(slots.of(*tensor)));
+                port(program.ty(*tensor))?
+            }
+            Input::Int(size) => {
+                let idx = emitter.scalars.define(size)?.0;
+                input_map.push(SlotVariant { idx, slot_type: SlotType::IntValueSlot });
+                Port::Int
+            }
+            Input::Fixed(literal) => Port::Fixed(literal.clone()),
+        });
+    }
+
+    let mut main = Vec::new();
+    program.body.iter().try_for_each(|inst| emitter.inst(inst, &mut main))?;
+    for state in &program.states {
+        emitter.copy(state.after, state.before, &mut main);
+    }
+
+    let (mut outputs, mut output_map) = (Vec::new(), Vec::new());
+    for output in &program.outputs {
+        outputs.push(match output {
+            Output::Tensor(tensor) => {
+                output_map.push(tensor_slot(slots.of(*tensor)));
+                port(program.ty(*tensor))?
+            }
+            Output::Int(size) => {
+                let idx = emitter.scalars.in_slot(size, &mut main)?.0;
+                output_map.push(SlotVariant { idx, slot_type: SlotType::IntValueSlot });
+                Port::Int
+            }
+            Output::Fixed(literal) => Port::Fixed(literal.clone()),
+        });
+    }
+
+    let main_chain_idx = emitter.add_chain(main);
+    let buffers = program.states.iter().map(|state| tensor_slot(slots.of(state.before)));
+    let graph = MLXGraph {
+        version: Some("1".into()),
+        num_constant_tensors: slots.constant_count,
+        num_input_tensors: slots.input_count,
+        num_output_tensors: slots.output_count,
+        num_mutable_buffer_tensors: program.states.len() as u32,
+        num_temp_tensors: slots.temporary_count,
+        num_values: emitter.scalars.count(),
+        instruction_chains: emitter.chains,
+        main_chain_idx,
+        input_map,
+        output_map,
+        mutable_buffer_map: buffers.collect(),
+        tensor_meta: slots.owners.iter().map(|&x| meta(program.ty(x))).collect::<Result<_>>()?,
+        ..MLXGraph::default()
+    };
+    let constants = slots.owners.iter().filter_map(|&owner| match program.def(owner) {
+        Def::Constant { name, data } => Some((name.to_string(), data.clone())),
+        _ => None,
+    });
+    Ok(Method { name: name.into(), inputs, outputs, graph, constants: constants.collect() })
+}
+
+fn tensor_slot(slot: Tid) -> SlotVariant {
+    SlotVariant { idx: slot.0, slot_type: SlotType::TensorSlot }
+}
+
+fn port(ty: &Type) -> Result<Port> {
+    Ok(Port::Tensor {
+        dtype: ty.dtype,
+        sizes: ty
+            .shape
+            .iter()
+            .map(|size| upper_bound(size).map(i64::from))
+            .collect::<Result<_>>()?,
+        dynamic: ty.shape.iter().any(|size| size.fixed().is_none()),
+    })
+}
+
+fn upper_bound(size: &Size) -> Result<i32> {
+    let bound = size.upper_bound().max(0);
+    i32::try_from(bound)
+        .map_err(|_| over_limit!("a size can reach {bound}, past the runtime's 32-bit integers"))
+}
+
+fn meta(ty: &Type) -> Result<TensorMeta> {
+    let dim = |size: &Size| {
+        let max_value = upper_bound(size)?;
+        Ok(match size.fixed() {
+            Some(_) => ShapeDim { value: max_value, ..ShapeDim::default() },
+            None => {
+                let min_value = size.bounds().0.clamp(0, max_value.into()) as i32;
+                ShapeDim { value: -1, min_value, max_value }
+            }
+        })
+    };
+    let shape = ty.shape.iter().map(dim).collect::<Result<_>>()?;
+    Ok(TensorMeta { shape, scalar_type: ty.dtype.code()?, ..TensorMeta::default() })
+}
+
+struct Emitter<'a> {
+    program: &'a Program,
+    slots: &'a Slots,
+    scalars: Scalars,
+    chains: Vec<InstructionChain>,
+}
+
+impl Emitter<'_> {
+    fn add_chain(&mut self, nodes: Vec<OpNode>) -> u32 {
+        let instructions = nodes.into_iter().map(|op| Instruction { op }).collect();
+        self.chains.push(InstructionChain { instructions });
+        self.chains.len() as u32 - 1
+    }
+
+    fn copy(&self, from: Tensor, to: Tensor, chain: &mut Vec<OpNode>) {
+        let (x, out) = (self.slots.of(from), self.slots.of(to));
+        if x != out {
+            chain.push(crate::wire::IdCopyNode { x, out }.into());
+        }
+    }
+
+    fn inst(&mut self, inst: &Inst, chain: &mut Vec<OpNode>) -> Result<()> {
+        let node = match inst {
+            Inst::Node(node) => self.node(OpNode::clone(node), chain)?,
+            // The runtime throws on a zero divisor, and this costs no kernel.
+            Inst::Check(size) => {
+                let b = self.scalars.operand(size, chain)?;
+                let mut division = node!(FloorDivideIntNode { a: IntOrVid::Literal(1), b });
+                division.vid_output_mut().into_iter().for_each(|out| *out = self.scalars.fresh());
+                division
+            }
+            Inst::If(choice) => IfNode {
+                cond: self.scalars.operand(&choice.condition, chain)?,
+                then_chain_idx: self.block(&choice.branches[0], &choice.results)?,
+                else_chain_idx: self.block(&choice.branches[1], &choice.results)?,
+            }
+            .into(),
+            Inst::Scan(scan) => self.scan(scan, chain)?,
+        };
+        chain.push(node);
+        Ok(())
+    }
+
+    fn node(&mut self, mut node: OpNode, chain: &mut Vec<OpNode>) -> Result<OpNode> {
+        node.for_each_input_mut(&mut |input| *input = self.slots.of(*input));
+        node.for_each_output_mut(&mut |output| *output = self.slots.of(*output));
+        let mut failure = None;
+        node.for_each_vid_input_mut(&mut |vid| match self
+            .scalars
+            .in_slot(self.program.size(*vid), chain)
+        {
+            Ok(slot) => *vid = slot,
+            Err(error) => failure = Some(error),
+        });
+        if let Some(out) = node.vid_output_mut() {
+            *out = self.scalars.define(self.program.size(*out))?;
+        }
+        failure.map_or(Ok(node), Err)
+    }
+
+    /// A chain that runs the block and leaves its results in the slots of `destinations`.
+    fn block(&mut self, block: &Block, destinations: &[Tensor]) -> Result<u32> {
+        ensure!(block.results.len() == destinations.len(), internal!("a block lacks results"));
+        let (mut chain, scope) = (Vec::new(), self.scalars.enter());
+        block.insts.iter().try_for_each(|inst| self.inst(inst, &mut chain))?;
+        for (&result, &destination) in block.results.iter().zip(destinations) {
+            self.copy(result, destination, &mut chain);
+        }
+        self.scalars.leave(scope);
+        Ok(self.add_chain(chain))
+    }
+
+    /// A carried value's parameter and result share one slot.
+    fn scan(&mut self, scan: &Scan, chain: &mut Vec<OpNode>) -> Result<OpNode> {
+        for (&initial, &result) in scan.initial.iter().zip(&scan.results) {
+            self.copy(initial, result, chain);
+        }
+        let body_chain_idx = self.block(&scan.body, &scan.results)? as i32;
+        let slots = |values: &[Tensor]| values.iter().map(|&value| self.slots.of(value)).collect();
+        let carried = scan.initial.len();
+        Ok(ScanNode {
+            originals: slots(&scan.sequences),
+            sliced: slots(&scan.params[carried..]),
+            outputs: slots(&scan.results[carried..]),
+            carry: slots(&scan.results[..carried]),
+            body_chain_idx,
+            scan_axis: scan.axis as i32,
+        }
+        .into())
+    }
+}
