@@ -1,0 +1,33 @@
+//! Checks the recorded cases as a whole.
+
+use std::collections::HashSet;
+
+use crate::recorded::fixture::{FAMILIES, Source, TOPICS};
+
+fn sources() -> impl Iterator<Item = &'static Source> {
+    FAMILIES.iter().chain(&*TOPICS)
+}
+
+#[test]
+fn every_supported_op_is_in_a_recorded_graph() {
+    let mut used = HashSet::new();
+    for source in sources() {
+        let entries = source.entries().unwrap_or_else(|problem| panic!("{problem}"));
+        let cases = entries.iter().flat_map(|entry| &entry.cases);
+        for target in cases.filter(|case| case.refused.is_none()).flat_map(|case| &case.ops) {
+            let overload = target.strip_prefix("torch.ops.").unwrap_or(target);
+            used.insert(overload);
+            used.extend(overload.rsplit_once('.').map(|(op, _)| op));
+        }
+    }
+    let ops = aten_mlx::supported_ops().into_iter().map(|op| op.to_string());
+    let untested: Vec<_> = ops.filter(|op| !used.contains(op.as_str())).collect();
+    assert!(untested.is_empty(), "add a line to tests/ops for each of: {}", untested.join(" "));
+}
+
+#[test]
+fn the_fixtures_stay_under_five_megabytes() {
+    let files = sources().filter_map(|source| source.fixture_path().metadata().ok());
+    let total: u64 = files.map(|file| file.len()).sum();
+    assert!(total < 5_000_000, "tests/recorded holds {total} bytes");
+}

@@ -1,0 +1,8 @@
+//! The integration tests, as one binary so that they link once. See `docs/testing.md`.
+
+mod bitwise;
+#[cfg(feature = "cli")]
+mod cli;
+mod coverage;
+mod recorded;
+mod support;

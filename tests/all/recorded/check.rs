@@ -1,0 +1,103 @@
+//! Takes one case along the path of a user's file: read, compile, serialize, interpret.
+
+use std::path::Path;
+
+use aten_mlx::{Compiled, Compiler, Error, ErrorKind, Interpreter, Target};
+
+use super::compare::difference;
+use super::fixture::{Call, Case, Value};
+use crate::support::bytes;
+
+/// What went wrong, if anything did.
+type Outcome = Result<(), String>;
+
+pub fn compile(case: &Case, pt2: &Path, target: Target) -> aten_mlx::Result<Compiled> {
+    let mut compiler = Compiler::new().target(target);
+    if let Some(bound) = case.default_bound {
+        compiler = compiler.default_bound(bound);
+    }
+    compiler.compile(pt2)
+}
+
+/// Checks the case for the newest target, and for the oldest that it should run on.
+pub fn check(case: &Case, pt2: &Path) -> Outcome {
+    if let Some(fragment) = &case.refused {
+        return expect_error(compile(case, pt2, Target::default()).err(), fragment, "compile");
+    }
+    let oldest = match &case.since {
+        Some(since) => since.parse().map_err(|error| format!("since: {error}"))?,
+        None => Target::ALL[0],
+    };
+    let newest = compile_and_run(case, pt2, Target::default(), None)?;
+    compile_and_run(case, pt2, oldest, Some(&newest))
+        .map_err(|problem| format!("for target {oldest}: {problem}"))?;
+    match Target::ALL.iter().rfind(|&&target| target < oldest) {
+        Some(&older) => {
+            expect_error(compile(case, pt2, older).err(), "", &format!("compile for {older}"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Returns the program, which is not run again if it is `already_run`.
+fn compile_and_run(
+    case: &Case,
+    pt2: &Path,
+    target: Target,
+    already_run: Option<&[u8]>,
+) -> Result<Vec<u8>, String> {
+    let compiled = compile(case, pt2, target).map_err(|error| describe(&error))?;
+    if let Some(fragment) = &case.warns {
+        let warnings = compiled.warnings();
+        if !warnings.iter().any(|warning| warning.to_string().contains(fragment)) {
+            return Err(format!("no warning has {fragment:?}: {warnings:?}"));
+        }
+    }
+    let pte = bytes(&compiled);
+    if already_run == Some(&pte) {
+        return Ok(pte);
+    }
+    let needed = aten_mlx::Inspection::from_bytes(pte.clone()).unwrap().oldest_release();
+    if needed > target {
+        return Err(format!("the file needs ExecuTorch {needed}"));
+    }
+    let mut interpreter = Interpreter::from_bytes(pte.clone()).map_err(|error| describe(&error))?;
+    for (k, call) in case.calls.iter().enumerate() {
+        run(&mut interpreter, call, case.exact)
+            .map_err(|problem| format!("call {k}: {problem}"))?;
+    }
+    Ok(pte)
+}
+
+fn run(interpreter: &mut Interpreter, call: &Call, exact: bool) -> Outcome {
+    let inputs: Vec<_> = call.inputs.iter().map(Value::array).collect();
+    let result = interpreter.run("forward", &inputs);
+    if let Some(fragment) = &call.fails {
+        return expect_error(result.err(), fragment, "call");
+    }
+    let outputs = result.map_err(|error| describe(&error))?;
+    if outputs.len() != call.outputs.len() {
+        return Err(format!("{} outputs, not {}", outputs.len(), call.outputs.len()));
+    }
+    let mut differences = Vec::new();
+    for (n, (got, want)) in outputs.iter().zip(&call.outputs).enumerate() {
+        if let Some(difference) = difference(got, &want.array(), exact) {
+            let name = format!("output {n} {}", want.label);
+            differences.push(format!("{} {difference}", name.trim_end()));
+        }
+    }
+    if differences.is_empty() { Ok(()) } else { Err(differences.join("\n")) }
+}
+
+/// A bug of ours is never the expected error.
+fn expect_error(error: Option<Error>, fragment: &str, step: &str) -> Outcome {
+    let error = error.ok_or_else(|| format!("the {step} succeeded, and should have failed"))?;
+    if error.kind() == ErrorKind::Internal || !error.to_string().contains(fragment) {
+        return Err(format!("the {step} should fail with {fragment:?}, not {}", describe(&error)));
+    }
+    Ok(())
+}
+
+fn describe(error: &Error) -> String {
+    format!("{:?}: {error}", error.kind())
+}

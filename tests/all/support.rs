@@ -1,0 +1,47 @@
+//! Looks into compiled programs.
+
+use std::path::{Path, PathBuf};
+
+use aten_mlx::{Compiled, Inspection};
+use serde_json::Value;
+
+/// A path below the crate's root.
+pub fn in_crate(path: impl AsRef<Path>) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The `.pte` file.
+pub fn bytes(compiled: &Compiled) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    compiled.write(&mut bytes).unwrap();
+    bytes
+}
+
+/// What `inspect --json` says of the file's one delegate, with the listing.
+pub fn delegate(pte: &[u8]) -> Value {
+    let json = Inspection::from_bytes(pte.to_vec()).unwrap().with_listing().to_json().unwrap();
+    let mut summary: Value = serde_json::from_str(&json).unwrap();
+    assert_eq!(summary["delegates"].as_array().unwrap().len(), 1);
+    summary["delegates"][0].take()
+}
+
+/// The instructions of every chain, each as `t2 = Add a=t0 b=t1`.
+pub fn instructions(pte: &[u8]) -> Vec<String> {
+    let delegate = delegate(pte);
+    let listing = delegate["listing"].as_array().unwrap().iter();
+    listing.filter_map(|line| line.as_str()?.strip_prefix("  ")).map(String::from).collect()
+}
+
+/// The kind of each instruction, as `Add`.
+pub fn nodes(pte: &[u8]) -> Vec<String> {
+    let kind = |line: &String| {
+        let call = line.split_once(" = ").map_or(line.as_str(), |(_, call)| call);
+        call.split(' ').next().unwrap().to_owned()
+    };
+    instructions(pte).iter().map(kind).collect()
+}
+
+/// How many slots hold neither a constant, an input, an output nor state.
+pub fn temporaries(pte: &[u8]) -> u64 {
+    delegate(pte)["slots"]["temporaries"].as_u64().unwrap()
+}
