@@ -42,8 +42,11 @@ fn bitwise_not_of_every_integer_is_invert() {
 }
 
 #[test]
-fn a_dynamic_size_adds_no_instruction() {
-    assert_eq!(nodes(&program("basics", "bounded_batch").compile()), ["BitwiseInvert"]);
+fn an_exported_graph_gives_the_same_instructions() {
+    assert_eq!(
+        nodes(&program("basics", "buffer_and_constant").compile()),
+        ["BitwiseAnd", "BitwiseXor"]
+    );
 }
 
 #[test]

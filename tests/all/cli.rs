@@ -171,6 +171,6 @@ fn ops_lists_what_the_library_supports() {
     let listed = aten_mlx(&TempDir::new().unwrap(), &[&"ops"]).succeeded().stdout;
     assert!(listed.lines().any(|line| line.starts_with("aten.isinf")), "{listed}");
     for op in aten_mlx::supported_ops() {
-        assert!(listed.contains(&op.to_string()), "{op} is not listed");
+        assert!(listed.contains(&op), "{op} is not listed");
     }
 }

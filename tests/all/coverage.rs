@@ -15,13 +15,13 @@ fn every_supported_op_is_in_a_recorded_graph() {
         let entries = source.entries().unwrap_or_else(|problem| panic!("{problem}"));
         let cases = entries.iter().flat_map(|entry| &entry.cases);
         for target in cases.filter(|case| case.refused.is_none()).flat_map(|case| &case.ops) {
-            let overload = target.strip_prefix("torch.ops.").unwrap_or(target);
+            let overload = target.trim_start_matches("torch.ops.").trim_start_matches('_');
             used.insert(overload);
             used.extend(overload.rsplit_once('.').map(|(op, _)| op));
         }
     }
-    let ops = aten_mlx::supported_ops().into_iter().map(|op| op.to_string());
-    let untested: Vec<_> = ops.filter(|op| !used.contains(op.as_str())).collect();
+    let mut untested = aten_mlx::supported_ops();
+    untested.retain(|op| !used.contains(op.as_str()));
     assert!(untested.is_empty(), "add a line to tests/ops for each of: {}", untested.join(" "));
 }
 

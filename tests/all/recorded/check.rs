@@ -49,7 +49,7 @@ fn compile_and_run(
     let compiled = compile(case, pt2, target).map_err(|error| describe(&error))?;
     if let Some(fragment) = &case.warns {
         let warnings = compiled.warnings();
-        if !warnings.iter().any(|warning| warning.to_string().contains(fragment)) {
+        if !warnings.iter().any(|warning| warning.contains(fragment)) {
             return Err(format!("no warning has {fragment:?}: {warnings:?}"));
         }
     }
