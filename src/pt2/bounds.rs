@@ -1,10 +1,9 @@
 //! Gives each of a program's symbols its bounds.
 
-use std::collections::HashMap;
+use foldhash::{HashMap, HashMapExt};
+use indexmap::{IndexMap, IndexSet};
 
-use indexmap::IndexMap;
-
-use super::schema::{self, Program, SymInt};
+use super::schema::{self, Program, SymInt, TensorMeta};
 use super::{ReadOptions, expression};
 use crate::error::{Result, Within, ensure, invalid};
 use crate::size::{Size, Symbol};
@@ -21,9 +20,9 @@ const LEAST: i64 = i32::MIN as i64;
 const GREATEST: i64 = i32::MAX as i64;
 
 /// Evaluates the sizes of one program.
-pub(super) struct Sizes<'p> {
+pub(super) struct Sizes {
     symbols: HashMap<String, Symbol>,
-    parsed: HashMap<&'p str, Option<Size>>,
+    parsed: HashMap<String, Option<Size>>,
 }
 
 /// What the archive says of a symbol.
@@ -45,9 +44,9 @@ struct Usage {
     beyond_batch: bool,
 }
 
-impl<'p> Sizes<'p> {
+impl Sizes {
     /// Also returns the warning about the symbols that got a default bound.
-    pub fn new(program: &'p Program, options: &ReadOptions) -> Result<(Self, Option<String>)> {
+    pub fn new(program: &Program, options: &ReadOptions) -> Result<(Self, Option<String>)> {
         if let Some(bound) = options.default_bound {
             ensure!(
                 (1..=GREATEST).contains(&bound),
@@ -92,7 +91,7 @@ impl<'p> Sizes<'p> {
     }
 
     /// `None` if no integer expression describes the size.
-    pub fn get(&mut self, size: &'p SymInt) -> Result<Option<Size>> {
+    pub fn get(&mut self, size: &SymInt) -> Result<Option<Size>> {
         let text: &str = match size {
             SymInt::Int(value) => return Ok(Some((*value).into())),
             SymInt::Expression { expr_str, .. } => expr_str,
@@ -107,17 +106,22 @@ impl<'p> Sizes<'p> {
             let unbounded = Symbol { id: self.symbols.len() as u32, min: LEAST, max: GREATEST };
             Some((*self.symbols.entry(name.into()).or_insert(unbounded)).into())
         })?;
-        self.parsed.insert(text, size.clone());
+        self.parsed.insert(text.into(), size.clone());
         Ok(size)
     }
 
     /// The room that the caller's tensors take, leaving out axes that have no bound yet.
-    fn planned_bytes(&mut self, program: &'p Program) -> i64 {
+    fn planned_bytes(&mut self, program: &Program) -> i64 {
         let graph = &program.graph_module.graph;
         let names =
             user_inputs(program).chain(graph.outputs.iter().filter_map(|output| output.name()));
         let mut total = 0i64;
-        for tensor in names.filter_map(|name| graph.tensor_values.get(name)) {
+        for tensor in names
+            .collect::<IndexSet<_>>()
+            .into_iter()
+            .filter_map(|name| graph.tensor_values.get(name))
+        {
+            let Ok(tensor) = TensorMeta::parse(tensor) else { continue };
             let Ok(dtype) = tensor.checked_dtype() else { continue };
             let axes = tensor.sizes.iter().filter_map(|size| self.get(size).ok()?);
             let bounds = axes.map(|size| size.upper_bound()).filter(|&bound| bound < GREATEST);
@@ -184,8 +188,10 @@ fn ceil_div(dividend: i64, positive: i64) -> i64 {
 fn usages(program: &Program) -> Result<IndexMap<String, Usage>> {
     let graph = &program.graph_module.graph;
     let mut usages = IndexMap::new();
-    for input in user_inputs(program).collect::<indexmap::IndexSet<_>>() {
-        let axes = graph.tensor_values.get(input).into_iter().flat_map(|tensor| &tensor.sizes);
+    for input in user_inputs(program).collect::<IndexSet<_>>() {
+        let tensor = graph.tensor_values.get(input).map(|text| TensorMeta::parse(text));
+        let tensor = tensor.transpose().within(|| format!("input {input:?}"))?;
+        let axes = tensor.iter().flat_map(|tensor| &tensor.sizes);
         let axes = axes.enumerate().map(|(axis, size)| (Some(axis), size));
         for (axis, size) in axes.chain(graph.sym_int_values.get(input).map(|size| (None, size))) {
             note_usage(&mut usages, input, axis, size).within(|| format!("input {input:?}"))?;

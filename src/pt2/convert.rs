@@ -1,11 +1,13 @@
 //! Converts the archive's nodes and arguments, resolving names to values.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
+use serde_json::value::RawValue;
 
 use super::bounds::Sizes;
 use super::schema::{self, Argument, Named, TensorMeta};
-use crate::error::{Result, Within, ensure, invalid};
+use crate::error::{Result, Within, ensure, invalid, unsupported};
 use crate::graph::{
     Arg, Graph, Layout, Node, Recorded, Region, Source, TensorRecord, Trace, ValueId, ValueInfo,
 };
@@ -13,7 +15,9 @@ use crate::size::Shape;
 
 pub(super) struct Converter<'p> {
     pub graph: Graph,
-    sizes: Sizes<'p>,
+    sizes: Sizes,
+    /// By their JSON text.
+    records: HashMap<&'p str, TensorRecord>,
     text: &'p Arc<String>,
     interned: HashSet<Arc<str>>,
 }
@@ -40,8 +44,14 @@ impl<'p> Scope<'p> {
 }
 
 impl<'p> Converter<'p> {
-    pub fn new(text: &'p Arc<String>, sizes: Sizes<'p>) -> Self {
-        Self { graph: Graph::default(), sizes, text, interned: HashSet::new() }
+    pub fn new(text: &'p Arc<String>, sizes: Sizes) -> Self {
+        Self {
+            graph: Graph::default(),
+            sizes,
+            records: HashMap::new(),
+            text,
+            interned: HashSet::new(),
+        }
     }
 
     pub fn nodes(&mut self, scope: &mut Scope<'p>) -> Result<Vec<Node>> {
@@ -104,7 +114,7 @@ impl<'p> Converter<'p> {
             Argument::AsNestedTensors(lists) => list(lists, |names| scope.tensors(names))?,
             Argument::AsBool(value) => Arg::Bool(*value),
             Argument::AsBools(values) => list(values, |&value| Ok(Arg::Bool(value)))?,
-            Argument::AsInt(value) => Arg::Int(*value),
+            Argument::AsInt(value) => Arg::Int(integer(value)?),
             Argument::AsInts(values) => ints(values)?,
             Argument::AsIntLists(lists) => list(lists, ints)?,
             Argument::AsFloat(value) => Arg::Float(value.0),
@@ -175,7 +185,7 @@ impl<'p> Converter<'p> {
                 items.iter().try_for_each(|item| self.define_all(scope, item, values))?;
             }
             Argument::AsInt(value) => {
-                values.push(Some(self.nameless(Recorded::Int((*value).into()))))
+                values.push(Some(self.nameless(Recorded::Int(integer(value)?.into()))))
             }
             Argument::AsCustomObj { class_fqn } => return Err(super::custom_object(class_fqn)),
             _ => values.push(Some(self.nameless(Recorded::Unknown))),
@@ -213,7 +223,11 @@ impl<'p> Converter<'p> {
         self.graph.add_value(ValueInfo { name: Arc::default(), recorded })
     }
 
-    fn tensor_record(&mut self, meta: &'p TensorMeta) -> Result<TensorRecord> {
+    fn tensor_record(&mut self, text: &'p RawValue) -> Result<TensorRecord> {
+        if let Some(record) = self.records.get(text.get()) {
+            return Ok(record.clone());
+        }
+        let meta = TensorMeta::parse(text)?;
         let dtype = meta.checked_dtype()?;
         let shape: Vec<_> =
             meta.sizes.iter().map(|size| self.sizes.get(size)).collect::<Result<_>>()?;
@@ -225,7 +239,9 @@ impl<'p> Converter<'p> {
             .filter(|strides| strides.len() == shape.len())
             .zip(self.sizes.get(&meta.storage_offset)?)
             .map(|(strides, offset)| Layout { strides, offset });
-        Ok(TensorRecord { dtype, shape, layout })
+        let record = TensorRecord { dtype, shape, layout };
+        self.records.insert(text.get(), record.clone());
+        Ok(record)
     }
 
     fn string(&mut self, text: &str) -> Arg {
@@ -243,6 +259,10 @@ impl<'p> Converter<'p> {
 
 fn list<'p, T>(items: &'p [T], convert: impl FnMut(&'p T) -> Result<Arg>) -> Result<Arg> {
     items.iter().map(convert).collect::<Result<_>>().map(Arg::List)
+}
+
+fn integer(number: &serde_json::Number) -> Result<i64> {
+    number.as_i64().ok_or_else(|| unsupported!("the integer {number} does not fit in int64"))
 }
 
 fn op_name(target: &str) -> &str {

@@ -71,6 +71,10 @@ pub(super) fn other_zip(zip: &Zip) -> Error {
         _ if zip.names().any(|name| name.contains("data/aotinductor/")) => {
             wrong_file("an AOTInductor package, which holds machine code and no graph", FROM_SOURCE)
         }
+        _ if has_file("archive_format") => wrong_file(
+            "what a failed torch.export.save leaves",
+            "fix the error that it raised, then ",
+        ),
         _ if has_file("constants.pkl") => wrong_file("a TorchScript file", FROM_SOURCE),
         _ if has_file("data.pkl") => wrong_file(
             "a torch.save checkpoint, such as a state_dict, which has no graph",

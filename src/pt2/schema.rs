@@ -1,9 +1,9 @@
 //! The JSON that `torch.export` writes, borrowed from its text. Unused fields are skipped.
 
 use std::borrow::{Borrow, Cow};
-use std::collections::HashMap;
 use std::ops::Deref;
 
+use foldhash::HashMap;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::{Error as _, IgnoredAny};
@@ -77,7 +77,8 @@ pub(super) struct Graph<'a> {
     pub inputs: Vec<Argument<'a>>,
     pub outputs: Vec<Argument<'a>>,
     pub nodes: Vec<Node<'a>>,
-    pub tensor_values: HashMap<Text<'a>, TensorMeta<'a>>,
+    /// Each is a [`TensorMeta`], left as text because most are repeats of a few.
+    pub tensor_values: HashMap<Text<'a>, &'a RawValue>,
     pub sym_int_values: HashMap<Text<'a>, SymInt<'a>>,
 }
 
@@ -142,7 +143,8 @@ pub(super) enum Argument<'a> {
     AsName(Text<'a>),
     AsBool(bool),
     AsBools(Vec<bool>),
-    AsInt(i64),
+    /// Python's integers can be wider than 64 bits.
+    AsInt(serde_json::Number),
     AsInts(Vec<i64>),
     AsIntLists(Vec<Vec<i64>>),
     AsFloat(Float),
@@ -337,7 +339,12 @@ pub(super) fn memory_format_name(code: usize) -> Result<&'static str> {
     names.get(code.wrapping_sub(1)).copied().ok_or_else(|| invalid!("unknown memory format {code}"))
 }
 
-impl TensorMeta<'_> {
+impl<'a> TensorMeta<'a> {
+    pub fn parse(text: &'a RawValue) -> Result<Self> {
+        serde_json::from_str(text.get())
+            .map_err(|error| invalid!("not a valid tensor type: {error}"))
+    }
+
     /// The element type, provided that the tensor is dense and of a sane rank.
     pub fn checked_dtype(&self) -> Result<DType> {
         super::check_rank(self.sizes.len())?;

@@ -56,7 +56,8 @@ fn what_other_zip_tools_add_is_skipped() {
 fn other_files_are_named_with_the_way_to_a_pt2() {
     let zip_of = |name: &str| Entries::default().with(name, "x").zip();
     let compiled = Entries::default().with("archive_format", "pt2");
-    let cases: [(&[u8], &str); 16] = [
+    let cases: [(&[u8], &str); 17] = [
+        (&compiled.zip(), "failed torch.export.save"),
         (STATE_DICT, "state_dict"),
         (&Entries::of(STATE_DICT).with("constants.pkl", ".").zip(), "TorchScript"),
         (&compiled.with("data/aotinductor/model/a.so", "x").zip(), "AOTInductor"),

@@ -93,6 +93,8 @@ fn a_broken_graph_names_its_fault() {
         ("graph/nodes/0/outputs/0/as_tensor/name", json!("new"), "no recorded type"),
         ("graph/nodes/0/inputs/0/arg", json!({"as_novelty": 1}), "as_novelty"),
         ("graph/tensor_values/x/sizes/0/as_int", json!(-2), "negative"),
+        ("graph/nodes/0/inputs/0/arg", json!({"as_int": u64::MAX}), "does not fit in int64"),
+        ("graph/tensor_values/add/sizes", json!(1), "not a valid tensor type"),
         ("graph/outputs", json!([]), "0 outputs"),
         ("signature/output_specs/0/buffer_mutation/buffer_name", json!("add"), "not an input"),
         (
