@@ -17,7 +17,7 @@ use indexmap::IndexSet;
 use smallvec::SmallVec;
 
 pub(crate) use self::infer::broadcast_shapes;
-pub(crate) use self::inst::{Block, Inst, Scan};
+pub(crate) use self::inst::{Block, If, Inst, Scan};
 pub(crate) use crate::Tensor;
 use crate::error::{ensure, over_limit};
 use crate::graph::Source;

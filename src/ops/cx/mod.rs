@@ -10,6 +10,7 @@ mod index;
 mod matmul;
 mod promote;
 mod reduce;
+mod regions;
 mod shapes;
 
 use std::cell::{Ref, RefCell, RefMut};
