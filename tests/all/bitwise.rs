@@ -69,6 +69,7 @@ fn binary_ops_on_one_type_are_one_instruction() {
         for op in [format!("aten.bitwise_{op}.Tensor"), format!("aten.__{op}__.Tensor")] {
             for dtype in INTEGERS.into_iter().chain([Bool]) {
                 let pte = compile(&op, &[("self", dtype), ("other", dtype)]).unwrap();
+                let node = if (node, dtype) == ("BitwiseXor", Bool) { "NotEqual" } else { node };
                 assert_eq!(nodes(&pte), [node], "{op} on {dtype}");
             }
         }

@@ -84,12 +84,11 @@ impl Cx {
         ensure!(!dtype.is_float(), invalid!("bitwise ops take integers or bool, not {dtype}"));
         let (a, b) = (self.cast(a, dtype)?, self.cast(b, dtype)?);
         let node = node(a, b);
-        if node.oldest_release() <= self.target() {
-            return self.emit(node);
-        }
-        match (node, dtype) {
+        match (&node, dtype) {
+            // On MLX 0.32.0's CPU back end, BitwiseXor of bool can return its first operand.
+            (OpNode::BitwiseXor(_), DType::Bool) => self.ne(a, b),
+            _ if node.oldest_release() <= self.target() => self.emit(node),
             (OpNode::BitwiseOr(_), DType::Bool) => self.or(a, b),
-            (_, DType::Bool) => self.ne(a, b),
             (OpNode::BitwiseOr(_), _) => {
                 self.bit_not(self.bit_and(self.bit_not(a)?, self.bit_not(b)?)?)
             }
