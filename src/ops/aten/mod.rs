@@ -6,6 +6,7 @@ mod indexing;
 mod matmul;
 mod nn;
 mod pointwise;
+mod reduce;
 mod scans;
 mod shape;
 
@@ -18,6 +19,7 @@ pub(super) fn register(ops: &mut Registry) {
     matmul::register(ops);
     nn::register(ops);
     pointwise::register(ops);
+    reduce::register(ops);
     scans::register(ops);
     shape::register(ops);
 }

@@ -2,24 +2,58 @@
 
 use crate::ops::prelude::*;
 
+/// Each order of a difference costs three nodes.
+const MAX_ORDER: i64 = 1024;
+
 pub(super) fn register(ops: &mut Registry) {
-    ops.aten("cumsum", cumsum);
+    ops.aten("cumsum", |cx, args| total(cx, args, |x, axis| cx.cumsum(x, axis)));
+    ops.aten("cumprod", |cx, args| {
+        total(cx, args, |x, axis| cx.accumulate(x, |x| cx.running(x, axis, |a, b| cx.mul(a, b))))
+    });
+    ops.aten("logcumsumexp _logcumsumexp", |cx, args| {
+        total(cx, args, |x, axis| {
+            cx.in_float32(x, |x| cx.running(x, axis, |a, b| cx.log_add_exp(a, b)))
+        })
+    });
+    ops.aten("cummax", |cx, args| extremes(cx, args, Cx::cummax));
+    ops.aten("cummin", |cx, args| extremes(cx, args, Cx::cummin));
     ops.aten("diff", diff);
 }
 
-fn cumsum(cx: &Cx, args: &Args) -> Result<Tensor> {
+fn total(cx: &Cx, args: &Args, scan: impl Fn(Tensor, usize) -> Result<Tensor>) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let axis = args.axis("dim", cx.rank(x))?;
     match args.opt("dtype")? {
-        Some(dtype) => cx.cast(cx.cumsum(cx.cast(x, dtype)?, axis)?, dtype),
-        None => cx.cumsum(x, axis),
+        Some(dtype) => cx.cast(scan(cx.cast(x, dtype)?, axis)?, dtype),
+        None => scan(x, axis),
     }
+}
+
+/// The running extreme, and the latest position that attains it.
+fn extremes(
+    cx: &Cx,
+    args: &Args,
+    scan: fn(&Cx, Tensor, usize) -> Result<Tensor>,
+) -> Result<[Option<Tensor>; 2]> {
+    let x = args.tensor("self")?;
+    let axis = args.axis("dim", cx.rank(x))?;
+    let values = scan(cx, x, axis)?;
+    let indices = || {
+        if cx.size(x, axis).known_le(1) {
+            return cx.full_like(x, 0, DType::I64);
+        }
+        let records = cx.choose(cx.attains(x, values)?, cx.positions(x, axis, DType::I32)?, 0)?;
+        cx.cast(cx.cummax(records, axis)?, DType::I64)
+    };
+    Ok([Some(values), args.is_used(1).then(indices).transpose()?])
 }
 
 fn diff(cx: &Cx, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let axis = args.axis_or("dim", cx.rank_at_least(x, 1)?, -1)?;
     let (before, after, order) = (args.opt("prepend")?, args.opt("append")?, args.or("n", 1i64)?);
+    ensure!(order >= 0, invalid!("the order {order} is negative"));
+    ensure!(order <= MAX_ORDER, unsupported!("the order {order} is above {MAX_ORDER}"));
     if order == 0 {
         return Ok(x);
     }

@@ -36,7 +36,8 @@ impl Cx {
 
     float_functions! {
         exp ExpNode, log LogNode, sqrt SqrtNode, rsqrt RsqrtNode, reciprocal ReciprocalNode,
-        sin SinNode, cos CosNode, tanh TanhNode, sigmoid SigmoidNode
+        sin SinNode, cos CosNode, tanh TanhNode, sigmoid SigmoidNode,
+        log1p Log1pNode, expm1 Expm1Node, erf ErfNode
     }
 
     fn promoted(&self, a: Value, b: Value, node: Binary) -> Result<Tensor> {
@@ -70,7 +71,7 @@ impl Cx {
             return self.cast(b, dtype);
         }
         // PyTorch keeps numbers in float32, so one that float16 cannot hold must not be rounded.
-        let fits = dtype != DType::F16 || fits_float16(&a) && fits_float16(&b);
+        let fits = dtype != DType::F16 || self.fits_float16(&a) && self.fits_float16(&b);
         let inner = if fits { dtype } else { DType::F32 };
         self.cast(self.emit(node(self.cast(a, inner)?, self.cast(b, inner)?))?, dtype)
     }
@@ -161,18 +162,60 @@ impl Cx {
     pub fn is_nan(&self, x: Tensor) -> Result<Tensor> {
         if self.dtype(x).is_float() { self.ne(x, x) } else { self.full_like(x, false, DType::Bool) }
     }
-}
 
-fn fits_float16(value: &Value) -> bool {
-    let normal = f64::from(half::f16::MIN_POSITIVE)..=DType::F16.float_max();
-    match value {
-        Value::Int(size) => normal.contains(
-            &(size.bounds().0.unsigned_abs().max(size.upper_bound().unsigned_abs()).max(1) as f64),
-        ),
-        Value::Float(number) => {
-            *number == 0.0 || !number.is_finite() || normal.contains(&number.abs())
+    pub fn ceil(&self, x: Tensor) -> Result<Tensor> {
+        if self.dtype(x).is_float() { self.emit(node!(CeilNode { x })) } else { Ok(x) }
+    }
+
+    /// Ties go to the even neighbour.
+    pub fn round(&self, x: Tensor) -> Result<Tensor> {
+        if self.dtype(x).is_float() { self.emit(node!(RoundNode { x })) } else { Ok(x) }
+    }
+
+    pub fn trunc(&self, x: Tensor) -> Result<Tensor> {
+        let node: OpNode = node!(TruncNode { x });
+        match self.dtype(x).is_float() {
+            false => Ok(x),
+            true if node.oldest_release() <= self.target() => self.emit(node),
+            true => self.choose(self.lt(x, 0)?, self.ceil(x)?, self.floor(x)?),
         }
-        Value::DynamicFloat(_) => false,
-        _ => true,
+    }
+
+    /// NaN gives 0.
+    pub fn sign(&self, x: Tensor) -> Result<Tensor> {
+        if self.dtype(x) == DType::Bool { Ok(x) } else { self.emit(node!(SignNode { x })) }
+    }
+
+    pub fn square(&self, x: Tensor) -> Result<Tensor> {
+        if self.dtype(x) == DType::Bool { Ok(x) } else { self.emit(node!(SquareNode { x })) }
+    }
+
+    /// True also for -0.0. No node can read the sign of a NaN, which counts as positive.
+    pub fn sign_bit(&self, x: Tensor) -> Result<Tensor> {
+        match self.dtype(x).is_float() {
+            true => self.lt(self.add(x, self.reciprocal(x)?)?, 0),
+            false => self.lt(x, 0),
+        }
+    }
+
+    pub fn log_add_exp(&self, a: Tensor, b: Tensor) -> Result<Tensor> {
+        self.in_float32_all([a.into(), b.into()], |[a, b]| self.emit(node!(LogAddExpNode { a, b })))
+    }
+
+    fn fits_float16(&self, value: &Value) -> bool {
+        let normal = f64::from(half::f16::MIN_POSITIVE)..=DType::F16.float_max();
+        match value {
+            Value::Int(size) => {
+                let greatest =
+                    size.bounds().0.unsigned_abs().max(size.upper_bound().unsigned_abs());
+                normal.contains(&(greatest.max(1) as f64))
+            }
+            Value::Float(number) => {
+                *number == 0.0 || !number.is_finite() || normal.contains(&number.abs())
+            }
+            Value::DynamicFloat(_) => false,
+            Value::Tensor(x) => self.rank(*x) > 0 || self.dtype(*x) == DType::F16,
+            _ => true,
+        }
     }
 }

@@ -4,8 +4,10 @@
 //! so that no handler has to. Axes are counted from zero, and shapes hold no -1.
 
 mod create;
+mod divide;
 mod dynamic;
 mod elementwise;
+mod extrema;
 mod index;
 mod matmul;
 mod promote;

@@ -74,4 +74,26 @@ impl Cx {
     ) -> Result<Tensor> {
         self.cast(compute(self.cast(x, DType::F32)?)?, self.dtype(x).or_float())
     }
+
+    /// As [`Cx::in_float32`], for several tensors or numbers.
+    pub fn in_float32_all<const N: usize>(
+        &self,
+        values: [Value; N],
+        compute: impl FnOnce([Tensor; N]) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let dtype = self.result_type(&values.each_ref())?.or_float();
+        self.cast(compute(self.cast_each(values, DType::F32)?)?, dtype)
+    }
+
+    pub fn cast_each<const N: usize>(
+        &self,
+        values: [Value; N],
+        dtype: DType,
+    ) -> Result<[Tensor; N]> {
+        let mut tensors = [Tensor::default(); N];
+        for (tensor, value) in tensors.iter_mut().zip(values) {
+            *tensor = self.cast(value, dtype)?;
+        }
+        Ok(tensors)
+    }
 }

@@ -4,6 +4,8 @@ mod activations;
 mod arithmetic;
 mod bitwise;
 mod compare;
+mod selection;
+mod unary;
 
 use crate::ops::Registry;
 
@@ -12,4 +14,6 @@ pub(super) fn register(ops: &mut Registry) {
     arithmetic::register(ops);
     bitwise::register(ops);
     compare::register(ops);
+    selection::register(ops);
+    unary::register(ops);
 }

@@ -1,0 +1,11 @@
+//! Ops that make a tensor from numbers.
+
+mod filled;
+mod ranges;
+
+use crate::ops::Registry;
+
+pub(super) fn register(ops: &mut Registry) {
+    filled::register(ops);
+    ranges::register(ops);
+}
