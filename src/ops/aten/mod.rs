@@ -9,6 +9,7 @@ mod pointwise;
 mod reduce;
 mod scans;
 mod shape;
+mod sorting;
 
 use super::Registry;
 
@@ -22,4 +23,5 @@ pub(super) fn register(ops: &mut Registry) {
     reduce::register(ops);
     scans::register(ops);
     shape::register(ops);
+    sorting::register(ops);
 }

@@ -13,7 +13,9 @@ mod matmul;
 mod promote;
 mod reduce;
 mod regions;
+mod scatter;
 mod shapes;
+mod sort;
 
 use std::cell::{Ref, RefCell, RefMut};
 use std::collections::HashMap;

@@ -1,0 +1,50 @@
+//! Orders along an axis. NaN counts as the greatest value, and ties keep their order.
+
+use crate::ops::prelude::*;
+
+impl Cx {
+    /// The values in ascending order.
+    pub fn sort(&self, x: Tensor, axis: usize) -> Result<Tensor> {
+        if self.size(x, axis).known_le(1) {
+            return Ok(x);
+        }
+        let sorted = self.emit(node!(SortNode { x: self.sortable(x)?, axis: axis as i32 }))?;
+        self.cast(sorted, self.dtype(x))
+    }
+
+    /// The positions in ascending order of value, as uint32, which is fit only to index with.
+    pub fn ascending_order(&self, x: Tensor, axis: usize) -> Result<Tensor> {
+        if self.size(x, axis).known_le(1) {
+            return self.full_like(x, 0, DType::U32);
+        }
+        self.emit(node!(ArgsortNode { x: self.sortable(x)?, axis: axis as i32 }))
+    }
+
+    /// The int64 positions of the `count` least or greatest values, the most extreme first.
+    pub fn leading_order(
+        &self,
+        x: Tensor,
+        axis: usize,
+        count: &Size,
+        descending: bool,
+    ) -> Result<Tensor> {
+        let size = self.size(x, axis);
+        if descending && self.dtype(x).is_float() {
+            // Negating would leave NaN last. Reversing before and after keeps ties in order.
+            let order = self.ascending_order(self.flip(x, &[axis])?, axis)?;
+            let order = self.flip(self.slice(order, axis, &size - count, &size)?, &[axis])?;
+            return self.sub(size - 1, self.cast(order, DType::I64)?);
+        }
+        let keys = if descending { self.reversed_keys(x)? } else { x };
+        self.cast(self.slice(self.ascending_order(keys, axis)?, axis, 0, count)?, DType::I64)
+    }
+
+    /// Values that sort the other way round, except that NaN stays last.
+    pub fn reversed_keys(&self, x: Tensor) -> Result<Tensor> {
+        if self.dtype(x).is_float() { self.neg(x) } else { self.bit_not(x) }
+    }
+
+    fn sortable(&self, x: Tensor) -> Result<Tensor> {
+        if self.dtype(x) == DType::Bool { self.cast(x, DType::U8) } else { Ok(x) }
+    }
+}
