@@ -121,6 +121,11 @@ impl<'a> Args<'a> {
         self.site.is_none_or(|site| site.is_used(result))
     }
 
+    /// How many results the graph holds for this call, with lists flattened.
+    pub fn result_count(&self) -> Option<usize> {
+        self.site.map(Site::result_count)
+    }
+
     pub(super) fn refuse_unread(&self) -> Result<()> {
         for (name, value, read) in &self.values {
             match value {

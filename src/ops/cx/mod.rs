@@ -16,6 +16,7 @@ mod regions;
 mod scatter;
 mod shapes;
 mod sort;
+mod views;
 
 use std::cell::{Ref, RefCell, RefMut};
 use std::collections::HashMap;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
+pub(crate) use self::views::dense_strides;
 use super::prelude::*;
 use crate::error::Within;
 use crate::ir::{Def, Program};

@@ -50,6 +50,10 @@ pub(super) struct Site<'a> {
 }
 
 impl Site<'_> {
+    pub fn result_count(self) -> usize {
+        self.node.results.len()
+    }
+
     pub fn is_used(self, result: usize) -> bool {
         let value = self.node.results.get(result).copied().flatten();
         value.is_some_and(|value| self.driver.liveness.is_read(value))

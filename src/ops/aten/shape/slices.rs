@@ -1,11 +1,14 @@
-//! Views of part of an axis.
+//! Views of part of an axis, and the ops that replace such a part.
 
+use super::scatter;
 use crate::ops::prelude::*;
 
 pub(super) fn register(ops: &mut Registry) {
-    ops.aten("slice", slice);
-    ops.aten("select", select);
-    ops.aten("split", split);
+    ops.aten("slice slice_copy", slice);
+    ops.aten("select select_copy", select);
+    ops.aten("narrow narrow_copy", narrow);
+    ops.aten("slice_scatter", scatter(slice));
+    ops.aten("select_scatter", scatter(select));
 }
 
 /// Counts a position from the end if it is negative.
@@ -13,25 +16,24 @@ fn from_end(position: &Size, size: &Size) -> Size {
     position + size * position.is_le(-1)
 }
 
-/// The `start`, `end` and `step` arguments, clamped to the axis as in Python.
-fn bounds(args: &Args, size: &Size) -> Result<(Size, Size, i32)> {
-    let clamped = |position: Size| match position.fixed() {
-        Some(far) if far > i32::MAX.into() => size.clone(),
-        Some(far) if far < i32::MIN.into() => Size::ZERO,
-        _ => from_end(&position, size).at_least(0).at_most(size),
-    };
-    let start = args.opt("start")?.map_or(Size::ZERO, clamped);
-    let stop = args.opt("end")?.map_or(size.clone(), clamped).at_least(&start);
-    let step = args.or("step", 1i64)?;
-    ensure!(step >= 1, invalid!("the step of a slice must be positive"));
-    Ok((start, stop, step.min(size.upper_bound().max(1)).try_into().unwrap_or(i32::MAX)))
+/// A bound of a slice, as a position on an axis of this size by Python's rules.
+pub(super) fn clamped(position: &Size, size: &Size) -> Size {
+    match position.fixed() {
+        Some(far) if far >= i32::MAX.into() => size.clone(),
+        Some(far) if far <= i32::MIN.into() => Size::ZERO,
+        _ => from_end(position, size).at_least(0).at_most(size),
+    }
 }
 
 fn slice(cx: &Cx, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let axis = args.axis_or("dim", cx.rank_at_least(x, 1)?, 0)?;
-    let (start, stop, step) = bounds(args, &cx.size(x, axis))?;
-    cx.slice_by(x, axis, &start, &stop, step)
+    let size = cx.size(x, axis);
+    let start = args.opt("start")?.map_or(Size::ZERO, |start| clamped(&start, &size));
+    let stop = args.opt("end")?.map_or(size.clone(), |end| clamped(&end, &size)).at_least(&start);
+    let step = args.or("step", Size::ONE)?;
+    cx.check(step.is_ge(1), "that the step of a slice is positive")?;
+    cx.slice_by_size(x, axis, &start, &stop, &step)
 }
 
 fn select(cx: &Cx, args: &Args) -> Result<Tensor> {
@@ -44,16 +46,27 @@ fn select(cx: &Cx, args: &Args) -> Result<Tensor> {
     cx.select(x, axis, position)
 }
 
-fn split(cx: &Cx, args: &Args) -> Result<Vec<Tensor>> {
+fn narrow(cx: &Cx, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
-    let axis = args.axis_or("dim", cx.rank_at_least(x, 1)?, 0)?;
-    if args.overload() == "sizes" {
-        return cx.split(x, axis, &args.get::<Shape>("split_size")?);
+    let axis = args.axis("dim", cx.rank_at_least(x, 1)?)?;
+    let (size, length): (_, Size) = (cx.size(x, axis), args.get("length")?);
+    let start = match args.value("start")? {
+        Value::Tensor(start) => position_in(cx, start)?,
+        _ => args.get("start")?,
+    };
+    let start = from_end(&start, &size);
+    let stop = &start + &length;
+    for within in [start.is_ge(0), length.is_ge(0), stop.is_le(&size)] {
+        cx.check(within, format_args!("that {start}..{stop} lies in an axis of {size}"))?;
     }
-    let (size, len): (_, Size) = (cx.size(x, axis), args.get("split_size")?);
-    let count = size.ceil_div(len.at_least(1)).at_least(1).fixed();
-    let count =
-        count.ok_or_else(|| unsupported!("the number of pieces changes from call to call"))?;
-    let sizes: Shape = (0..count).map(|piece| len.at_most(&size - &len * piece)).collect();
-    cx.split(x, axis, &sizes)
+    cx.slice(x, axis, start, stop)
+}
+
+/// The one integer that a tensor holds.
+pub(super) fn position_in(cx: &Cx, x: Tensor) -> Result<Size> {
+    ensure!(
+        cx.dtype(x).is_integer() && cx.numel(x) == 1,
+        invalid!("expected one integer, not {}{:?}", cx.dtype(x), cx.shape(x))
+    );
+    cx.item(x, i64::MIN, i64::MAX)
 }
