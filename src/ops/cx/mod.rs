@@ -3,6 +3,7 @@
 //! They follow PyTorch's rules, skip what would do nothing, and steer around the runtime's traps,
 //! so that no handler has to. Axes are counted from zero, and shapes hold no -1.
 
+mod attention;
 mod create;
 mod divide;
 mod dynamic;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
+pub(crate) use self::attention::Mask;
 pub(crate) use self::views::dense_strides;
 use super::prelude::*;
 use crate::error::Within;

@@ -1,109 +1,123 @@
 //! Scaled dot-product attention.
 
+use super::if_used;
+use crate::ops::cx::Mask;
 use crate::ops::prelude::*;
 
 pub(super) fn register(ops: &mut Registry) {
-    ops.aten("scaled_dot_product_attention", attention);
-}
-
-fn attention(cx: &Cx, args: &Args) -> Result<Tensor> {
-    let (q, mut k, mut v) = (args.tensor("query")?, args.tensor("key")?, args.tensor("value")?);
-    let dropout = args.or("dropout_p", 0.0)?;
-    ensure!(dropout == 0.0, unsupported!("it drops values; call eval() before exporting"));
-    let from_end = |x, back: usize| Ok::<_, crate::Error>(cx.rank_at_least(x, 2)? - back);
-    let (queries, keys) = (cx.size(q, from_end(q, 2)?), cx.size(k, from_end(k, 2)?));
-    let scale = match (args.opt::<f64>("scale")?, cx.size(q, from_end(q, 1)?).fixed()) {
-        (Some(scale), _) => scale,
-        (None, Some(width)) => (width.max(1) as f64).sqrt().recip(),
-        (None, None) => return Err(unsupported!("the width of a head changes from call to call")),
-    };
-    let mut mask = match args.opt("attn_mask")? {
-        Some(mask) => Mask::Given(mask),
-        None => Mask::None,
-    };
-    if args.or("is_causal", false)? {
-        ensure!(matches!(mask, Mask::None), invalid!("it is both causal and masked"));
-        // PyTorch aligns the mask top-left, and the runtime bottom-right.
-        mask = if queries.known_le(&keys) {
-            k = cx.slice(k, from_end(k, 2)?, 0, &queries)?;
-            v = cx.slice(v, from_end(v, 2)?, 0, &queries)?;
-            Mask::Causal
-        } else {
-            let rows = cx.unsqueeze(cx.iota(queries, DType::I32)?, 1)?;
-            Mask::Given(cx.ge(rows, cx.iota(keys, DType::I32)?)?)
-        };
-    }
-    attend(cx, [q, k, v], mask, scale, args.or("enable_gqa", false)?)
-}
-
-#[derive(Clone, Copy)]
-enum Mask {
-    None,
-    /// The last query sees every key.
-    Causal,
-    Given(Tensor),
-}
-
-/// Attention at any rank. With `grouped`, keys and values may have fewer heads than queries.
-fn attend(cx: &Cx, qkv: [Tensor; 3], mask: Mask, scale: f64, grouped: bool) -> Result<Tensor> {
-    let dtype = cx.float_dtype(qkv[0])?;
-    let given = if let Mask::Given(mask) = mask { Some(mask) } else { None };
-    let rank = qkv.iter().chain(&given).map(|&x| cx.rank(x)).max().unwrap_or(0);
-    // A float32 mask may hold values that a half cannot.
-    let inner = given.map_or(dtype, |mask| dtype.promote(cx.dtype(mask)));
-    let heads_axis = rank.max(4) - 3;
-    let mut padded = qkv;
-    let mut batch = Shape::new();
-    for x in &mut padded {
-        *x = cx.with_rank(cx.cast(*x, inner)?, heads_axis + 3)?;
-        batch = broadcast_shapes(&batch, &cx.shape(*x)[..heads_axis])?;
-    }
-    let [q, k, v] = padded;
-    let heads = |x| [cx.size(x, heads_axis)];
-    let key_heads = broadcast_shapes(&heads(k), &heads(v))?;
-    let query_heads = if grouped {
-        heads(q).into_iter().collect()
-    } else {
-        broadcast_shapes(&heads(q), &key_heads)?
-    };
-    let to_rank_4 = |x, heads: &[Size]| {
-        let shape = [&batch, heads, &cx.shape(x)[heads_axis + 1..]].concat();
-        cx.merge_axes(cx.broadcast_to(x, &shape)?, 0..heads_axis)
-    };
-    let given = given.map(|mask| match heads_axis > 1 && cx.rank(mask) > 3 {
-        true => cx.with_rank(mask, heads_axis + 3).and_then(|mask| to_rank_4(mask, &heads(mask))),
-        false => cx.with_rank(mask, 1),
+    ops.aten("scaled_dot_product_attention", |cx, args| {
+        Attention::read(cx, args, args.or("enable_gqa", false)?)?.result(cx)
     });
-    let given = given.transpose()?;
-    let (q, k, v) =
-        (to_rank_4(q, &query_heads)?, to_rank_4(k, &key_heads)?, to_rank_4(v, &key_heads)?);
-    let mut out = if cx.size(k, 2) == 0 {
-        cx.full(&cx.resized(q, 3, cx.size(v, 3)), 0, inner)?
-    } else {
-        let (causal, scale) = (matches!(mask, Mask::Causal), scale as f32);
-        let mask = given.map(|mask| runtime_mask(cx, mask, inner)).transpose()?;
-        let out = cx.emit(node!(SdpaNode { q, k, v, mask, causal, scale }))?;
-        given.map_or(Ok(out), |mask| zero_masked_rows(cx, out, mask))?
-    };
-    out = cx.reshape_axes(out, 0..1, &batch)?;
-    cx.cast(cx.reshape(out, &cx.shape(out)[heads_axis + 3 - rank..])?, dtype)
+    ops.aten("_scaled_dot_product_flash_attention_for_cpu", |cx, args| {
+        let attention = Attention::read(cx, args, true)?;
+        let totals = if_used(args, 1, || {
+            let (_, totals) = exponentiate(cx, attention.scores(cx)?)?;
+            cx.squeeze(totals, cx.rank(totals) - 1)
+        })?;
+        Ok([attention.result(cx)?.into(), totals])
+    });
+    ops.aten("_scaled_dot_product_attention_math", |cx, args| {
+        let mut attention = Attention::read(cx, args, args.or("enable_gqa", false)?)?;
+        // This form adds any mask to the scores, even one of bools.
+        attention.mask =
+            attention.mask.map(|mask| cx.cast(mask, cx.dtype(mask).or_float())).transpose()?;
+        let weights = if_used(args, 1, || {
+            cx.cast(exponentiate(cx, attention.scores(cx)?)?.0, cx.dtype(attention.qkv[0]))
+        })?;
+        Ok([attention.result(cx)?.into(), weights])
+    });
 }
 
-/// Metal scales an additive mask by log2(e), which would turn the least float into -inf.
-fn runtime_mask(cx: &Cx, mask: Tensor, dtype: DType) -> Result<Tensor> {
-    if cx.dtype(mask) == DType::Bool {
-        return Ok(mask);
-    }
-    let mask = cx.cast(mask, dtype)?;
-    if dtype == DType::F16 {
-        return Ok(mask);
-    }
-    cx.choose(cx.lt(mask, -dtype.float_max() / 2.0)?, cx.mul(mask, 0.5)?, mask)
+struct Attention {
+    qkv: [Tensor; 3],
+    mask: Option<Tensor>,
+    /// The first query sees only the first key.
+    causal: bool,
+    scale: f64,
+    grouped: bool,
 }
 
-/// PyTorch gives zeros for a query that may see no key. The runtime's kernels each give their own.
-fn zero_masked_rows(cx: &Cx, out: Tensor, mask: Tensor) -> Result<Tensor> {
-    let visible =
-        if cx.dtype(mask) == DType::Bool { mask } else { cx.ne(mask, f64::NEG_INFINITY)? };
-    cx.choose(cx.any(visible, &[cx.rank(mask) - 1], true)?, out, 0)
+impl Attention {
+    fn read(cx: &Cx, args: &Args, grouped: bool) -> Result<Self> {
+        let mut qkv = [args.tensor("query")?, args.tensor("key")?, args.tensor("value")?];
+        for x in qkv {
+            cx.rank_at_least(x, if grouped { 3 } else { 2 })?;
+            cx.float_dtype(x)?;
+        }
+        let dropout = args.or("dropout_p", 0.0)?;
+        ensure!(dropout == 0.0, unsupported!("it drops values; call eval() before exporting"));
+        let width = cx.size(qkv[0], cx.rank(qkv[0]) - 1);
+        let scale = match (args.opt::<Value>("scale")?, width.fixed()) {
+            (None, Some(width)) => (width.max(1) as f64).sqrt().recip().into(),
+            (None, None) => cx.rsqrt(cx.cast(width, DType::F32)?)?.into(),
+            (Some(scale), _) => scale,
+        };
+        // The node's scale is fixed, so one that is not goes into the queries.
+        if scale.fixed().is_none() {
+            qkv[0] = cx.in_float32(qkv[0], |queries| cx.mul(queries, &scale))?;
+        }
+        let (mask, causal) = (args.opt::<Tensor>("attn_mask")?, args.or("is_causal", false)?);
+        ensure!(
+            !mask.is_some_and(|mask| cx.dtype(mask).is_integer()),
+            invalid!("a mask holds bools or floats")
+        );
+        Ok(Self { qkv, mask, causal, scale: scale.fixed().unwrap_or(1.0), grouped })
+    }
+
+    /// The numbers of queries and of keys.
+    fn lengths(&self, cx: &Cx) -> [Size; 2] {
+        [self.qkv[0], self.qkv[1]].map(|x| cx.size(x, cx.rank(x) - 2))
+    }
+
+    /// The given mask and the causal one as one tensor.
+    fn whole_mask(&self, cx: &Cx) -> Result<Option<Tensor>> {
+        if !self.causal {
+            return Ok(self.mask);
+        }
+        let [queries, keys] = self.lengths(cx).map(|len| cx.iota(len, DType::I32));
+        let seen = cx.ge(cx.unsqueeze(queries?, 1)?, keys?)?;
+        Ok(Some(match self.mask {
+            None => seen,
+            Some(mask) if cx.dtype(mask) == DType::Bool => cx.and(seen, mask)?,
+            Some(mask) => cx.choose(seen, mask, f64::NEG_INFINITY)?,
+        }))
+    }
+
+    fn result(&self, cx: &Cx) -> Result<Tensor> {
+        let ([queries, keys], [q, k, v]) = (self.lengths(cx), self.qkv);
+        // The runtime aligns its causal mask with the last key, so the keys that none sees must go.
+        if self.causal && self.mask.is_none() && queries.known_le(keys) {
+            let seen = |x| cx.slice(x, cx.rank(x) - 2, 0, &queries);
+            return cx.attend([q, seen(k)?, seen(v)?], Mask::Causal, self.scale, self.grouped);
+        }
+        let mask = self.whole_mask(cx)?.map_or(Mask::None, Mask::Given);
+        cx.attend(self.qkv, mask, self.scale, self.grouped)
+    }
+
+    /// What goes into the softmax, in float32.
+    fn scores(&self, cx: &Cx) -> Result<Tensor> {
+        let [q, mut k, _] = self.qkv;
+        if self.grouped {
+            k = cx.repeat_heads(k, &cx.size(q, cx.rank(q) - 3))?;
+        }
+        let scores = cx.mul(cx.matmul(cx.widen(q)?, cx.transposed(k)?)?, self.scale)?;
+        match self.whole_mask(cx)? {
+            None => Ok(scores),
+            Some(mask) if cx.dtype(mask) == DType::Bool => {
+                cx.choose(mask, scores, f64::NEG_INFINITY)
+            }
+            Some(mask) => cx.add(scores, mask),
+        }
+    }
+}
+
+/// The softmax of each row and the logarithm of its divisor, both zero for a row that is all masked.
+fn exponentiate(cx: &Cx, scores: Tensor) -> Result<(Tensor, Tensor)> {
+    let last = [cx.rank(scores) - 1];
+    let greatest = cx.amax(scores, &last, true)?;
+    let masked = cx.eq(greatest, f64::NEG_INFINITY)?;
+    let shift = cx.choose(masked, 0, greatest)?;
+    let powers = cx.exp(cx.sub(scores, shift)?)?;
+    let total = cx.choose(masked, 1, cx.sum(powers, &last, true)?)?;
+    Ok((cx.div(powers, total)?, cx.add(cx.log(total)?, shift)?))
 }
