@@ -50,6 +50,7 @@ const FUNCTIONS: &[(&str, Function)] = &[
     ("deg2rad", |cx, x| cx.mul(x, PI / 180.0)),
     ("rad2deg", |cx, x| cx.mul(x, 180.0 / PI)),
     ("sinc special_sinc", sinc),
+    ("special_entr", entropy),
     ("angle", angle),
     ("logical_not", Cx::not),
 ];
@@ -98,4 +99,11 @@ fn sinc(cx: &Cx, x: Tensor) -> Result<Tensor> {
 fn angle(cx: &Cx, x: Tensor) -> Result<Tensor> {
     let x = cx.cast(x, cx.dtype(x).or_float())?;
     cx.choose(cx.lt(x, 0)?, PI, cx.choose(cx.is_nan(x)?, x, 0)?)
+}
+
+fn entropy(cx: &Cx, x: Tensor) -> Result<Tensor> {
+    cx.in_float32(x, |x| {
+        let inside = cx.choose(cx.eq(x, 0)?, 0, cx.neg(cx.mul(x, cx.log(x)?)?)?)?;
+        cx.choose(cx.lt(x, 0)?, f64::NEG_INFINITY, inside)
+    })
 }

@@ -1,13 +1,17 @@
 //! Ops that combine the elements along axes.
 
+mod calculus;
 mod extremes;
+mod norms;
 mod softmax;
 mod totals;
 
 use crate::ops::prelude::*;
 
 pub(super) fn register(ops: &mut Registry) {
+    calculus::register(ops);
     extremes::register(ops);
+    norms::register(ops);
     softmax::register(ops);
     totals::register(ops);
 }
