@@ -6,6 +6,9 @@ use crate::dtype::DType;
 use crate::size::{Shape, Size};
 use crate::weights::Weight;
 
+/// The upper bound of a dynamic size that was exported without one, unless the user sets another.
+pub(crate) const DEFAULT_BOUND: i64 = 1024;
+
 /// One method of a model.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Graph {
@@ -18,6 +21,8 @@ pub(crate) struct Graph {
     pub outputs: Vec<Output>,
     /// What the user should know about how the graph was read.
     pub warnings: Vec<String>,
+    /// What the user set in place of [`DEFAULT_BOUND`].
+    pub default_bound: Option<i64>,
 }
 
 impl Graph {

@@ -46,8 +46,7 @@ impl Method {
             invalid!("the number of inputs is {}, but it takes {}", inputs.len(), ports.len())
         );
         for (i, ((index, port), input)) in ports.into_iter().zip(inputs).enumerate() {
-            let is_read = self.calls.iter().any(|call| call.args.contains(&index));
-            let argument = accept(port, input, is_read).within(|| format!("input {i}"))?;
+            let argument = accept(port, input).within(|| format!("input {i}"))?;
             values.extend(argument.map(|argument| (index, argument)));
         }
         for call in &self.calls {
@@ -123,7 +122,7 @@ pub fn plain_integer(array: &Array) -> Result<i64> {
 }
 
 /// Checks an input. One that no delegate can read gives no argument.
-fn accept(port: &KernelTypes, input: &Array, is_read: bool) -> Result<Option<Argument>> {
+fn accept(port: &KernelTypes, input: &Array) -> Result<Option<Argument>> {
     let (given, shape) = (input.dtype(), input.shape());
     let frozen = |value: f64| {
         ensure!(shape.is_empty(), invalid!("is a plain value, not a tensor of shape {shape:?}"));
@@ -146,10 +145,8 @@ fn accept(port: &KernelTypes, input: &Array, is_read: bool) -> Result<Option<Arg
         }
         KernelTypes::Int(port) => {
             let (number, value) = (plain_integer(input)?, port.int_val);
-            ensure!(
-                is_read || number == value,
-                invalid!("is {number}, but the export froze it at {value}")
-            );
+            // ExecuTorch compares it with the file's value, even if a delegate reads it.
+            ensure!(number == value, invalid!("is {number}, but the export froze it at {value}"));
             Ok(Some(Argument::Int(number)))
         }
         KernelTypes::Bool(port) => frozen(port.bool_val.into()),

@@ -75,8 +75,6 @@ pub(crate) enum Def {
 #[derive(Clone, Debug)]
 pub(crate) enum Input {
     Tensor(Tensor),
-    /// Defines the one symbol of this linear size.
-    Int(Size),
     Fixed(Literal),
 }
 

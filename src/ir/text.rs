@@ -10,7 +10,6 @@ impl fmt::Display for Program {
         for input in &self.inputs {
             match input {
                 Input::Tensor(tensor) => writeln!(f, "input {tensor}: {}", self.ty(*tensor))?,
-                Input::Int(size) => writeln!(f, "input {size}")?,
                 Input::Fixed(literal) => writeln!(f, "input {literal:?}")?,
             }
         }

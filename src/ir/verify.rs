@@ -28,7 +28,6 @@ impl Program {
         for input in &self.inputs {
             match input {
                 Input::Tensor(tensor) => verifier.define(*tensor)?,
-                Input::Int(size) => verifier.define_symbol(size)?,
                 Input::Fixed(_) => {}
             }
         }

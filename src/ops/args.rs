@@ -116,6 +116,11 @@ impl<'a> Args<'a> {
         self.values.iter().map(|(name, value, _)| (name.clone(), value.clone())).collect()
     }
 
+    /// Whether the test holds for any argument. It marks none as read.
+    pub(super) fn any(&self, test: impl Fn(&Value) -> bool) -> bool {
+        self.values.iter().any(|(_, value, _)| test(value))
+    }
+
     /// Whether anything reads this result. A handler may return None for one that is not used.
     pub fn is_used(&self, result: usize) -> bool {
         self.site.is_none_or(|site| site.is_used(result))

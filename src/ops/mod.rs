@@ -5,6 +5,8 @@
 
 mod args;
 mod aten;
+mod complex;
+mod control;
 mod cx;
 mod driver;
 mod python;

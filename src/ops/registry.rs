@@ -22,6 +22,8 @@ impl Registry {
         static STANDARD: LazyLock<Arc<Registry>> = LazyLock::new(|| {
             let mut ops = Registry::default();
             super::aten::register(&mut ops);
+            super::complex::register(&mut ops);
+            super::control::register(&mut ops);
             super::python::register(&mut ops);
             Arc::new(ops)
         });
@@ -55,7 +57,8 @@ impl Registry {
 
     pub(super) fn find(&self, op: &str) -> Result<&Handler> {
         let found = self.handlers.get(op).or_else(|| self.handlers.get(split_overload(op).0));
-        found.ok_or_else(|| unsupported!("no handler lowers this op"))
+        let reason = || super::control::reason_for_lack(op).unwrap_or("no handler lowers this op");
+        found.ok_or_else(|| unsupported!("{}", reason()))
     }
 }
 

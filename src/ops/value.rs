@@ -28,6 +28,10 @@ pub(crate) enum Value {
 }
 
 impl Value {
+    pub fn complex(real: impl Into<Value>, imaginary: impl Into<Value>) -> Self {
+        Value::Complex(Box::new([real.into(), imaginary.into()]))
+    }
+
     /// The value of a number that is the same on every call.
     pub fn fixed(&self) -> Option<f64> {
         match self {

@@ -6,10 +6,9 @@ use indexmap::{IndexMap, IndexSet};
 use super::schema::{self, Program, SymInt, TensorMeta};
 use super::{ReadOptions, expression};
 use crate::error::{Result, Within, ensure, invalid};
+use crate::graph::DEFAULT_BOUND;
 use crate::size::{Size, Symbol};
 
-/// The upper bound of an input size or integer input that was exported without one.
-const DEFAULT_BOUND: i64 = 1024;
 /// ExecuTorch plans memory for inputs and outputs at their bounds. The default bound of a batch
 /// axis is halved, down to [`LEAST_BATCH_BOUND`], while they would take more than this.
 const PLANNED_BYTES: i64 = 1 << 30;

@@ -46,7 +46,8 @@ pub(super) fn read_program<'p>(
         );
     }
     let warnings = warning.into_iter().collect();
-    Ok(Graph { inputs, nodes, outputs, warnings, ..reader.converter.graph })
+    let default_bound = options.default_bound;
+    Ok(Graph { inputs, nodes, outputs, warnings, default_bound, ..reader.converter.graph })
 }
 
 struct Reader<'p> {

@@ -90,17 +90,18 @@ fn the_init_chain_runs_once_and_state_persists() {
 }
 
 #[test]
-fn an_integer_input_picks_a_branch_and_nothing_outlives_a_call() {
+fn an_integer_input_picks_a_branch_and_must_be_the_one_in_the_file() {
     let branch = IfNode { cond: Vid(0).into(), then_chain_idx: 1, else_chain_idx: 2 };
-    let mut method = method(vec![vec![branch.into()], vec![add(X, X, OUT)], vec![]]);
+    let mut method = method(vec![vec![branch.into()], vec![], vec![add(X, X, OUT)]]);
     method.inputs.push(Port::Int);
     method.graph.input_map.push(SlotVariant { idx: 0, slot_type: SlotType::IntValueSlot });
-    let model = &mut load(method);
-    let mut run = |condition| call(model, &[ones(&[1, 2]), condition]);
-    assert_eq!(run(scalar(5i64)).unwrap(), [2.0, 2.0]);
-    assert_fails(run(scalar(0i64)), "t2 is read before it is set");
-    assert_fails(run(scalar(1i64 << 31)), "overflows");
-    assert_fails(run(scalar(1i32)), "0-d int64");
+    let mut other_way = method.clone();
+    other_way.graph.instruction_chains.swap(1, 2);
+    let run = |method, condition| call(&mut load(method), &[ones(&[1, 2]), condition]);
+    assert_eq!(run(method.clone(), scalar(0i64)).unwrap(), [2.0, 2.0]);
+    assert_fails(run(other_way, scalar(0i64)), "t2 is read before it is set");
+    assert_fails(run(method.clone(), scalar(5i64)), "froze it at 0");
+    assert_fails(run(method, scalar(0i32)), "0-d int64");
 }
 
 #[test]

@@ -59,7 +59,25 @@ impl Cx {
         Ok(symbol.into())
     }
 
-    /// Has an input's axis define the one symbol of a linear size.
+    /// As [`Cx::item`], also for a float that holds a whole number.
+    pub fn item_of_any_type(&self, x: Tensor, min: i64, max: i64) -> Result<Size> {
+        if !self.dtype(x).is_float() {
+            return self.item(x, min, max);
+        }
+        // NaN and large values have no defined conversion.
+        let past = (MAX_INT + 1) as f64;
+        let safe = self.choose(self.lt(self.abs(x)?, past)?, x, past)?;
+        self.item(self.cast(safe, DType::I32)?, min, max)
+    }
+
+    /// Adds an integer to the method's inputs, as a 0-d int64 tensor: ExecuTorch refuses a plain
+    /// integer that differs from the one in the file.
+    pub fn add_integer_input(&self, min: i64, max: i64) -> Result<Size> {
+        let x = self.add_input(Type::new(DType::I64, Shape::new()), &mut Vec::new())?;
+        self.item(x, min, max)
+    }
+
+    /// Has a tensor's axis define the one symbol of a linear size.
     pub fn measure(&self, x: Tensor, axis: usize, size: Size) -> Result<()> {
         let out = self.program_mut().intern(size);
         self.emit_all(node!(SymSizeNode { a: x, dim: axis as i32, out })).map(drop)

@@ -27,7 +27,9 @@ use indexmap::IndexSet;
 use smallvec::SmallVec;
 
 pub(crate) use self::attention::Mask;
+pub(crate) use self::dynamic::MAX_INT;
 pub(crate) use self::views::dense_strides;
+use super::complex;
 use super::prelude::*;
 use crate::error::Within;
 use crate::ir::{Def, Program};
@@ -166,8 +168,11 @@ impl Cx {
     /// Runs an op's handler, and takes back what it emitted if it fails.
     pub(super) fn dispatch(&self, args: &Args) -> Result<Value> {
         let emitted = self.program().body.len();
-        let result = self.registry.find(args.op())?(self, args)
-            .and_then(|value| args.refuse_unread().map(|()| value));
+        let result = match complex::is_involved(args) {
+            true => complex::lower(self, args),
+            false => self.registry.find(args.op())?(self, args),
+        };
+        let result = result.and_then(|value| args.refuse_unread().map(|()| value));
         if result.is_err() {
             self.program_mut().body.truncate(emitted);
         }

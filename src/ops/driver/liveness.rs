@@ -25,7 +25,9 @@ impl Liveness {
 
     /// A node with no result is a check, and an op from elsewhere may have effects.
     pub fn needs(&self, node: &Node) -> bool {
-        let is_pure = node.op.starts_with("aten.") || node.op.starts_with("operator.");
+        let is_pure = ["aten.", "operator.", "math.", "torch."]
+            .iter()
+            .any(|space| node.op.starts_with(space));
         let mut results = node.results.iter().flatten().peekable();
         !is_pure || results.peek().is_none() || results.any(|&result| self.is_read(result))
     }

@@ -1,17 +1,22 @@
 //! Runs the handlers over a graph, and checks each result against the type that PyTorch recorded.
 
+mod dtypes;
 mod liveness;
 mod recorded;
 mod refusals;
 mod signature;
+mod site;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::Arc;
 
+pub(super) use self::dtypes::FLOAT64_WARNING;
 use self::liveness::Liveness;
 use self::refusals::Refusal;
+pub(super) use self::site::Site;
 use super::prelude::*;
+use super::python::Tables;
 use crate::ErrorKind;
 use crate::error::{Within, internal};
 use crate::graph::{Arg, Graph, Node, ValueId};
@@ -25,6 +30,8 @@ pub(crate) fn lower(cx: &Cx, graph: &Graph) -> Result<()> {
         values: RefCell::new(vec![None; graph.values.len()]),
         symbols: RefCell::default(),
         refusals: RefCell::default(),
+        tables: Tables::default(),
+        autocast: Cell::new(false),
     };
     driver.bind_inputs()?;
     driver.run(&graph.nodes)?;
@@ -40,24 +47,9 @@ struct Driver<'a> {
     /// What each of the graph's symbols is in the program.
     symbols: RefCell<HashMap<u32, Size>>,
     refusals: RefCell<Vec<Refusal>>,
-}
-
-/// The graph node that a handler is lowering.
-#[derive(Clone, Copy)]
-pub(super) struct Site<'a> {
-    driver: &'a Driver<'a>,
-    node: &'a Node,
-}
-
-impl Site<'_> {
-    pub fn result_count(self) -> usize {
-        self.node.results.len()
-    }
-
-    pub fn is_used(self, result: usize) -> bool {
-        let value = self.node.results.get(result).copied().flatten();
-        value.is_some_and(|value| self.driver.liveness.is_read(value))
-    }
+    tables: Tables,
+    /// Whether the nodes being lowered lie in a region that turns autocast on.
+    autocast: Cell<bool>,
 }
 
 impl Driver<'_> {
@@ -81,7 +73,7 @@ impl Driver<'_> {
     }
 
     fn node(&self, node: &Node) -> Result<()> {
-        self.cx.registry().find(&node.op)?;
+        self.admit_dtypes(node)?;
         let results = match self.empty_results(node)? {
             Some(results) => results,
             None => {
@@ -89,7 +81,10 @@ impl Driver<'_> {
                     node.args.iter().map(|(name, arg)| Ok((name.clone(), self.argument(arg)?)));
                 let mut args = Args::new(&node.op, values.collect::<Result<Vec<_>>>()?);
                 args.site = Some(Site { driver: self, node });
-                self.cx.dispatch(&args)?.flatten()
+                match self.autocast.get() {
+                    true => self.dispatch_autocast(node, &args)?.flatten(),
+                    false => self.cx.dispatch(&args)?.flatten(),
+                }
             }
         };
         let mut results = results.into_iter();
@@ -120,9 +115,7 @@ impl Driver<'_> {
             Arg::Bool(truth) => (*truth).into(),
             Arg::Int(number) => (*number).into(),
             Arg::Float(number) => (*number).into(),
-            Arg::Complex(real, imaginary) => {
-                Value::Complex(Box::new([(*real).into(), (*imaginary).into()]))
-            }
+            Arg::Complex(real, imaginary) => Value::complex(*real, *imaginary),
             Arg::Str(text) => Value::Str(text.clone()),
             Arg::DType(dtype) => (*dtype).into(),
             Arg::List(items) => {

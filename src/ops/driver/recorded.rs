@@ -4,6 +4,7 @@ use super::Driver;
 use crate::error::internal;
 use crate::graph::{Node, Recorded, TensorRecord, ValueId};
 use crate::ir::{Def, Type};
+use crate::ops::args::FromValue;
 use crate::ops::prelude::*;
 
 impl Driver<'_> {
@@ -24,7 +25,16 @@ impl Driver<'_> {
     /// Checks a handler's result. A type that differs is our bug, and would give a wrong answer.
     pub(super) fn reconcile(&self, id: ValueId, value: Value) -> Result<Value> {
         match (&self.graph.value(id).recorded, &value) {
+            (Recorded::Tensor(record), Value::Tensor(_)) if record.dtype.is_complex() => {
+                return Err(unsupported!("it does not give complex values"));
+            }
             (Recorded::Tensor(record), Value::Tensor(x)) => self.reconcile_tensor(record, *x)?,
+            (Recorded::Tensor(record), Value::Complex(parts)) if record.dtype.is_complex() => {
+                let record = TensorRecord { dtype: DType::F32, ..record.clone() };
+                for part in parts.iter() {
+                    self.reconcile_tensor(&record, Tensor::from_value(part)?)?;
+                }
+            }
             (Recorded::Int(recorded), Value::Int(size) | Value::Bool(size)) => {
                 let agreed = self.reconcile_size(recorded, size);
                 ensure!(
@@ -43,6 +53,21 @@ impl Driver<'_> {
         Ok(value)
     }
 
+    /// Binds the symbols that a region's parameter is the first to mention.
+    pub(super) fn learn_symbols(&self, id: ValueId, value: &Value) {
+        match (&self.graph.value(id).recorded, value) {
+            (Recorded::Tensor(record), Value::Tensor(x)) => {
+                for (recorded, size) in record.shape.iter().zip(self.cx.shape(*x)) {
+                    let Some(recorded) = recorded else { continue };
+                    self.reconcile_size(recorded, &size);
+                }
+            }
+            (Recorded::Tensor(_), Value::Complex(parts)) => self.learn_symbols(id, &parts[0]),
+            (Recorded::Int(recorded), Value::Int(size)) => _ = self.reconcile_size(recorded, size),
+            _ => {}
+        }
+    }
+
     fn reconcile_tensor(&self, record: &TensorRecord, x: Tensor) -> Result<()> {
         let ty = self.cx.program().ty(x).clone();
         let sizes = ty.shape.iter().zip(&record.shape).map(|(size, recorded)| match recorded {
@@ -59,7 +84,7 @@ impl Driver<'_> {
     }
 
     /// The better way to write a size, or `None` if the two cannot be equal.
-    fn reconcile_size(&self, recorded: &Size, ours: &Size) -> Option<Size> {
+    pub(super) fn reconcile_size(&self, recorded: &Size, ours: &Size) -> Option<Size> {
         let Some(theirs) = self.translate(recorded) else {
             if let Some((scale, symbol, offset)) = recorded.as_linear() {
                 self.symbols.borrow_mut().insert(symbol.id, (ours - offset).floor_div(scale));
@@ -85,7 +110,8 @@ impl Driver<'_> {
             Some(Type::new(record.dtype.on_device(), shape?)).filter(|ty| ty.dtype.is_native())
         };
         let types: Option<Vec<Type>> = node.results.iter().map(empty_type).collect();
-        let types = types.filter(|types| !types.is_empty() && node.op.starts_with("aten."));
+        let is_known = || node.op.starts_with("aten.") && self.cx.registry().find(&node.op).is_ok();
+        let types = types.filter(|types| !types.is_empty() && is_known());
         let make = |ty: Type| self.cx.full(&ty.shape, 0, ty.dtype).map(Value::from);
         types.map(|types| types.into_iter().map(make).collect()).transpose()
     }
@@ -101,7 +127,8 @@ impl Driver<'_> {
                 let shape: Shape = record.shape.iter().map(size).collect();
                 let dtype = Some(record.dtype.on_device()).filter(|dtype| dtype.is_native());
                 let ty = Type::new(dtype.unwrap_or(DType::F32), shape);
-                self.cx.program_mut().add_value(ty, Def::Input).into()
+                let x = self.cx.program_mut().add_value(ty, Def::Input);
+                if record.dtype.is_complex() { Value::complex(x, x) } else { x.into() }
             }
             Recorded::Int(size) => self.translate_freely(size).into(),
             Recorded::Unknown => unknown().into(),

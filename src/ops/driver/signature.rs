@@ -2,8 +2,9 @@
 
 use super::Driver;
 use crate::error::Within;
-use crate::graph::{self, Recorded, ValueId};
+use crate::graph::{self, DEFAULT_BOUND, Recorded, ValueId};
 use crate::ir::{Input, Literal, Output, Type};
+use crate::ops::cx::MAX_INT;
 use crate::ops::prelude::*;
 use crate::size::Symbol;
 
@@ -26,10 +27,10 @@ impl Driver<'_> {
                 graph::Input::Held { value, .. } | graph::Input::Subclass { value, .. }
                     if !self.liveness.is_read(*value) => {}
                 graph::Input::Held { value, name, data } => {
-                    data.dtype().code().within(|| format!("weight {name:?}"))?;
-                    let constant =
-                        self.cx.program_mut().add_constant(name.as_str().into(), data.clone());
-                    self.set(*value, constant.into());
+                    self.set(
+                        *value,
+                        self.constant(name, data).within(|| format!("weight {name:?}"))?,
+                    );
                 }
                 graph::Input::Subclass { name, class, .. } => {
                     return Err(unsupported!("the weight {name:?} is a {}", class.class));
@@ -40,8 +41,12 @@ impl Driver<'_> {
     }
 
     fn user_input(&self, id: ValueId, defined: &mut Vec<Symbol>) -> Result<Value> {
-        let Recorded::Tensor(record) = &self.graph.value(id).recorded else {
-            return Err(unsupported!("only tensors can be passed"));
+        let record = match &self.graph.value(id).recorded {
+            Recorded::Tensor(record) => record,
+            Recorded::Int(recorded) => return self.integer_input(recorded, defined),
+            Recorded::Unknown => {
+                return Err(unsupported!("only tensors and integers can be passed"));
+            }
         };
         let shape = record.shape.iter().map(|size| Some(self.translate_freely(size.as_ref()?)));
         let shape: Option<Shape> = shape.collect();
@@ -50,11 +55,48 @@ impl Driver<'_> {
         self.cx.add_input(Type::new(record.dtype, shape), defined).map(Value::from)
     }
 
+    fn integer_input(&self, recorded: &Size, defined: &mut Vec<Symbol>) -> Result<Value> {
+        let (min, max) = recorded.bounds();
+        let passed = self.cx.add_integer_input(min, max)?;
+        match self.translate(recorded) {
+            Some(known) => self.cx.check(passed.is_eq(known), "the value recorded for it")?,
+            None => _ = self.reconcile_size(recorded, &passed),
+        }
+        defined.extend(passed.as_symbol());
+        Ok(passed.into())
+    }
+
+    /// ExecuTorch plans memory for an output at its bounds, so a size that depends on data and has
+    /// none gets the default.
+    fn bounded(&self, mut x: Tensor, position: usize) -> Result<Tensor> {
+        for (axis, size) in self.cx.shape(x).into_iter().enumerate() {
+            let tighten = |symbol: Symbol| {
+                let (min, max) = (symbol.min.max(-MAX_INT / 2), symbol.max.min(MAX_INT / 2));
+                Some(if min <= max { Symbol { min, max, ..symbol } } else { symbol }.into())
+            };
+            let tighter = size.substitute(&tighten).map(|size| size.upper_bound());
+            if size.fixed().is_some()
+                || tighter == Some(size.upper_bound()) && size.upper_bound() < MAX_INT
+            {
+                continue;
+            }
+            let bound = self.graph.default_bound.unwrap_or(DEFAULT_BOUND).max(size.bounds().0);
+            self.cx.warn(format!(
+                "the size depends on data and has no upper bound, so axis {axis} of output \
+                 {position} is limited to {bound}; set another with --default-bound, or state one \
+                 with torch._check"
+            ));
+            self.cx.check(size.is_le(bound), "an output's bound")?;
+            x = self.cx.slice(x, axis, 0, size.at_most(bound))?;
+        }
+        Ok(x)
+    }
+
     pub(super) fn bind_outputs(&self) -> Result<()> {
         for (position, output) in self.graph.outputs.iter().enumerate() {
             let output = match output {
                 graph::Output::User(arg) => {
-                    self.user_output(arg).within(|| format!("output {position}"))?
+                    self.user_output(arg, position).within(|| format!("output {position}"))?
                 }
                 graph::Output::Update { target, .. } => {
                     return Err(unsupported!(
@@ -68,14 +110,14 @@ impl Driver<'_> {
         Ok(())
     }
 
-    fn user_output(&self, arg: &graph::Arg) -> Result<Output> {
+    fn user_output(&self, arg: &graph::Arg, position: usize) -> Result<Output> {
         if let graph::Arg::Value(id) = arg
             && let Recorded::Tensor(record) = &self.graph.value(*id).recorded
         {
             record.dtype.code().within(|| format!("{:?}", self.graph.value(*id).name))?;
         }
         Ok(match self.argument(arg)? {
-            Value::Tensor(x) => Output::Tensor(x),
+            Value::Tensor(x) => Output::Tensor(self.bounded(x, position)?),
             Value::Int(size) if size.fixed().is_none() => Output::Int(size),
             other => Output::Fixed(literal(&other)?),
         })

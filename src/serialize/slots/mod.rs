@@ -36,11 +36,6 @@ pub(crate) fn lay_out(name: &str, mut program: Program, target: Target) -> Resul
                 input_map.push(tensor_slot(slots.of(*tensor)));
                 port(program.ty(*tensor))?
             }
-            Input::Int(size) => {
-                let idx = emitter.scalars.define(size)?.0;
-                input_map.push(SlotVariant { idx, slot_type: SlotType::IntValueSlot });
-                Port::Int
-            }
             Input::Fixed(literal) => Port::Fixed(literal.clone()),
         });
     }

@@ -1,0 +1,92 @@
+//! The dtypes that the runtime lacks, and the casts that autocast leaves out of a graph.
+
+use super::Driver;
+use crate::graph::{Arg, Node, Recorded, ValueId};
+use crate::ops::prelude::*;
+use crate::weights::Weight;
+
+pub(in crate::ops) const FLOAT64_WARNING: &str =
+    "the MLX delegate has no float64, so the model's float64 values are computed in float32";
+
+impl Driver<'_> {
+    fn recorded_dtype(&self, id: ValueId) -> Option<DType> {
+        match &self.graph.value(id).recorded {
+            Recorded::Tensor(record) => Some(record.dtype),
+            _ => None,
+        }
+    }
+
+    /// Refuses a node that needs a dtype for which nothing stands in.
+    pub(super) fn admit_dtypes(&self, node: &Node) -> Result<()> {
+        // The bits of a stand-in are not those of the original.
+        let reads_bits = &*node.op == "aten.view.dtype";
+        if let Some(Arg::Value(viewed)) = node.arg("self").filter(|_| reads_bits) {
+            self.recorded_dtype(*viewed).map(DType::code).transpose()?;
+        }
+        for dtype in node.results.iter().flatten().filter_map(|&id| self.recorded_dtype(id)) {
+            match dtype {
+                DType::F64 | DType::Complex128 if !reads_bits => self.cx.warn(FLOAT64_WARNING),
+                DType::Complex64 if !reads_bits => {}
+                _ => _ = dtype.code()?,
+            }
+        }
+        Ok(())
+    }
+
+    /// A weight as a constant, or a pair of them, of a dtype that the runtime has.
+    pub(super) fn constant(&self, name: &str, data: &Weight) -> Result<Value> {
+        let add = |name: &str, data| self.cx.program_mut().add_constant(name.into(), data);
+        let dtype = match data.dtype() {
+            wide @ (DType::F64 | DType::Complex128) => {
+                self.cx.warn(FLOAT64_WARNING);
+                wide.on_device()
+            }
+            DType::F8E4M3 | DType::F8E5M2 | DType::F8E8M0 => DType::BF16,
+            DType::U16 => DType::I32,
+            other => other,
+        };
+        let data = data.cast(dtype)?;
+        if dtype != DType::Complex64 {
+            dtype.code()?;
+            return Ok(add(name, data).into());
+        }
+        let bytes = data.read()?.bytes().to_vec();
+        let pairs = Weight::from_bytes(DType::F32, &[bytes.len() / dtype.size(), 2], bytes)?;
+        let part = |index, suffix| -> Result<Tensor> {
+            Ok(add(&format!("{name}.{suffix}"), pairs.slice(1, index, 1)?.reshape(data.shape())?))
+        };
+        Ok(Value::complex(part(0, "real")?, part(1, "imag")?))
+    }
+
+    /// Under autocast an op may cast its floating operands first, and the graph shows that only in
+    /// the dtype of the result. So an op that does not give that dtype runs again on cast operands.
+    pub(super) fn dispatch_autocast(&self, node: &Node, args: &Args) -> Result<Value> {
+        let emitted = self.cx.program().body.len();
+        let outcome = self.cx.dispatch(args);
+        let wanted = node.results.first().and_then(|&id| self.recorded_dtype(id?));
+        let Some(wanted) = wanted.map(DType::on_device).filter(|dtype| dtype.is_float()) else {
+            return outcome;
+        };
+        let first = outcome.clone().ok().and_then(|value| value.flatten().first()?.as_tensor());
+        if first.is_some_and(|x| self.cx.dtype(x) == wanted) || !node.op.starts_with("aten.") {
+            return outcome;
+        }
+        self.cx.program_mut().body.truncate(emitted);
+        let cast = |(name, value)| Ok((name, cast_floats(self.cx, value, wanted)?));
+        let values = args.all().into_iter().map(cast).collect::<Result<Vec<_>>>()?;
+        let mut cast_args = Args::new(&node.op, values);
+        cast_args.site = args.site;
+        self.cx.dispatch(&cast_args)
+    }
+}
+
+fn cast_floats(cx: &Cx, value: Value, dtype: DType) -> Result<Value> {
+    match value {
+        Value::Tensor(x) if cx.dtype(x).is_float() => cx.cast(x, dtype).map(Value::from),
+        Value::List(items) => {
+            let items = items.into_iter().map(|item| cast_floats(cx, item, dtype));
+            items.collect::<Result<_>>().map(Value::List)
+        }
+        other => Ok(other),
+    }
+}

@@ -1,0 +1,74 @@
+//! What a handler can learn of the graph node that it is lowering, and ask of the driver.
+
+use super::Driver;
+use crate::graph::{Node, Recorded, Region};
+use crate::ops::prelude::*;
+use crate::ops::python::Tables;
+
+/// The graph node that a handler is lowering.
+#[derive(Clone, Copy)]
+pub(in crate::ops) struct Site<'a> {
+    pub(super) driver: &'a Driver<'a>,
+    pub(super) node: &'a Node,
+}
+
+impl<'a> Site<'a> {
+    pub fn result_count(self) -> usize {
+        self.node.results.len()
+    }
+
+    pub fn is_used(self, result: usize) -> bool {
+        let value = self.node.results.get(result).copied().flatten();
+        value.is_some_and(|value| self.driver.liveness.is_read(value))
+    }
+
+    /// The node's one integer result as recorded, if it follows from the sizes known so far.
+    pub fn recorded_size(self) -> Option<Size> {
+        self.driver.translate(self.recorded_int()?)
+    }
+
+    /// The bounds recorded for the node's one integer result.
+    pub fn recorded_bounds(self) -> (i64, i64) {
+        self.recorded_int().map_or((i64::MIN, i64::MAX), Size::bounds)
+    }
+
+    fn recorded_int(self) -> Option<&'a Size> {
+        match &self.driver.graph.value((*self.node.results.first()?)?).recorded {
+            Recorded::Int(size) => Some(size),
+            _ => None,
+        }
+    }
+
+    pub fn tables(self) -> &'a Tables {
+        &self.driver.tables
+    }
+
+    /// Lowers a region's nodes here, and gives its results.
+    pub fn run(self, region: &Region, operands: Vec<Value>) -> Result<Vec<Value>> {
+        let (driver, count) = (self.driver, region.params.len());
+        ensure!(
+            operands.len() == count,
+            invalid!("a function of {count} parameters gets {} arguments", operands.len())
+        );
+        // What a region learns of sizes holds only within it.
+        let outer_symbols = driver.symbols.borrow().clone();
+        let origin = driver.cx.program().origin.clone();
+        for (&param, operand) in region.params.iter().zip(operands) {
+            driver.learn_symbols(param, &operand);
+            driver.set(param, operand);
+        }
+        let outcome = driver.run(&region.nodes);
+        driver.symbols.replace(outer_symbols);
+        driver.cx.program_mut().origin = origin;
+        outcome?;
+        region.results.iter().map(|result| driver.argument(result)).collect()
+    }
+
+    /// Runs `lower` with autocast on or off.
+    pub fn with_autocast<T>(self, enabled: bool, lower: impl FnOnce() -> T) -> T {
+        let before = self.driver.autocast.replace(enabled);
+        let result = lower();
+        self.driver.autocast.set(before);
+        result
+    }
+}
