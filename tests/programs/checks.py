@@ -34,7 +34,7 @@ def relation_between_items() -> Program:
 def asynchronous_assertion() -> Program:
     def model(x: Tensor) -> Tensor:
         torch._assert_async(x.sum() > 0, "the sum must be positive")
-        torch._assert_async(x[0])
+        torch._assert_async(x[0], "the first must not be zero")
         return x * 2
 
     bad = [Failing((torch.tensor(values),)) for values in ([1.0, -2.0], [0.0, 1.0])]

@@ -54,7 +54,7 @@ def branches_of_two_shapes() -> Program:
 
 def check_in_a_branch() -> Program:
     def checked(x: Tensor) -> Tensor:
-        torch._assert_async(x.sum() > 1)
+        torch._assert_async(x.sum() > 1, "too small")
         return x * 2
 
     def model(x: Tensor) -> object:
