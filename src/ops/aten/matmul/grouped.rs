@@ -34,12 +34,13 @@ fn rows_by_group(cx: &Cx, rows: Tensor, matrices: Tensor, ends: Tensor) -> Resul
         return cx.full(&[count, width], 0, dtype);
     }
     let group = cx.sum(cx.ge(cx.positions(rows, 0, DType::I32)?, ends)?, &[1], false)?;
+    // On the CPU, MLX gathers only float32 matrices.
     let products = cx.emit(node!(GatherMmNode {
-        a: cx.unsqueeze(rows, 1)?,
-        b: cx.cast(matrices, dtype)?,
+        a: cx.unsqueeze(cx.widen(rows)?, 1)?,
+        b: cx.cast(matrices, DType::F32)?,
         rhs_indices: Some(cx.minimum(group, &groups - 1)?),
         // MLX's kernel for sorted indices misreads strided rows unless the runtime patches it.
         sorted_indices: cx.target() >= Target::V1_5,
     }))?;
-    cx.choose(cx.unsqueeze(cx.lt(group, groups)?, 1)?, cx.squeeze(products, 1)?, 0)
+    cx.choose(cx.unsqueeze(cx.lt(group, groups)?, 1)?, cx.cast(cx.squeeze(products, 1)?, dtype)?, 0)
 }

@@ -1,7 +1,7 @@
 //! Pooling to a given size, one axis after another.
 
 use super::window::flat_positions;
-use super::{call, first_spatial_axis, if_used};
+use super::{first_spatial_axis, if_used};
 use crate::ops::prelude::*;
 
 pub(super) fn register(ops: &mut Registry) {
@@ -42,9 +42,7 @@ impl Bins {
             return Ok(Self { axis, count, members: None });
         }
         let scaled = cx.unsqueeze(cx.mul(cx.iota(&count, DType::I64)?, &len)?, 1)?;
-        let divide = |x: Tensor| {
-            call(cx, "aten.floor_divide.default", [("self", x.into()), ("other", (&count).into())])
-        };
+        let divide = |x| cx.floor_divide(x, &count);
         let (firsts, lasts) = (divide(scaled)?, divide(cx.add(scaled, &len - 1)?)?);
         let positions = cx.add(firsts, cx.iota(len.ceil_div(&count) + 1, DType::I64)?)?;
         let members = Some((cx.minimum(positions, lasts)?, cx.le(positions, lasts)?));

@@ -5,9 +5,11 @@ mod attention;
 mod batch_norm;
 mod conv;
 mod conv_nodes;
+mod encoder;
 mod norm;
 mod pad;
 mod pool;
+mod recurrent;
 mod resample;
 mod upsample;
 mod window;
@@ -19,9 +21,11 @@ pub(super) fn register(ops: &mut Registry) {
     attention::register(ops);
     batch_norm::register(ops);
     conv::register(ops);
+    encoder::register(ops);
     norm::register(ops);
     pad::register(ops);
     pool::register(ops);
+    recurrent::register(ops);
     upsample::register(ops);
 }
 

@@ -66,8 +66,7 @@ fn avg_pool(cx: &Cx, args: &Args, spatial: usize) -> Result<Tensor> {
     if dtype.is_float() {
         return cx.cast(cx.div(sums, divisor)?, dtype);
     }
-    let operands = [("self", sums.into()), ("other", divisor), ("rounding_mode", "trunc".into())];
-    cx.cast(call(cx, "aten.div.Tensor_mode", operands)?, dtype)
+    cx.cast(cx.trunc_divide(sums, divisor)?, dtype)
 }
 
 /// How many elements each window averages. What `ceil_mode` adds past the padding never counts.
