@@ -69,7 +69,7 @@ impl Compiler {
     }
 
     pub(crate) fn context(&self) -> Cx {
-        Cx::new(Registry::standard(), self.target)
+        Cx::new(Registry::standard(), self.target, self.read.default_bound)
     }
 
     pub(crate) fn finish(&self, cx: Cx) -> Result<Compiled> {

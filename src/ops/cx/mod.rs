@@ -41,15 +41,17 @@ pub(crate) struct Cx {
     program: RefCell<Program>,
     registry: Arc<Registry>,
     target: Target,
+    /// The bound that the user gave for sizes that have none.
+    default_bound: Option<i64>,
     /// The 0-d constants so far, by dtype and bytes.
     scalars: RefCell<HashMap<(DType, Vec<u8>), Tensor>>,
     warnings: RefCell<IndexSet<String>>,
 }
 
 impl Cx {
-    pub fn new(registry: Arc<Registry>, target: Target) -> Self {
+    pub fn new(registry: Arc<Registry>, target: Target, default_bound: Option<i64>) -> Self {
         let (program, scalars, warnings) = Default::default();
-        Self { program, registry, target, scalars, warnings }
+        Self { program, registry, target, default_bound, scalars, warnings }
     }
 
     /// The program and its warnings.
