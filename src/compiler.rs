@@ -6,6 +6,7 @@ use std::path::Path;
 use crate::error::{Within, invalid};
 use crate::functionalize::functionalize;
 use crate::ops::{Cx, Registry, lower};
+use crate::passes::anchor_states;
 use crate::pt2::{Archive, ReadOptions};
 use crate::serialize::{Package, lay_out};
 use crate::{Builder, Result, Target};
@@ -73,7 +74,8 @@ impl Compiler {
     }
 
     pub(crate) fn finish(&self, cx: Cx) -> Result<Compiled> {
-        let (program, warnings) = cx.finish();
+        let (mut program, warnings) = cx.finish();
+        anchor_states(&mut program)?;
         let method = lay_out(FORWARD, program, self.target)?;
         Ok(Compiled { package: Package::new(vec![method])?, warnings })
     }

@@ -11,6 +11,7 @@ mod inspect;
 mod interpret;
 mod ir;
 mod ops;
+mod passes;
 mod pt2;
 mod serialize;
 mod size;

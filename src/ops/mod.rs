@@ -9,6 +9,7 @@ mod complex;
 mod control;
 mod cx;
 mod driver;
+mod inplace;
 mod python;
 mod registry;
 mod value;

@@ -24,6 +24,7 @@ impl Registry {
             super::aten::register(&mut ops);
             super::complex::register(&mut ops);
             super::control::register(&mut ops);
+            super::inplace::register(&mut ops);
             super::python::register(&mut ops);
             Arc::new(ops)
         });
@@ -68,6 +69,7 @@ impl Registry {
 /// A handler may still refuse some arguments.
 pub fn supported_ops() -> Vec<String> {
     let mut names: Vec<String> = Registry::standard().handlers.keys().cloned().collect();
+    names.retain(|name| !name.starts_with(super::inplace::NAMESPACE));
     names.sort_unstable();
     names
 }

@@ -117,6 +117,20 @@ impl Weight {
         self.0.byte_len
     }
 
+    /// For a stored tensor with elements: a key of its storage, and the bytes that it spans there.
+    pub(crate) fn extent(&self) -> Option<((usize, u64), std::ops::Range<u64>)> {
+        let Source::View(View { base: Base::Storage(storage), strides, offset }) = &self.0.source
+        else {
+            return None;
+        };
+        let reaches = self.shape().iter().zip(strides);
+        let reach: Option<usize> =
+            reaches.map(|(len, step)| Some(len.checked_sub(1)? * step)).sum();
+        let (key, start) = storage.place();
+        let byte = |element: usize| start + (element * self.dtype().size()) as u64;
+        Some((key, byte(*offset)..byte(offset + reach? + 1)))
+    }
+
     /// The same elements in row-major order, under another shape.
     pub(crate) fn reshape(&self, shape: &[usize]) -> Result<Self> {
         ensure!(

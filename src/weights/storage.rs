@@ -162,6 +162,16 @@ impl Storage {
         (crc32, offset, self.len).hash(hasher);
     }
 
+    /// A key that the storages of one entry share, and where in the entry this one starts.
+    pub(super) fn place(&self) -> ((usize, u64), u64) {
+        let entry = match &self.entry.place {
+            Place::File { file, offset, .. } => (Arc::as_ptr(file).addr(), *offset),
+            Place::Deflated(deflated) => deflated.compressed.place().0,
+            Place::Memory(_) => (Arc::as_ptr(&self.entry).addr(), 0),
+        };
+        (entry, self.offset)
+    }
+
     fn identity(&self) -> Identity<'_> {
         let Self { offset, len, .. } = *self;
         match &self.entry.place {

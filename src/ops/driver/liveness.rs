@@ -25,7 +25,7 @@ impl Liveness {
 
     /// A node with no result is a check, and an op from elsewhere may have effects.
     pub fn needs(&self, node: &Node) -> bool {
-        let is_pure = ["aten.", "operator.", "math.", "torch."]
+        let is_pure = ["aten.", "operator.", "math.", "torch.", "inplace."]
             .iter()
             .any(|space| node.op.starts_with(space));
         let mut results = node.results.iter().flatten().peekable();

@@ -6,6 +6,7 @@ mod recorded;
 mod refusals;
 mod signature;
 mod site;
+mod state;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -34,8 +35,10 @@ pub(crate) fn lower(cx: &Cx, graph: &Graph) -> Result<()> {
         autocast: Cell::new(false),
     };
     driver.bind_inputs()?;
+    let updates = driver.bind_states()?;
     driver.run(&graph.nodes)?;
     refusals::report(&driver.refusals.take())?;
+    driver.update_states(&updates)?;
     driver.bind_outputs()
 }
 

@@ -98,12 +98,7 @@ impl Driver<'_> {
                 graph::Output::User(arg) => {
                     self.user_output(arg, position).within(|| format!("output {position}"))?
                 }
-                graph::Output::Update { target, .. } => {
-                    return Err(unsupported!(
-                        "the program writes {:?}",
-                        self.graph.value(*target).name
-                    ));
-                }
+                graph::Output::Update { .. } => continue,
             };
             self.cx.program_mut().outputs.push(output);
         }

@@ -1,0 +1,5 @@
+//! Steps on a finished program, one file each.
+
+mod anchor;
+
+pub(crate) use self::anchor::anchor_states;

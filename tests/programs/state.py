@@ -1,0 +1,119 @@
+"""Tensors that a model holds and writes, which last from call to call."""
+
+from collections.abc import Callable
+
+import torch
+from recording.programs import Program
+from torch import Tensor, nn
+
+
+class _Holder(nn.Module):
+    """Calls `step` with its buffers, then with its arguments."""
+
+    def __init__(self, step: Callable[..., object], *buffers: Tensor) -> None:
+        super().__init__()
+        self.step = step
+        self.names = [f"held{index}" for index in range(len(buffers))]
+        for name, buffer in zip(self.names, buffers, strict=True):
+            self.register_buffer(name, buffer)
+
+    def forward(self, x: Tensor) -> object:
+        return self.step(*[getattr(self, name) for name in self.names], x)
+
+
+def _calls(*shape: int) -> list[tuple[Tensor]]:
+    return [(torch.randn(shape),) for _ in range(3)]
+
+
+def starts_at_zero() -> Program:
+    return Program(_Holder(lambda total, x: total.add_(x) * x, torch.zeros(3)), _calls(3), core=True)
+
+
+def starts_elsewhere() -> Program:
+    def step(total: Tensor, count: Tensor, x: Tensor) -> Tensor:
+        total[1:].add_(x)
+        count += 1
+        return total * count
+
+    return Program(_Holder(step, torch.randn(3), torch.tensor(5)), _calls(2), core=True)
+
+
+def overwritten_before_it_is_read() -> Program:
+    return Program(_Holder(lambda last, x: last.copy_(x) * x, torch.randn(3)), _calls(3))
+
+
+def keeps_a_view_of_the_input() -> Program:
+    def step(last: Tensor, x: Tensor) -> Tensor:
+        change = x[1:] - last
+        last.copy_(x[1:])
+        return change
+
+    return Program(_Holder(step, torch.zeros(2)), _calls(3), core=True)
+
+
+def updates_that_no_output_reads() -> Program:
+    def step(total: Tensor, peak: Tensor, count: Tensor, x: Tensor) -> object:
+        before = total.clone(), peak.clone(), count.clone()
+        total += x
+        peak.t().mul_(x)
+        count += 1
+        return before
+
+    buffers = torch.zeros(2), torch.ones(2, 3), torch.zeros((), dtype=torch.int64)
+    return Program(_Holder(step, *buffers), _calls(2), core=True)
+
+
+def swapped() -> Program:
+    def step(a: Tensor, b: Tensor, x: Tensor) -> Tensor:
+        old = a.clone()
+        a.copy_(b)
+        b.copy_(old)
+        return a * x
+
+    return Program(_Holder(step, torch.zeros(2), torch.randn(2)), _calls(2), core=True)
+
+
+def written_without_grad() -> Program:
+    def step(total: Tensor, x: Tensor) -> Tensor:
+        with torch.no_grad():
+            total.add_(x)
+        return total * 2
+
+    return Program(_Holder(step, torch.randn(2)), _calls(2))
+
+
+def lifted_constant() -> Program:
+    class Plain(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.total = torch.ones(2)
+
+        def forward(self, x: Tensor) -> Tensor:
+            return self.total.add_(x) * torch.tensor([1.0, 2.0]).add_(1)
+
+    return Program(Plain(), _calls(2))
+
+
+def running_statistics() -> Program:
+    class Normalized(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.register_buffer("mean", torch.zeros(3))
+            self.register_buffer("variance", torch.ones(3))
+
+        def forward(self, x: Tensor) -> object:
+            mean, variance = self.get_buffer("mean"), self.get_buffer("variance")
+            return nn.functional.batch_norm(x, mean, variance, training=True), mean * variance
+
+    return Program(Normalized(), _calls(4, 3))
+
+
+def separate_parts_of_one_storage() -> Program:
+    keys, values = torch.randn(2, 3)
+    return Program(_Holder(lambda a, b, x: a.add_(x) * b.sub_(x), keys, values), _calls(3))
+
+
+def overlapping_buffers() -> Program:
+    both = torch.randn(4)
+    model = _Holder(lambda a, b, x: a.add_(x) * b, both[:3], both[1:])
+    return Program(model, _calls(3), refused="shares memory")

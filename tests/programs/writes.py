@@ -1,0 +1,210 @@
+"""In-place ops, and the aliases that must see them."""
+
+import torch
+import torch.nn.functional as F
+from recording.programs import Program
+from torch import Tensor
+from torch.export import Dim
+
+
+def seen_by_every_alias() -> Program:
+    def model(x: Tensor) -> object:
+        y = x.clone()
+        row, flat, before = y[1], y.view(-1), y + 0
+        y[:, ::2] = 0
+        row.mul_(3)
+        between = flat * 1
+        y.t()[1].add_(1)
+        flat[5:].unsqueeze(0)[0, 1:4].sub_(row[:3].clone())
+        return y, row, flat, before, between
+
+    return Program(model, [(torch.randn(3, 4),)], core=True)
+
+
+def one_slice() -> Program:
+    def model(x: Tensor, update: Tensor) -> Tensor:
+        y = x.clone()
+        y[:, 1:3] = update
+        return y
+
+    return Program(model, [(torch.randn(3, 4), torch.randn(3, 2))])
+
+
+def whole_tensor() -> Program:
+    def model(x: Tensor, update: Tensor) -> Tensor:
+        y = x.clone()
+        y[:].detach().add_(update)
+        return y
+
+    return Program(model, [(torch.randn(3, 4), torch.randn(3, 4))])
+
+
+def pieces() -> Program:
+    def model(x: Tensor) -> object:
+        y = x.clone()
+        left, right = y.chunk(2, 1)
+        rows = y.unbind()
+        right.add_(left)
+        rows[2].zero_()
+        y.split([1, 2])[0].mul_(2)
+        torch.atleast_3d(x * 2, y)[1][1].add_(1)
+        return y, left, right, *rows
+
+    return Program(model, [(torch.randn(3, 4),)], core=True)
+
+
+def strided_views() -> Program:
+    def model(x: Tensor) -> object:
+        y = x.clone()
+        windows = y.unfold(1, 2, 1)
+        y.diagonal(1).fill_(7)
+        y.unfold(1, 2, 3).mul_(2)
+        y[1:].as_strided((2, 2), (1, 5), 2).add_(10)
+        y.expand(1, 3, 5)[0, 2].sub_(1)
+        return y, windows
+
+    return Program(model, [(torch.randn(3, 5),)])
+
+
+def aliases_or_copies() -> Program:
+    def model(x: Tensor) -> object:
+        y = x.clone()
+        candidates = [
+            y.to(torch.float32),
+            y.to(torch.float32, copy=True),
+            y.to(torch.float16),
+            y.type_as(x),
+            y.contiguous(),
+            y.t().contiguous(),
+            y.reshape(-1),
+            y.t().reshape(-1),
+            y.t().reshape(2, 2, 3),
+            y[:, :2].flatten(),
+            y[1:].ravel(),
+            y.detach(),
+            F.dropout(y, 0.5, training=False),
+            y.clone(),
+        ]
+        for power, candidate in enumerate(candidates):
+            candidate.add_(2**power)
+        return y, *candidates
+
+    return Program(model, [(torch.arange(12.0).view(3, 4),)], exact=True)
+
+
+def keeps_the_dtype_of_the_target() -> Program:
+    def model(half: Tensor, full: Tensor, count: Tensor) -> object:
+        half, count, mask = half.clone(), count.clone(), full > 0
+        half += full
+        mask |= half < -1
+        mask[1:] &= mask[:-1].clone()
+        count[:2] = full[:2] * 3
+        return half, count, mask, full.clone().lt_(0), full.clone().pow_(2)
+
+    return Program(model, [(torch.randn(4).half(), torch.randn(4), torch.arange(4).int())])
+
+
+def out_arguments() -> Program:
+    def model(x: Tensor) -> object:
+        y, places = x.clone(), torch.zeros(2, 3, dtype=torch.int64)
+        torch.add(x[0], x[1], out=y[2])
+        torch.max(x, 1, out=(y[:, 0], places[1]))
+        return y, places, torch.mul(x, 2, out=torch.empty(0))
+
+    return Program(model, [(torch.randn(3, 4),)])
+
+
+def views_made_in_place() -> Program:
+    def model(x: Tensor) -> object:
+        y = x.clone()
+        z = y[1:]
+        z.t_().unsqueeze_(0)
+        z[0, 1].add_(5)
+        return y, z
+
+    return Program(model, [(torch.randn(3, 4),)])
+
+
+def masks_and_indices() -> Program:
+    def model(x: Tensor, index: Tensor) -> object:
+        y = x.clone()
+        column = y[:, 1]
+        y[y > 0.5] = 7
+        y.t()[index] = -1.0
+        return y, column
+
+    return Program(model, [(torch.randn(3, 4), torch.tensor([1, 3]))])
+
+
+def dynamic_sizes() -> Program:
+    def model(x: Tensor) -> object:
+        y = x.clone()
+        flat = y.reshape(-1)
+        y[-1].add_(1)
+        y[:, 1:].mul_(2)
+        y.t().reshape(-1).zero_()
+        y.view(-1, 2)[:, 0] = 3
+        return y, flat
+
+    calls = [(torch.randn(rows, 4),) for rows in (3, 2, 5)]
+    return Program(model, calls, dynamic_shapes=[{0: Dim("rows", max=5)}])
+
+
+def inside_a_branch() -> Program:
+    def model(x: Tensor) -> object:
+        def first_row_zero(x: Tensor) -> Tensor:
+            y = x.clone()
+            y[0].zero_()
+            return y
+
+        return torch.cond(x.sum() > 0, first_row_zero, lambda x: x * 2, (x,))
+
+    return Program(model, [(torch.rand(2, 3),), (-torch.rand(2, 3),)], since="1.4")
+
+
+def across_wrapped_regions() -> Program:
+    def model(x: Tensor) -> object:
+        y = x.clone()
+        row = y[0]
+        with torch.no_grad():
+            y.add_(1)
+            column = y[:, 1]
+        with torch.autocast("cpu", dtype=torch.bfloat16):
+            row.mul_(2)
+            low = y @ y
+            last = y[2]
+            y.addmm_(x, x)
+        column.sub_(3)
+        return y, row, column, low, last
+
+    return Program(model, [(torch.randn(3, 3),)])
+
+
+def user_input() -> Program:
+    def model(pixels: Tensor) -> Tensor:
+        pixels[0].zero_()
+        return torch.ones(2)
+
+    return Program(model, [(torch.randn(2, 2),)], core=True, refused="writes its input")
+
+
+def overlapping_view() -> Program:
+    def model(x: Tensor) -> Tensor:
+        rows = x.clone().expand(3, 2)
+        rows[0].zero_()
+        return rows
+
+    return Program(model, [(torch.randn(2),)], refused="may share memory")
+
+
+def unknown_op() -> Program:
+    @torch.library.custom_op("tests::double_", mutates_args=["x"])
+    def double_(x: Tensor) -> None:
+        x.mul_(2)
+
+    def model(x: Tensor) -> Tensor:
+        y = x.clone()
+        double_(y[0])
+        return y
+
+    return Program(model, [(torch.rand(2, 2),)], core=True, refused="tests.double_")
