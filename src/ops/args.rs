@@ -29,6 +29,11 @@ impl<'a> Args<'a> {
         Self { op, values: values.collect(), site: None }
     }
 
+    /// The same call with other arguments.
+    pub(super) fn with_values(&self, values: Vec<(Arc<str>, Value)>) -> Self {
+        Self { site: self.site, ..Self::new(self.op, values) }
+    }
+
     /// As in `aten.add.Tensor`.
     pub fn op(&self) -> &str {
         self.op

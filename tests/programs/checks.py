@@ -41,6 +41,15 @@ def asynchronous_assertion() -> Program:
     return Program(model, [(torch.tensor([0.5, 1.0]),), *bad], core=True)
 
 
+def assertion_without_a_message() -> Program:
+    def model(x: Tensor) -> Tensor:
+        torch._assert_async(x.sum() > 0)
+        return x * 2
+
+    # `run_decompositions()` drops this form, so it is tested only as exported.
+    return Program(model, [(torch.ones(2),), Failing((-torch.ones(2),))])
+
+
 def constrained_range() -> Program:
     def model(a: Tensor, b: Tensor) -> Tensor:
         torch.sym_constrain_range(a.item(), min=-2, max=3)

@@ -52,6 +52,36 @@ def branches_of_two_shapes() -> Program:
     return Program(model, _both_signs(5, 2), since="1.4")
 
 
+def branches_that_give_sizes() -> Program:
+    def model(x: Tensor) -> object:
+        rows = torch.cond(x.sum() > 0, lambda x: x.shape[0] * 2, lambda x: x.shape[0] - 1, (x,))
+        return x * rows
+
+    return Program(model, _both_signs(3, 2), dynamic_shapes=[{0: Dim("rows", max=6)}])
+
+
+def item_in_a_branch() -> Program:
+    def head(x: Tensor, length: Tensor) -> Tensor:
+        count = length.item()
+        torch._check(count >= 1)
+        torch._check(count <= 4)
+        return x[:count].sum() * x.shape[0]
+
+    def model(x: Tensor, length: Tensor) -> object:
+        total = torch.cond(length > 0, head, lambda x, _: x.sum(), (x, length))
+        return total + x.shape[0]
+
+    calls = [(torch.randn(5), torch.tensor(length)) for length in (2, -1, 4)]
+    return Program(model, [*calls, Failing((torch.randn(5), torch.tensor(5)))], since="1.4")
+
+
+def nested_maps() -> Program:
+    def model(xs: Tensor, y: Tensor) -> object:
+        return map_rows(lambda row, y: map_rows(lambda x, r: x * r.sum(0), row, row + y), xs, y)
+
+    return Program(model, [(torch.randn(3, 2, 4), torch.randn(4))])
+
+
 def check_in_a_branch() -> Program:
     def checked(x: Tensor) -> Tensor:
         torch._assert_async(x.sum() > 1, "too small")

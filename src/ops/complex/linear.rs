@@ -21,7 +21,8 @@ const REAL_FILLS: &str = "eye new_ones ones ones_like";
 
 /// `None` if the op is not of this kind.
 pub(super) fn lower(cx: &Cx, args: &Args, name: &str) -> Result<Option<Value>> {
-    let is_in = |names: &str| names.split(' ').any(|known| known == name);
+    let view = name.strip_suffix("_copy").unwrap_or(name);
+    let is_in = |names: &str| names.split(' ').any(|known| known == name || known == view);
     if !is_in(LINEAR) && !is_in(METADATA) && !is_in(REAL_FILLS) {
         return Ok(None);
     }

@@ -69,7 +69,7 @@ fn pair(cx: &Cx, real: Tensor, imaginary: Tensor) -> Result<Value> {
 
 /// Runs the op's own handler on real arguments.
 fn on_reals(cx: &Cx, args: &Args, values: Vec<(Arc<str>, Value)>) -> Result<Value> {
-    cx.dispatch(&Args::new(args.op(), values))
+    cx.dispatch(&args.with_values(values))
 }
 
 fn tensor(value: Result<Value>) -> Result<Tensor> {

@@ -74,9 +74,7 @@ impl Driver<'_> {
         self.cx.program_mut().body.truncate(emitted);
         let cast = |(name, value)| Ok((name, cast_floats(self.cx, value, wanted)?));
         let values = args.all().into_iter().map(cast).collect::<Result<Vec<_>>>()?;
-        let mut cast_args = Args::new(&node.op, values);
-        cast_args.site = args.site;
-        self.cx.dispatch(&cast_args)
+        self.cx.dispatch(&args.with_values(values))
     }
 }
 
