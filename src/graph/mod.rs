@@ -21,8 +21,6 @@ pub(crate) struct Graph {
     pub outputs: Vec<Output>,
     /// What the user should know about how the graph was read.
     pub warnings: Vec<String>,
-    /// What the user set in place of [`DEFAULT_BOUND`].
-    pub default_bound: Option<i64>,
 }
 
 impl Graph {

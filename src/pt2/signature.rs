@@ -46,8 +46,7 @@ pub(super) fn read_program<'p>(
         );
     }
     let warnings = warning.into_iter().collect();
-    let default_bound = options.default_bound;
-    Ok(Graph { inputs, nodes, outputs, warnings, default_bound, ..reader.converter.graph })
+    Ok(Graph { inputs, nodes, outputs, warnings, ..reader.converter.graph })
 }
 
 struct Reader<'p> {

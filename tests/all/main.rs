@@ -1,6 +1,7 @@
 //! The integration tests, as one binary so that they link once. See `docs/testing.md`.
 
 mod bitwise;
+mod checks;
 #[cfg(feature = "cli")]
 mod cli;
 mod coverage;

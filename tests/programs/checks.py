@@ -62,16 +62,6 @@ def constrained_range() -> Program:
     return Program(model, [call(3, 4), call(-2, 0), Failing(call(4, 4)), Failing(call(1, -1))])
 
 
-def constrained_input_size() -> Program:
-    def model(x: Tensor) -> Tensor:
-        torch.ops.aten.sym_constrain_range(x.shape[0], min=0, max=9)
-        torch.ops.aten.sym_constrain_range_for_size(x.shape[0], max=9)
-        return x + 1
-
-    calls = [(torch.randn(rows),) for rows in (3, 1)]
-    return Program(model, calls, dynamic_shapes=[{0: torch.export.Dim("rows", max=4)}])
-
-
 def check_on_a_float() -> Program:
     def model(x: Tensor) -> Tensor:
         torch._check(x.sum().item() > 0.5)

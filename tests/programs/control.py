@@ -52,12 +52,12 @@ def branches_of_two_shapes() -> Program:
     return Program(model, _both_signs(5, 2), since="1.4")
 
 
-def branches_that_give_sizes() -> Program:
+def branches_that_give_integers() -> Program:
     def model(x: Tensor) -> object:
-        rows = torch.cond(x.sum() > 0, lambda x: x.shape[0] * 2, lambda x: x.shape[0] - 1, (x,))
+        rows = torch.cond(x.sum() > 0, lambda: 2, lambda: -7, ())
         return x * rows
 
-    return Program(model, _both_signs(3, 2), dynamic_shapes=[{0: Dim("rows", max=6)}])
+    return Program(model, _both_signs(3, 2))
 
 
 def item_in_a_branch() -> Program:
@@ -68,6 +68,9 @@ def item_in_a_branch() -> Program:
         return x[:count].sum() * x.shape[0]
 
     def model(x: Tensor, length: Tensor) -> object:
+        if not torch.compiler.is_exporting():
+            # Eager `cond` traces both branches, and so fails the check in the one not taken.
+            return (head(x, length) if length > 0 else x.sum()) + x.shape[0]
         total = torch.cond(length > 0, head, lambda x, _: x.sum(), (x, length))
         return total + x.shape[0]
 

@@ -42,7 +42,7 @@ pub(crate) struct Cx {
     registry: Arc<Registry>,
     target: Target,
     /// The bound that the user gave for sizes that have none.
-    default_bound: Option<i64>,
+    pub(super) default_bound: Option<i64>,
     /// The 0-d constants so far, by dtype and bytes.
     scalars: RefCell<HashMap<(DType, Vec<u8>), Tensor>>,
     warnings: RefCell<IndexSet<String>>,

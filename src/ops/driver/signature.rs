@@ -80,7 +80,7 @@ impl Driver<'_> {
             {
                 continue;
             }
-            let bound = self.graph.default_bound.unwrap_or(DEFAULT_BOUND).max(size.bounds().0);
+            let bound = self.cx.default_bound.unwrap_or(DEFAULT_BOUND).max(size.bounds().0);
             self.cx.warn(format!(
                 "the size depends on data and has no upper bound, so axis {axis} of output \
                  {position} is limited to {bound}; set another with --default-bound, or state one \

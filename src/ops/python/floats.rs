@@ -43,7 +43,6 @@ pub(super) fn register(ops: &mut Registry) {
         ops.add(module, name, move |cx, args| operator.apply(cx, args, operands(args)?));
     }
     ops.add("operator", "pow", power);
-    ops.add("operator", "pos", |cx, args| MULTIPLY.apply(cx, args, [args.value("0")?, 1.into()]));
     ops.add("operator", "neg", |cx, args| {
         MULTIPLY.apply(cx, args, [args.value("0")?, (-1).into()])
     });
