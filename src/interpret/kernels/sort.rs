@@ -46,6 +46,7 @@ pub fn arg_extreme(x: &Tensor, axis: i32, keepdims: bool, greatest: bool) -> Res
 pub fn argsort(x: &Tensor, axis: i32, pivot: Option<i32>) -> Result<Tensor> {
     ensure!(x.dtype != DType::Bool, unsupported!("Metal has no kernel that sorts bool"));
     let lanes = Lanes::new(x, &[axis])?;
+    ensure!(lanes.len > 0, unsupported!("sorting an empty axis kills the process on the CPU"));
     let place = |k: i32| wrap_index(k.into(), lanes.len).ok_or(out_of_range(k.into(), lanes.len));
     let pivot = pivot.map(place).transpose()?;
     let keys = keys(&lanes.values);

@@ -1,6 +1,7 @@
 //! Reads at computed positions. The runtime does not check them, and wraps negative ones once.
 
 use crate::ops::prelude::*;
+use crate::wire::OpNode;
 
 /// The bound of a length that data decides and no shape limits. Outputs are planned at their bounds.
 const MAX_LENGTH_FROM_DATA: i64 = 1 << 16;
@@ -40,12 +41,26 @@ impl Cx {
         self.choose(self.lt(index, 0)?, self.add(index, size)?, index)
     }
 
-    /// Appends a zero to an axis that may be empty, so that positions 0 and -1 can be read.
+    /// Gives an axis one zero on the calls where it is empty, so that positions 0 and -1 exist.
     pub fn never_empty(&self, x: Tensor, axis: usize) -> Result<Tensor> {
-        if self.size(x, axis).known_ge(1) {
+        let size = self.size(x, axis);
+        if size.known_ge(1) {
             return Ok(x);
         }
-        self.concat(&[x, self.full(&self.resized(x, axis, 1), 0, self.dtype(x))?], axis)
+        let filler =
+            self.full(&self.resized(x, axis, size.at_least(1) - size), 0, self.dtype(x))?;
+        self.concat(&[x, filler], axis)
+    }
+
+    /// Emits a sort or a scan. On the CPU, MLX divides by the axis's size, so 0 kills the process.
+    pub(super) fn emit_along(
+        &self,
+        x: Tensor,
+        axis: usize,
+        node: impl FnOnce(Tensor, i32) -> OpNode,
+    ) -> Result<Tensor> {
+        let result = self.emit(node(self.never_empty(x, axis)?, axis as i32))?;
+        self.slice(result, axis, 0, self.size(x, axis))
     }
 
     /// The flat positions of a mask's true elements in order, and then those of the others.

@@ -21,7 +21,7 @@ impl Cx {
     pub fn cumsum(&self, x: Tensor, axis: usize) -> Result<Tensor> {
         self.accumulate(x, |x| match self.size(x, axis).known_le(1) {
             true => Ok(x),
-            false => self.emit(node!(CumsumNode { x, axis: axis as i32 })),
+            false => self.emit_along(x, axis, |x, axis| node!(CumsumNode { x, axis })),
         })
     }
 

@@ -8,7 +8,8 @@ impl Cx {
         if self.size(x, axis).known_le(1) {
             return Ok(x);
         }
-        let sorted = self.emit(node!(SortNode { x: self.sortable(x)?, axis: axis as i32 }))?;
+        let sorted =
+            self.emit_along(self.sortable(x)?, axis, |x, axis| node!(SortNode { x, axis }))?;
         self.cast(sorted, self.dtype(x))
     }
 
@@ -17,7 +18,7 @@ impl Cx {
         if self.size(x, axis).known_le(1) {
             return self.full_like(x, 0, DType::U32);
         }
-        self.emit(node!(ArgsortNode { x: self.sortable(x)?, axis: axis as i32 }))
+        self.emit_along(self.sortable(x)?, axis, |x, axis| node!(ArgsortNode { x, axis }))
     }
 
     /// The int64 positions of the `count` least or greatest values, the most extreme first.

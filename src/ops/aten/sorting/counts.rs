@@ -29,15 +29,10 @@ fn histc(cx: &Cx, args: &Args) -> Result<Tensor> {
 
 /// The least and greatest element of a vector, moved apart if they are equal.
 fn range_of(cx: &Cx, x: Tensor) -> Result<(Tensor, Tensor)> {
-    let x = one_or_more(cx, x)?;
+    let x = cx.never_empty(x, 0)?;
     let (low, high) = (cx.amin(x, &[0], false)?, cx.amax(x, &[0], false)?);
     let margin = cx.cast(cx.eq(low, high)?, cx.dtype(x))?;
     Ok((cx.sub(low, margin)?, cx.add(high, margin)?))
-}
-
-/// A vector as it is, or a single zero on the calls where it is empty.
-fn one_or_more(cx: &Cx, x: Tensor) -> Result<Tensor> {
-    cx.slice(cx.never_empty(x, 0)?, 0, 0, cx.numel(x).at_least(1))
 }
 
 fn bincount(cx: &Cx, args: &Args) -> Result<Tensor> {
@@ -50,7 +45,7 @@ fn bincount(cx: &Cx, args: &Args) -> Result<Tensor> {
         least
     } else {
         // A negative value would be written out of bounds, so it asks for a size that fails.
-        let values = one_or_more(cx, x)?;
+        let values = cx.never_empty(x, 0)?;
         let needed = cx.mul(cx.add(cx.amax(values, &[0], false)?, 1)?, len.at_most(1))?;
         let negative = cx.lt(cx.amin(values, &[0], false)?, 0)?;
         let size = cx.choose(negative, -1, cx.maximum(needed, &least)?)?;
