@@ -7,3 +7,4 @@ mod cli;
 mod coverage;
 mod recorded;
 mod support;
+mod writes;

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 import torch
-from recording.programs import Program
 from torch import Tensor, nn
+
+from recording.programs import Program
 
 
 class _Holder(nn.Module):
@@ -26,7 +27,9 @@ def _calls(*shape: int) -> list[tuple[Tensor]]:
 
 
 def starts_at_zero() -> Program:
-    return Program(_Holder(lambda total, x: total.add_(x) * x, torch.zeros(3)), _calls(3), core=True)
+    return Program(
+        _Holder(lambda total, x: total.add_(x) * x, torch.zeros(3)), _calls(3), core=True
+    )
 
 
 def starts_elsewhere() -> Program:
@@ -95,17 +98,11 @@ def lifted_constant() -> Program:
 
 
 def running_statistics() -> Program:
-    class Normalized(nn.Module):
-        def __init__(self) -> None:
-            super().__init__()
-            self.register_buffer("mean", torch.zeros(3))
-            self.register_buffer("variance", torch.ones(3))
+    def step(mean: Tensor, variance: Tensor, x: Tensor) -> object:
+        batch = nn.functional.batch_norm(x, mean, variance, training=True)
+        return batch, nn.functional.instance_norm(x, mean, variance), mean + variance
 
-        def forward(self, x: Tensor) -> object:
-            mean, variance = self.get_buffer("mean"), self.get_buffer("variance")
-            return nn.functional.batch_norm(x, mean, variance, training=True), mean * variance
-
-    return Program(Normalized(), _calls(4, 3))
+    return Program(_Holder(step, torch.zeros(3), torch.ones(3)), _calls(2, 3, 4), core=True)
 
 
 def separate_parts_of_one_storage() -> Program:

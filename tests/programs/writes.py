@@ -2,9 +2,10 @@
 
 import torch
 import torch.nn.functional as F
-from recording.programs import Program
 from torch import Tensor
 from torch.export import Dim
+
+from recording.programs import Program
 
 
 def seen_by_every_alias() -> Program:
@@ -159,7 +160,7 @@ def inside_a_branch() -> Program:
 
         return torch.cond(x.sum() > 0, first_row_zero, lambda x: x * 2, (x,))
 
-    return Program(model, [(torch.rand(2, 3),), (-torch.rand(2, 3),)], since="1.4")
+    return Program(model, [(torch.rand(2, 3),), (-torch.rand(2, 3),)])
 
 
 def across_wrapped_regions() -> Program:
