@@ -1,6 +1,7 @@
 """The grouped product that transformers registers for its mixture-of-experts models."""
 
 import torch
+
 from recording.programs import Program
 
 
