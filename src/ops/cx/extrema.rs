@@ -56,7 +56,7 @@ impl Cx {
     }
 
     /// A map that turns the order of values around, never overflows, and undoes itself.
-    fn reverse_order(&self, x: Tensor) -> Result<Tensor> {
+    pub(super) fn reverse_order(&self, x: Tensor) -> Result<Tensor> {
         if self.dtype(x).is_float() { self.neg(x) } else { self.bit_not(x) }
     }
 
@@ -65,7 +65,7 @@ impl Cx {
         if node.oldest_release() > self.target() || self.size(x, axis).known_le(1) {
             return self.running(x, axis, |a, b| self.maximum(a, b));
         }
-        let greatest = self.emit(node)?;
+        let greatest = self.emit_along(x, axis, |x, axis| node!(CummaxNode { x, axis }))?;
         match self.dtype(x).is_float() {
             // Some runtimes drop NaN.
             true => self.choose(self.cummax(self.is_nan(x)?, axis)?, f64::NAN, greatest),

@@ -89,7 +89,7 @@ impl Cx {
         greatest: bool,
     ) -> Result<Tensor> {
         let updates = self.one_per_index(updates, axis, index)?;
-        let keys = if greatest { updates } else { self.reversed_keys(updates)? };
+        let keys = if greatest { updates } else { self.reverse_order(updates)? };
         let order = self.ascending_order(keys, axis)?;
         let in_order = |tensor| self.take_along(tensor, axis, order);
         self.scatter(x, axis, in_order(index)?, in_order(updates)?)

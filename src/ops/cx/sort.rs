@@ -36,13 +36,8 @@ impl Cx {
             let order = self.flip(self.slice(order, axis, &size - count, &size)?, &[axis])?;
             return self.sub(size - 1, self.cast(order, DType::I64)?);
         }
-        let keys = if descending { self.reversed_keys(x)? } else { x };
+        let keys = if descending { self.reverse_order(x)? } else { x };
         self.cast(self.slice(self.ascending_order(keys, axis)?, axis, 0, count)?, DType::I64)
-    }
-
-    /// Values that sort the other way round, except that NaN stays last.
-    pub fn reversed_keys(&self, x: Tensor) -> Result<Tensor> {
-        if self.dtype(x).is_float() { self.neg(x) } else { self.bit_not(x) }
     }
 
     fn sortable(&self, x: Tensor) -> Result<Tensor> {
