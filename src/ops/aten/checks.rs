@@ -6,7 +6,10 @@ use crate::ops::prelude::*;
 
 pub(super) fn register(ops: &mut Registry) {
     // The driver checks every value against its recorded type already.
-    ops.aten("_assert_tensor_metadata", |_, args| Ok(drop(args.all())));
+    ops.aten("_assert_tensor_metadata", |_, args| {
+        args.all();
+        Ok(())
+    });
     ops.aten("_assert_scalar", |cx, args| assert(cx, args, args.value("self|0")?));
     ops.aten("_assert_async", |cx, args| {
         let x = args.tensor("self|0")?;
