@@ -47,10 +47,7 @@ impl Cx {
         let find = |x, keepdims| self.emit(node!(ArgmaxNode { x, axis: axis as i32, keepdims }));
         let found = match self.numel(x).known_ge(1) {
             true => find(x, keep)?,
-            false => {
-                let least = self.dtype(x).integer_range().0;
-                self.reduce_nonempty(x, &[axis], least.into(), |x| find(x, true))?
-            }
+            false => self.reduce_nonempty(x, &[axis], None, |x| find(x, true))?,
         };
         self.cast(self.reshape(found, &shape)?, DType::I64)
     }

@@ -48,7 +48,7 @@ impl Cx {
 
     /// Propagates NaN.
     pub fn amax(&self, x: Tensor, axes: &[usize], keep: bool) -> Result<Tensor> {
-        self.reduce(x, axes, keep, None, reduction!(MaxNode))
+        self.extreme(x, axes, keep, reduction!(MaxNode))
     }
 
     pub fn any(&self, x: Tensor, axes: &[usize], keep: bool) -> Result<Tensor> {
@@ -57,7 +57,16 @@ impl Cx {
 
     /// Propagates NaN.
     pub fn amin(&self, x: Tensor, axes: &[usize], keep: bool) -> Result<Tensor> {
-        self.reduce(x, axes, keep, None, reduction!(MinNode))
+        self.extreme(x, axes, keep, reduction!(MinNode))
+    }
+
+    fn extreme(&self, x: Tensor, axes: &[usize], keep: bool, node: Reduction) -> Result<Tensor> {
+        if self.numel(x).known_ge(1) || self.is_empty(x) {
+            return self.reduce(x, axes, keep, None, node);
+        }
+        let kept =
+            self.reduce_nonempty(x, axes, None, |x| self.reduce(x, axes, true, None, node))?;
+        self.reshape(kept, &self.reduced_shape(x, axes, keep))
     }
 
     pub fn all(&self, x: Tensor, axes: &[usize], keep: bool) -> Result<Tensor> {
@@ -92,7 +101,7 @@ impl Cx {
     pub fn logsumexp(&self, x: Tensor, axes: &[usize], keep: bool) -> Result<Tensor> {
         self.in_float32(x, |x| {
             let nothing = f64::NEG_INFINITY;
-            let kept = self.reduce_nonempty(x, axes, nothing.into(), |x| {
+            let kept = self.reduce_nonempty(x, axes, Some(nothing), |x| {
                 self.reduce(x, axes, true, Some(nothing), reduction!(LogSumExpNode))
             })?;
             self.reshape(kept, &self.reduced_shape(x, axes, keep))
@@ -113,7 +122,10 @@ impl Cx {
         }
         self.in_float32(x, |x| {
             // Beside a large maximum, the logarithm of the sum would be rounded away.
-            let shifted = self.sub(x, self.amax(x, &[axis], true)?)?;
+            let greatest = self.reduce_nonempty(x, &[axis], Some(f64::NEG_INFINITY), |x| {
+                self.reduce(x, &[axis], true, None, reduction!(MaxNode))
+            })?;
+            let shifted = self.sub(x, greatest)?;
             self.sub(shifted, self.log(self.sum(self.exp(shifted)?, &[axis], true)?)?)
         })
     }
@@ -132,18 +144,22 @@ impl Cx {
     }
 
     /// Guards a reduction that keeps its axes and throws on an empty operand: each axis that is
-    /// empty on some calls gets one more element, which must not change the result.
+    /// empty on some calls gets one more element. Without a `neutral` one, an empty reduced axis
+    /// still fails the call, as in PyTorch.
     pub(super) fn reduce_nonempty(
         &self,
         x: Tensor,
         axes: &[usize],
-        filler: Value,
+        neutral: Option<f64>,
         reduce: impl FnOnce(Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
-        let doubtful = (0..self.rank(x)).filter(|&axis| !self.size(x, axis).known_ge(1));
+        let doubtful = (0..self.rank(x)).filter(|axis| {
+            !self.size(x, *axis).known_ge(1) && (neutral.is_some() || !axes.contains(axis))
+        });
         let mut padded = x;
         for axis in doubtful.clone() {
-            let extra = self.full(&self.resized(padded, axis, 1), &filler, self.dtype(x))?;
+            let extra =
+                self.full(&self.resized(padded, axis, 1), neutral.unwrap_or(0.0), self.dtype(x))?;
             padded = self.concat(&[padded, extra], axis)?;
         }
         let mut kept = doubtful.filter(|axis| !axes.contains(axis));
