@@ -18,6 +18,8 @@ fn every_supported_op_is_in_a_recorded_graph() {
             let overload = target.trim_start_matches("torch.ops.").trim_start_matches('_');
             used.insert(overload);
             used.extend(overload.rsplit_once('.').map(|(op, _)| op));
+            // An op that exists only in place is registered without its underscore.
+            used.extend(overload.rsplit_once("_.").map(|(op, _)| op));
         }
     }
     let mut untested = aten_mlx::supported_ops();
