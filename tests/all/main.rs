@@ -5,6 +5,7 @@ mod checks;
 #[cfg(feature = "cli")]
 mod cli;
 mod coverage;
+mod op_list;
 mod recorded;
 mod support;
 mod writes;

@@ -44,7 +44,15 @@ fn convolve(cx: &Cx, args: &Args, spatial: usize, transposed: bool) -> Result<Te
     let (mut axes, mut borders) = (Vec::new(), Vec::new());
     for (at, [before, after]) in padding.into_iter().enumerate() {
         let native = before.fixed().and_then(|width| i32::try_from(width).ok());
-        let native = native.filter(|&width| !transposed || reach[at].known_ge(width));
+        let native = native.filter(|&width| match transposed {
+            true => reach[at].known_ge(width),
+            // MLX 0.32.0's CPU back end writes past a result that is narrower than the padding.
+            false => {
+                let padded = cx.size(input, cx.rank(input) - spatial + at) + &before + &after;
+                let positions = (padded - &reach[at]).ceil_div(stride[at]);
+                !(positions * stride[at]).known_lt(width)
+            }
+        });
         let (padding, output_padding) = native.map_or((0, 0), |width| (width, extra[at]));
         axes.push(Axis { stride: stride[at], dilation: dilation[at], padding, output_padding });
         let (before, after) = (before - padding, after - padding);
