@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use crate::error::{Within, invalid};
+use crate::error::Within;
 use crate::functionalize::functionalize;
 use crate::ops::{Cx, Registry, lower};
 use crate::passes::anchor_states;
@@ -12,7 +12,7 @@ use crate::serialize::{Package, lay_out};
 use crate::{Builder, Result, Target};
 
 /// The method that ExecuTorch runs unless told otherwise.
-const FORWARD: &str = "forward";
+pub(crate) const FORWARD: &str = "forward";
 
 /// Compiles models, with the options set on it.
 ///
@@ -46,6 +46,8 @@ impl Compiler {
 
     /// Compiles a file that `torch.export.save` wrote. The weights stay in it until the result
     /// is written, so it must not change before then.
+    ///
+    /// One model becomes the method `forward`. Several become methods of their own names.
     pub fn compile(&self, path: impl AsRef<Path>) -> Result<Compiled> {
         let archive = Archive::open(&path)?;
         self.compile_archive(&archive).within(|| path.as_ref().display())
@@ -53,15 +55,22 @@ impl Compiler {
 
     fn compile_archive(&self, archive: &Archive) -> Result<Compiled> {
         let names = archive.model_names();
-        let [name] = names.as_slice() else {
-            return Err(invalid!("the archive holds several models: {names:?}"));
-        };
+        let lowered = names.iter().map(|name| match names.len() {
+            1 => Ok((FORWARD, self.lower_model(archive, name)?)),
+            _ => {
+                Ok((&**name, self.lower_model(archive, name).within(|| format!("model {name:?}"))?))
+            }
+        });
+        self.finish(lowered.collect::<Result<_>>()?)
+    }
+
+    fn lower_model(&self, archive: &Archive, name: &str) -> Result<Cx> {
         let mut graph = archive.graph(name, &self.read)?;
         functionalize(&mut graph)?;
         let cx = self.context();
         graph.warnings.iter().for_each(|warning| cx.warn(warning));
         lower(&cx, &graph)?;
-        self.finish(cx)
+        Ok(cx)
     }
 
     /// Starts a program that Rust code describes op by op.
@@ -73,11 +82,16 @@ impl Compiler {
         Cx::new(Registry::standard(), self.target, self.read.default_bound)
     }
 
-    pub(crate) fn finish(&self, cx: Cx) -> Result<Compiled> {
-        let (mut program, warnings) = cx.finish();
-        anchor_states(&mut program)?;
-        let method = lay_out(FORWARD, program, self.target)?;
-        Ok(Compiled { package: Package::new(vec![method])?, warnings })
+    /// Makes a method of each named program.
+    pub(crate) fn finish(&self, programs: Vec<(&str, Cx)>) -> Result<Compiled> {
+        let (mut methods, mut warnings) = (Vec::new(), Vec::new());
+        for (name, cx) in programs {
+            let (mut program, said) = cx.finish();
+            warnings.extend(said);
+            anchor_states(&mut program)?;
+            methods.push(lay_out(name, program, self.target)?);
+        }
+        Ok(Compiled { package: Package::new(methods)?, warnings })
     }
 }
 

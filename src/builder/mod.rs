@@ -3,6 +3,7 @@
 mod arg;
 
 pub use self::arg::Arg;
+use crate::compiler::FORWARD;
 use crate::error::{Within, ensure, invalid};
 use crate::ir::{Output, Type};
 use crate::ops::{Cx, Value};
@@ -99,7 +100,7 @@ impl Builder {
 
     /// Compiles the program, as the method `forward`.
     pub fn finish(self) -> Result<Compiled> {
-        self.compiler.finish(self.cx)
+        self.compiler.finish(vec![(FORWARD, self.cx)])
     }
 
     fn check_own(&self, tensor: Tensor) -> Result<()> {

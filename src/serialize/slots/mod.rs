@@ -7,7 +7,7 @@ mod scalars;
 use self::allocate::Slots;
 use self::scalars::Scalars;
 use super::{Method, Port};
-use crate::error::{ensure, internal, over_limit};
+use crate::error::{Within, ensure, internal, over_limit, unsupported};
 use crate::ir::{Block, Def, Input, Inst, Output, Program, Scan, Tensor, Type, node};
 use crate::size::Size;
 use crate::wire::{
@@ -34,7 +34,7 @@ pub(crate) fn lay_out(name: &str, mut program: Program, target: Target) -> Resul
         inputs.push(match input {
             Input::Tensor(tensor) => {
                 input_map.push(tensor_slot(slots.of(*tensor)));
-                port(program.ty(*tensor))?
+                port(program.ty(*tensor)).within(|| format!("input {}", inputs.len()))?
             }
             Input::Fixed(literal) => Port::Fixed(literal.clone()),
         });
@@ -51,7 +51,7 @@ pub(crate) fn lay_out(name: &str, mut program: Program, target: Target) -> Resul
         outputs.push(match output {
             Output::Tensor(tensor) => {
                 output_map.push(tensor_slot(slots.of(*tensor)));
-                port(program.ty(*tensor))?
+                port(program.ty(*tensor)).within(|| format!("output {}", outputs.len()))?
             }
             Output::Int(size) => {
                 let idx = emitter.scalars.in_slot(size, &mut main)?.0;
@@ -92,6 +92,7 @@ fn tensor_slot(slot: Tid) -> SlotVariant {
 }
 
 fn port(ty: &Type) -> Result<Port> {
+    ensure!(!ty.is_empty(), unsupported!("the runtime cannot pass {ty}, which has no element"));
     Ok(Port::Tensor {
         dtype: ty.dtype,
         sizes: ty
