@@ -10,6 +10,7 @@ mod reduce;
 mod scans;
 mod shape;
 mod sorting;
+mod special;
 
 use super::Registry;
 
@@ -24,4 +25,5 @@ pub(super) fn register(ops: &mut Registry) {
     scans::register(ops);
     shape::register(ops);
     sorting::register(ops);
+    special::register(ops);
 }

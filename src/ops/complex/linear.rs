@@ -7,7 +7,8 @@ use crate::ops::prelude::*;
 const LINEAR: &str = "\
     _to_copy _unsafe_index _unsafe_view add alias as_strided broadcast_to cat chunk clone concat \
     concatenate constant_pad_nd contiguous copy cumsum detach diagonal empty empty_like expand \
-    expand_as fill flatten flip full full_like gather index index_put index_select \
+    expand_as fft_fftshift fft_ifftshift fill flatten flip full full_like gather index index_put \
+    index_select \
     lift_fresh_copy masked_fill mean movedim mT narrow neg new_empty new_full new_zeros numpy_T pad \
     permute repeat repeat_interleave reshape reshape_as resolve_conj resolve_neg roll rsub \
     scalar_tensor select select_scatter slice slice_scatter split split_with_sizes squeeze stack \

@@ -4,7 +4,10 @@
 //! bilinear, and then that handler does the work on the parts.
 
 mod arithmetic;
+mod dft;
+mod fft;
 mod linear;
+mod stft;
 
 use std::sync::Arc;
 
@@ -14,6 +17,8 @@ use crate::graph::split_overload;
 
 /// The ops that make complex values from real ones.
 pub(super) fn register(ops: &mut Registry) {
+    fft::register(ops);
+    stft::register(ops);
     ops.aten("view_as_complex", |cx, args| {
         let x = args.tensor("self")?;
         let last = cx.rank_at_least(x, 1)? - 1;
@@ -41,6 +46,9 @@ pub(super) fn lower(cx: &Cx, args: &Args) -> Result<Value> {
     let name = split_overload(args.op()).0.trim_start_matches("aten.");
     match linear::lower(cx, args, name)? {
         Some(result) => Ok(result),
+        None if name.contains("fft_") || name.ends_with("stft") => {
+            cx.registry().find(args.op())?(cx, args)
+        }
         None => arithmetic::lower(cx, args, name),
     }
 }
