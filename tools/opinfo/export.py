@@ -108,7 +108,11 @@ def _export_together(calls: list[Call]) -> Batch:
 
     inputs = tuple(tensor.clone() for call in calls for tensor in call.inputs)
     with contextlib.redirect_stderr(io.StringIO()):
-        saved = archive.entries(torch.export.export(Samples(), inputs), keep_traces=False)
+        program = torch.export.export(Samples(), inputs)
+        # Export can assert a wrong range for a data-dependent size, and so reject its own sample.
+        if program.range_constraints:
+            program.module(check_guards=False)(*(tensor.clone() for tensor in inputs))
+        saved = archive.entries(program, keep_traces=False)
     files = {name: text.encode() for name, text in saved["text"].items()}
     files |= {name: bytes.fromhex(data) for name, data in saved["binary"].items()}
     return Batch(traced, files)

@@ -4,11 +4,15 @@ use crate::graph::{Arg, Graph, Node, Output, ValueId};
 
 pub(super) struct Liveness {
     read: Vec<bool>,
+    /// The numbers that follow from where PyTorch placed a view in its storage.
+    about_storage: Vec<bool>,
 }
 
 impl Liveness {
     pub fn of(graph: &Graph) -> Self {
-        let mut liveness = Self { read: vec![false; graph.values.len()] };
+        let none = vec![false; graph.values.len()];
+        let mut liveness = Self { read: none.clone(), about_storage: none };
+        liveness.follow_offsets(&graph.nodes);
         for output in &graph.outputs {
             match output {
                 Output::User(arg) => liveness.mark(arg),
@@ -29,7 +33,31 @@ impl Liveness {
             .iter()
             .any(|space| node.op.starts_with(space));
         let mut results = node.results.iter().flatten().peekable();
-        !is_pure || results.peek().is_none() || results.any(|&result| self.is_read(result))
+        // Export asserts the range of a view's offset, which says nothing about any value.
+        let is_check = results.peek().is_none() && !self.reads_offset(node);
+        !is_pure || is_check || results.any(|&result| self.is_read(result))
+    }
+
+    fn reads_offset(&self, node: &Node) -> bool {
+        let mut args = node.args.iter();
+        args.any(|(_, arg)| matches!(arg, Arg::Value(id) if self.about_storage[id.0 as usize]))
+    }
+
+    fn follow_offsets(&mut self, nodes: &[Node]) {
+        for node in nodes {
+            if node.op.starts_with("aten.sym_storage_offset")
+                || node.op.starts_with("operator.") && self.reads_offset(node)
+            {
+                for result in node.results.iter().flatten() {
+                    self.about_storage[result.0 as usize] = true;
+                }
+            }
+            for (_, arg) in &node.args {
+                if let Arg::Region(region) = arg {
+                    self.follow_offsets(&region.nodes);
+                }
+            }
+        }
     }
 
     fn sweep(&mut self, nodes: &[Node]) {

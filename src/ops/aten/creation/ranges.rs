@@ -88,9 +88,11 @@ fn spaced(cx: &Cx, args: &Args, base: Option<f64>) -> Result<Tensor> {
     if len == 0 {
         return cx.full(&[len], 0, dtype);
     }
+    let end = if len == 1 { start.clone() } else { end };
     let (gaps, first_half) = ((&len - 1).at_least(1), len.floor_div(2).at_least(1));
     if let (Some(len), Some(start), Some(end)) = (table_len(&len), start.fixed(), end.fixed()) {
-        let whole = !dtype.is_float() && base.is_none();
+        // For an integer dtype PyTorch truncates the ends, unless it raises to one power alone.
+        let whole = !dtype.is_float() && len > 1;
         let (start, end) = if whole { (start.trunc(), end.trunc()) } else { (start, end) };
         let (gaps, first_half) = (gaps.upper_bound() as f64, first_half.upper_bound() as f64);
         let step = (end - start) / gaps;
@@ -99,6 +101,9 @@ fn spaced(cx: &Cx, args: &Args, base: Option<f64>) -> Result<Tensor> {
                 if index < first_half { start + step * index } else { end - step * (gaps - index) };
             base.map_or(x, |base| base.powf(x))
         });
+    }
+    if len == 1 && base.is_none() {
+        return cx.full(&[len], start, dtype);
     }
     ensure!(
         dtype.is_float(),

@@ -48,7 +48,22 @@ fn einsum(cx: &Cx, args: &Args) -> Result<Tensor> {
     ensure!(repeated(&output).is_none(), invalid!("{equation:?} repeats an axis of its result"));
     let path: Vec<usize> =
         args.or("path", Vec::<i64>::new())?.iter().map(|&at| at as usize).collect();
+    if sums_within_an_operand(cx, &operands, &output) {
+        for (x, _) in &mut operands {
+            *x = if cx.dtype(*x).is_float() { *x } else { cx.cast(*x, DType::I64)? };
+        }
+    }
     contract(cx, operands, &output, &path)
+}
+
+/// PyTorch then calls `sum`, which gives int64 where a product of matrices keeps the dtype.
+fn sums_within_an_operand(cx: &Cx, operands: &[(Tensor, Vec<Label>)], output: &[Label]) -> bool {
+    let spans = |(x, labels): &(Tensor, Vec<Label>), label: &Label| {
+        let mut axes = labels.iter().zip(cx.shape(*x));
+        axes.any(|(own, size)| own == label && (size != 1 || operands.len() == 1))
+    };
+    let mut summed = operands.iter().flat_map(|(_, labels)| labels).filter(|l| !output.contains(l));
+    summed.any(|label| operands.iter().filter(|operand| spans(operand, label)).count() == 1)
 }
 
 /// An ellipsis stands for `unnamed` axes.

@@ -69,6 +69,13 @@ fn floats(cx: &Cx, args: &Args) -> Result<Tensor> {
 fn hardtanh(cx: &Cx, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let bounds = [args.or("min_val", Value::from(-1))?, args.or("max_val", Value::from(1))?];
+    // A bound beyond the range of an integer dtype must not wrap.
+    let (least, greatest) = cx.dtype(x).integer_range();
+    let bounds = bounds.map(|bound| match (&bound, cx.dtype(x).is_integer()) {
+        (Value::Int(size), true) => size.at_least(least).at_most(greatest).into(),
+        (Value::Float(number), true) => (*number as i64).clamp(least, greatest).into(),
+        _ => bound,
+    });
     let [min, max] = cx.cast_each(bounds, cx.dtype(x))?;
     cx.clamp(x, Some(min.into()), Some(max.into()))
 }

@@ -54,7 +54,7 @@ fn sum_to_size(cx: &Cx, args: &Args) -> Result<Tensor> {
         axis < leading || shape[axis - leading] != cx.size(x, axis) && shape[axis - leading] == 1
     };
     let axes: Vec<usize> = (0..cx.rank(x)).filter(stretched).collect();
-    if axes.is_empty() {
+    if axes.is_empty() && !shape.is_empty() {
         cx.reshape(x, &shape)
     } else {
         cx.reshape(cx.sum(x, &axes, true)?, &shape)
