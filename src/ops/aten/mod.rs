@@ -2,11 +2,17 @@
 
 mod checks;
 mod creation;
+mod distances;
 mod indexing;
+mod losses;
 mod matmul;
+mod matrices;
 mod nn;
 mod pointwise;
+mod properties;
+mod random;
 mod reduce;
+mod sampling;
 mod scans;
 mod shape;
 mod sorting;
@@ -17,11 +23,17 @@ use super::Registry;
 pub(super) fn register(ops: &mut Registry) {
     checks::register(ops);
     creation::register(ops);
+    distances::register(ops);
     indexing::register(ops);
+    losses::register(ops);
     matmul::register(ops);
+    matrices::register(ops);
     nn::register(ops);
     pointwise::register(ops);
+    properties::register(ops);
+    random::register(ops);
     reduce::register(ops);
+    sampling::register(ops);
     scans::register(ops);
     shape::register(ops);
     sorting::register(ops);

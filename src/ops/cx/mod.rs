@@ -12,6 +12,7 @@ mod extrema;
 mod index;
 mod matmul;
 mod promote;
+mod random;
 mod reduce;
 mod regions;
 mod scatter;

@@ -1,7 +1,7 @@
 //! Convolutions. The runtime's are channels-last, and have no bias.
 
 use super::conv_nodes::{Axis, Convolution};
-use super::{first_spatial_axis, setting};
+use super::{call, first_spatial_axis, setting};
 use crate::ops::prelude::*;
 
 pub(super) fn register(ops: &mut Registry) {
@@ -18,13 +18,24 @@ pub(super) fn register(ops: &mut Registry) {
         ensure!(spatial <= 3, invalid!("a convolution has at most 3 spatial axes"));
         convolve(cx, args, spatial, args.get("transposed")?)
     });
+    ops.aten("conv_tbc", |cx, args| {
+        let (x, weight) = (args.tensor("self")?, args.tensor("weight")?);
+        cx.dims::<3>(x).and(cx.dims::<3>(weight))?;
+        let operands = [
+            ("input", cx.move_axis(x, 0, 2)?.into()),
+            ("weight", cx.swap_axes(weight, 0, 2)?.into()),
+            ("bias", args.value("bias")?),
+            ("padding", args.or("pad", Size::ZERO)?.into()),
+        ];
+        cx.move_axis(call(cx, "aten.conv1d.default", operands)?, 2, 0)
+    });
 }
 
 fn convolve(cx: &Cx, args: &Args, spatial: usize, transposed: bool) -> Result<Tensor> {
     let (input, weight) = (args.tensor("input")?, args.tensor("weight")?);
     let (batched, last) = (first_spatial_axis(cx, input, spatial)? == 2, spatial + 1);
     let (dtype, kernel) = (cx.dtype(input), cx.shape(weight));
-    ensure!(dtype.is_float(), unsupported!("the runtime convolves only floats, not {dtype}"));
+    ensure!(dtype != DType::Bool, invalid!("bool tensors cannot be convolved"));
     let groups: i32 = args.or("groups", 1)?;
     ensure!(
         kernel.len() == last + 1 && !cx.is_empty(weight),

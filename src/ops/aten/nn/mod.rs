@@ -2,12 +2,14 @@
 
 mod adaptive_pool;
 mod attention;
+mod bags;
 mod batch_norm;
 mod conv;
 mod conv_nodes;
 mod encoder;
 mod norm;
 mod pad;
+mod patches;
 mod pool;
 mod recurrent;
 mod resample;
@@ -19,11 +21,13 @@ use crate::ops::prelude::*;
 pub(super) fn register(ops: &mut Registry) {
     adaptive_pool::register(ops);
     attention::register(ops);
+    bags::register(ops);
     batch_norm::register(ops);
     conv::register(ops);
     encoder::register(ops);
     norm::register(ops);
     pad::register(ops);
+    patches::register(ops);
     pool::register(ops);
     recurrent::register(ops);
     upsample::register(ops);
@@ -50,7 +54,7 @@ fn setting(args: &Args, name: &str, spatial: usize, least: i32) -> Result<Vec<i3
 }
 
 /// The result of another op that gives one tensor.
-fn call<const N: usize>(cx: &Cx, op: &str, args: [(&str, Value); N]) -> Result<Tensor> {
+pub(super) fn call<const N: usize>(cx: &Cx, op: &str, args: [(&str, Value); N]) -> Result<Tensor> {
     crate::ops::args::FromValue::from_value(&cx.call(op, args)?)
 }
 

@@ -1,4 +1,4 @@
-//! Activation functions, and dropout outside training.
+//! Activation functions.
 
 use crate::ops::prelude::*;
 
@@ -52,11 +52,6 @@ pub(super) fn register(ops: &mut Registry) {
         let (x, width) = (floats(cx, args)?, args.or("lambd", 0.5)?);
         ensure!(width >= 0.0, invalid!("lambd is negative"));
         cx.sub(x, cx.clamp(x, Some((-width).into()), Some(width.into()))?)
-    });
-    ops.aten("dropout feature_dropout alpha_dropout feature_alpha_dropout", dropout);
-    ops.aten("native_dropout", |cx, args| {
-        let x = dropout(cx, args)?;
-        Ok([x, cx.full_like(x, true, DType::Bool)?])
     });
 }
 
@@ -156,10 +151,4 @@ fn softplus(cx: &Cx, args: &Args) -> Result<Tensor> {
 
 fn log_sigmoid(cx: &Cx, args: &Args) -> Result<Tensor> {
     cx.in_float32(floats(cx, args)?, |x| cx.neg(log1p_exp(cx, cx.neg(x)?)?))
-}
-
-fn dropout(_: &Cx, args: &Args) -> Result<Tensor> {
-    let (rate, train): (f64, bool) = (args.get("p")?, args.or("train", true)?);
-    ensure!(!train || rate == 0.0, unsupported!("it drops values; call eval() before exporting"));
-    args.tensor("input|self")
 }
