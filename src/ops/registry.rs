@@ -58,7 +58,11 @@ impl Registry {
 
     pub(super) fn find(&self, op: &str) -> Result<&Handler> {
         let found = self.handlers.get(op).or_else(|| self.handlers.get(split_overload(op).0));
-        let reason = || super::control::reason_for_lack(op).unwrap_or("no handler lowers this op");
+        let reason = || {
+            super::control::reason_for_lack(op)
+                .or_else(|| super::aten::linalg::reason_for_lack(op))
+                .unwrap_or("no handler lowers this op")
+        };
         found.ok_or_else(|| unsupported!("{}", reason()))
     }
 }

@@ -94,8 +94,8 @@ fn a_refusal_lists_every_unsupported_op_and_leaves_no_file() {
     let ended = aten_mlx(&folder, &[&"compile", &program.pt2(), &"-o", &"model.pte"]);
     let message = ended.failed_with(1, "error: ").stderr;
     for fragment in [
-        "aten.geqrf.default (2 nodes): no handler lowers this op",
-        "aten.linalg_ldl_factor.default (1 node): no handler lowers this op",
+        "aten.geqrf.default (2 nodes): the MLX delegate has no matrix factorisations",
+        "aten.linalg_ldl_factor.default (1 node): the MLX delegate has no matrix factorisations",
         "basics.py:",
         "first = torch.geqrf(x)[0]",
         "return second, torch.linalg.ldl_factor(x)[0]",

@@ -3,7 +3,9 @@
 mod checks;
 mod creation;
 mod distances;
+mod histograms;
 mod indexing;
+pub(super) mod linalg;
 mod losses;
 mod matmul;
 mod matrices;
@@ -17,6 +19,7 @@ mod scans;
 mod shape;
 mod sorting;
 mod special;
+mod unique;
 
 use super::Registry;
 
@@ -24,7 +27,9 @@ pub(super) fn register(ops: &mut Registry) {
     checks::register(ops);
     creation::register(ops);
     distances::register(ops);
+    histograms::register(ops);
     indexing::register(ops);
+    linalg::register(ops);
     losses::register(ops);
     matmul::register(ops);
     matrices::register(ops);
@@ -38,4 +43,5 @@ pub(super) fn register(ops: &mut Registry) {
     shape::register(ops);
     sorting::register(ops);
     special::register(ops);
+    unique::register(ops);
 }

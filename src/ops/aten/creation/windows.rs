@@ -10,9 +10,19 @@ pub(super) fn register(ops: &mut Registry) {
         cosine_sum(cx, args, &[args.or("alpha", 0.54)?, -args.or("beta", 0.46)?])
     });
     ops.aten("blackman_window", |cx, args| cosine_sum(cx, args, &[0.42, -0.5, 0.08]));
+    ops.aten("kaiser_window", kaiser);
     ops.aten("bartlett_window", |cx, args| {
         window(cx, args, |phase| cx.sub(1, cx.abs(cx.sub(cx.mul(phase, 2)?, 1)?)?))
     });
+}
+
+fn kaiser(cx: &Cx, args: &Args) -> Result<Tensor> {
+    let beta = cx.cast(args.or("beta", 12.0)?, DType::F32)?;
+    let i0 = |x: Tensor| cx.call("aten.i0", [("self", x.into())]);
+    window(cx, args, |phase| {
+        let height = cx.mul(cx.sqrt(cx.mul(phase, cx.sub(1, phase)?)?)?, 2)?;
+        cx.div(i0(cx.mul(height, beta)?)?, i0(beta)?)
+    })
 }
 
 /// `weights[k]` scales the cosine that has `k` periods in the window.

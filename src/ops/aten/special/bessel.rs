@@ -126,6 +126,6 @@ fn airy(x: Term) -> Term {
     let (zeta, scale) = (size * 2 * size.sqrt() / 3, (size.sqrt() * PI).rsqrt());
     let decay = (1.0 / zeta).polynomial(&hankel(1.0 / 3.0, 7)) * (-zeta).exp() * 0.5;
     near.unless(x.gt(3), decay * scale)
-        .unless(x.lt(-4), waves(1.0 / 3.0, zeta, FRAC_PI_4)[0] * scale)
+        .unless(x.lt(-4), waves(1.0 / 3.0, zeta, -FRAC_PI_4)[1] * scale)
         .unless(size.eq(INF), NAN)
 }

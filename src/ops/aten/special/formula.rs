@@ -52,7 +52,7 @@ macro_rules! methods {
 }
 
 impl Term<'_> {
-    methods!(abs ceil cos exp floor log log1p round rsqrt sign sin sqrt; eq ne lt le gt float_pow);
+    methods!(abs ceil cos exp floor log log1p round rsqrt sign sin sqrt; eq ne lt le gt ge float_pow);
 
     fn then(self, step: Result<Tensor>) -> Self {
         match step {

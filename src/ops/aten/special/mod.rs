@@ -6,6 +6,7 @@ mod gamma;
 mod incomplete_gamma;
 mod normal;
 mod polynomials;
+mod spacing;
 
 use crate::ops::Registry;
 
@@ -15,4 +16,5 @@ pub(super) fn register(ops: &mut Registry) {
     incomplete_gamma::register(ops);
     normal::register(ops);
     polynomials::register(ops);
+    spacing::register(ops);
 }
