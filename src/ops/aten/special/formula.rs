@@ -31,8 +31,10 @@ pub(super) fn evaluate<const N: usize>(
     })
 }
 
+type Unary = fn(Term) -> Term;
+
 /// Registers functions of one tensor.
-pub(super) fn register_unary(ops: &mut Registry, functions: &[(&str, fn(Term) -> Term)]) {
+pub(super) fn register_unary(ops: &mut Registry, functions: &[(&str, Unary)]) {
     for &(names, function) in functions {
         ops.aten(names, move |cx, args| {
             evaluate(cx, [args.tensor("self|x")?.into()], |[x]| function(x))
