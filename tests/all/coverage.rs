@@ -28,6 +28,19 @@ fn every_supported_op_is_in_a_recorded_graph() {
 }
 
 #[test]
+fn every_core_aten_op_has_a_handler() {
+    let supported = aten_mlx::supported_ops();
+    let has = |name: &str| supported.iter().any(|op| op == name);
+    let mut missing: Vec<_> = include_str!("core_aten.txt").lines().skip(1).collect();
+    assert!(missing.len() > 150);
+    missing.retain(|overload| {
+        let (op, _) = overload.rsplit_once('.').expect("each line names an overload");
+        !has(overload) && !has(op.trim_end_matches('_'))
+    });
+    assert!(missing.is_empty(), "no handler lowers: {}", missing.join(" "));
+}
+
+#[test]
 fn the_fixtures_stay_under_five_megabytes() {
     let files = sources().filter_map(|source| source.fixture_path().metadata().ok());
     let total: u64 = files.map(|file| file.len()).sum();

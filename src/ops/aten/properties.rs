@@ -1,15 +1,36 @@
-//! What ops for complex or strided tensors say of real ones, whose layout only PyTorch knows.
+//! Ops that depend on a tensor's layout in PyTorch, and complex ops applied to real tensors.
 
 use crate::ops::prelude::*;
 
 pub(super) fn register(ops: &mut Registry) {
-    ops.aten(
-        "positive real conj _conj conj_physical _conj_physical resolve_conj resolve_neg",
-        |_, args| args.tensor("self"),
-    );
+    ops.aten("positive real conj conj_physical resolve_conj resolve_neg", |_, args| {
+        args.tensor("self")
+    });
     ops.aten("isreal", |cx, args| cx.full_like(args.tensor("self")?, true, DType::Bool));
-    ops.aten("sym_storage_offset sym_stride.int", |_, args| as_recorded(args));
+    ops.aten("sym_stride.int", |_, args| as_recorded(args));
+    // Export asks for an offset that data decides only to assert that it is not negative. A symbol
+    // without a value proves that, and nothing can compute with it.
+    ops.aten("sym_storage_offset", |cx, args| {
+        Ok(as_recorded(args).unwrap_or_else(|_| cx.new_symbol(0, i64::MAX).into()))
+    });
     ops.aten("sym_is_contiguous", |_, args| as_recorded(args).map(Value::Bool));
+    ops.aten("resize", |cx, args| resize(cx, args, &args.get::<Shape>("size")?));
+    ops.aten("resize_as", |cx, args| resize(cx, args, &cx.shape(args.tensor("the_template")?)));
+}
+
+/// Keeps the first elements in memory. New ones may hold anything, so they hold zeros.
+fn resize(cx: &Cx, args: &Args, shape: &[Size]) -> Result<Tensor> {
+    let x = args.tensor("self")?;
+    ensure!(!shape.iter().any(|size| size.known_lt(0)), invalid!("{shape:?} has a negative size"));
+    let plain = |format: &String| format.starts_with("contiguous");
+    ensure!(
+        args.site.is_none_or(|site| site.is_row_major("self"))
+            && args.opt::<String>("memory_format")?.as_ref().is_none_or(plain),
+        unsupported!("it resizes only tensors that are row-major in memory")
+    );
+    let kept = cx.numel(x).at_most(product(shape));
+    let start = cx.slice(cx.flatten(x)?, 0, 0, &kept)?;
+    cx.reshape(cx.pad(start, &[(0, Size::ZERO, product(shape) - kept)], 0)?, shape)
 }
 
 fn as_recorded(args: &Args) -> Result<Size> {

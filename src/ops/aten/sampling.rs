@@ -86,10 +86,7 @@ fn sample(cx: &Cx, args: &Args, x: Tensor) -> Result<Tensor> {
     );
     let (mode, padding): (i64, i64) = (args.get("interpolation_mode")?, args.get("padding_mode")?);
     ensure!((0..=2).contains(&padding), invalid!("there is no padding mode {padding}"));
-    ensure!(
-        mode == 0 || mode == 1 || mode == 2 && rank == 4,
-        invalid!("there is no interpolation mode {mode} for {rank} axes")
-    );
+    ensure!((0..=2).contains(&mode), invalid!("there is no interpolation mode {mode}"));
     let (aligned, spatial) = (args.get("align_corners")?, rank - 2);
 
     // Each of these is `[batch, points, taps]`, and each axis multiplies the taps.

@@ -1,7 +1,8 @@
 //! What a handler can learn of the graph node that it is lowering, and ask of the driver.
 
 use super::Driver;
-use crate::graph::{Node, Recorded, Region};
+use crate::graph::{Arg, Node, Recorded, Region};
+use crate::ops::cx::dense_strides;
 use crate::ops::prelude::*;
 use crate::ops::python::Tables;
 
@@ -37,6 +38,17 @@ impl<'a> Site<'a> {
             Recorded::Int(size) => Some(size),
             _ => None,
         }
+    }
+
+    /// Whether PyTorch recorded this argument as dense and row-major.
+    pub fn is_row_major(self, name: &str) -> bool {
+        let Some(&Arg::Value(id)) = self.node.arg(name) else { return false };
+        let Recorded::Tensor(record) = &self.driver.graph.value(id).recorded else { return false };
+        let shape: Option<Shape> = record.shape.iter().cloned().collect();
+        shape.zip(record.layout.as_ref()).is_some_and(|(shape, layout)| {
+            let mut axes = shape.iter().zip(dense_strides(&shape)).zip(&layout.strides);
+            axes.all(|((size, dense), stride)| *size == 1 || dense == *stride)
+        })
     }
 
     pub fn tables(self) -> &'a Tables {

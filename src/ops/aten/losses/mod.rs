@@ -1,7 +1,6 @@
 //! Loss functions. Each computes in float32 and rounds once, after its reduction.
 
 mod classes;
-mod ctc;
 mod margins;
 mod pointwise;
 
@@ -9,7 +8,6 @@ use crate::ops::prelude::*;
 
 pub(super) fn register(ops: &mut Registry) {
     classes::register(ops);
-    ctc::register(ops);
     margins::register(ops);
     pointwise::register(ops);
 }
