@@ -61,6 +61,8 @@ fn length(cx: &Cx, x: Tensor, order: f64, dim: i64, keep: bool) -> Result<Tensor
 
 fn cosine(cx: &Cx, args: &Args, a: Tensor, b: Tensor) -> Result<Tensor> {
     let (shape, eps) = (cx.common_shape(&[a, b])?, args.or("eps", 1e-8)?);
+    // PyTorch rounds eps to the operands' dtype, and in float16 the default becomes zero.
+    let eps = cx.widen(cx.cast(eps, cx.result_type(&operands(args)?.each_ref())?.or_float())?)?;
     let axis = args.axis_or("dim", shape.len(), 1)?;
     if shape.is_empty() {
         let unit = |x| cx.div(x, cx.maximum(cx.abs(x)?, eps)?);

@@ -13,7 +13,9 @@ pub(super) fn register(ops: &mut Registry) {
     ops.aten("sym_storage_offset", |cx, args| {
         Ok(as_recorded(args).unwrap_or_else(|_| cx.new_symbol(0, i64::MAX).into()))
     });
-    ops.aten("sym_is_contiguous", |_, args| as_recorded(args).map(Value::Bool));
+    ops.aten("sym_is_contiguous", |_, args| {
+        if is_row_major(args)? { Ok(true.into()) } else { as_recorded(args).map(Value::Bool) }
+    });
     ops.aten("resize", |cx, args| resize(cx, args, &args.get::<Shape>("size")?));
     ops.aten("resize_as", |cx, args| resize(cx, args, &cx.shape(args.tensor("the_template")?)));
 }
@@ -22,10 +24,8 @@ pub(super) fn register(ops: &mut Registry) {
 fn resize(cx: &Cx, args: &Args, shape: &[Size]) -> Result<Tensor> {
     let x = args.tensor("self")?;
     ensure!(!shape.iter().any(|size| size.known_lt(0)), invalid!("{shape:?} has a negative size"));
-    let plain = |format: &String| format.starts_with("contiguous");
     ensure!(
-        args.site.is_none_or(|site| site.is_row_major("self"))
-            && args.opt::<String>("memory_format")?.as_ref().is_none_or(plain),
+        is_row_major(args)?,
         unsupported!("it resizes only tensors that are row-major in memory")
     );
     let kept = cx.numel(x).at_most(product(shape));
@@ -37,4 +37,12 @@ fn as_recorded(args: &Args) -> Result<Size> {
     args.ignore(&["self", "dim"]);
     let recorded = args.site.and_then(|site| site.recorded_size());
     recorded.ok_or_else(|| unsupported!("the graph does not record this tensor's layout"))
+}
+
+/// Whether `self` is known to be row-major, and the call names no other memory format.
+fn is_row_major(args: &Args) -> Result<bool> {
+    args.ignore(&["self"]);
+    let format = args.opt::<String>("memory_format")?;
+    Ok(format.is_none_or(|format| format.starts_with("contiguous"))
+        && args.site.is_none_or(|site| site.is_row_major("self")))
 }
