@@ -12,7 +12,9 @@ const FEW_ROWS: i64 = 25;
 
 pub(super) fn register(ops: &mut Registry) {
     ops.aten("pairwise_distance", |cx, args| {
-        cx.in_float32_all(operands(args)?, |[a, b]| distance(cx, args, a, b))
+        let [a, b] = widened(cx, args, ["x1", "x2"])?;
+        let dtype = cx.result_type(&operands(args)?.each_ref())?.or_float();
+        cx.cast(distance(cx, args, a, b)?, dtype)
     });
     ops.aten("cosine_similarity", |cx, args| {
         cx.in_float32_all(operands(args)?, |[a, b]| cosine(cx, args, a, b))
@@ -39,8 +41,21 @@ pub(super) fn limit_pairs(elements: &Size) -> Result<()> {
 
 /// As `pairwise_distance`, with that op's settings.
 pub(super) fn distance(cx: &Cx, args: &Args, a: Tensor, b: Tensor) -> Result<Tensor> {
-    let difference = cx.add(cx.sub(a, b)?, args.or("eps", 1e-6)?)?;
+    let difference = cx.add(cx.cast(cx.sub(a, b)?, DType::F32)?, args.or("eps", 1e-6)?)?;
     length(cx, difference, args.or("p", 2.0)?, -1, args.or("keepdim", false)?)
+}
+
+/// Halves as float32. Integers stay, because their differences wrap in PyTorch.
+pub(super) fn widened<const N: usize>(
+    cx: &Cx,
+    args: &Args,
+    names: [&str; N],
+) -> Result<[Tensor; N]> {
+    let mut tensors = [Tensor::default(); N];
+    for (tensor, name) in tensors.iter_mut().zip(names) {
+        *tensor = cx.widen(args.tensor(name)?)?;
+    }
+    Ok(tensors)
 }
 
 fn operands(args: &Args) -> Result<[Value; 2]> {

@@ -1,11 +1,13 @@
 //! Losses that want scores or distances to differ by a margin.
 
 use super::{Reduction, define, labels, weighted, weights};
-use crate::ops::aten::distances::{distance, limit_pairs};
+use crate::ops::aten::distances::{distance, limit_pairs, widened};
 use crate::ops::prelude::*;
 
 /// What the cosine loss adds to each squared length.
 const COSINE_EPS: f64 = 1e-12;
+const RANKED: [&str; 3] = ["input1", "input2", "target"];
+const TRIPLET: [&str; 3] = ["anchor", "positive", "negative"];
 
 pub(super) fn register(ops: &mut Registry) {
     define(ops, "hinge_embedding_loss", ["self"], |cx, args, [x]| {
@@ -13,11 +15,13 @@ pub(super) fn register(ops: &mut Registry) {
         let shortfall = cx.maximum(cx.sub(args.or("margin", 1.0)?, x)?, 0)?;
         cx.add(cx.choose(cx.ne(target, 1)?, shortfall, 0)?, cx.choose(cx.ne(target, -1)?, x, 0)?)
     });
-    define(ops, "margin_ranking_loss", ["input1", "input2", "target"], |cx, args, [a, b, sign]| {
-        cx.maximum(cx.add(cx.mul(sign, cx.sub(b, a)?)?, args.or("margin", 0.0)?)?, 0)
+    define(ops, "margin_ranking_loss", RANKED, |cx, args, _| {
+        let [a, b, sign] = widened(cx, args, RANKED)?;
+        let excess = cx.cast(cx.mul(cx.neg(sign)?, cx.sub(a, b)?)?, DType::F32)?;
+        cx.maximum(cx.add(excess, args.or("margin", 0.0)?)?, 0)
     });
     define(ops, "cosine_embedding_loss", ["input1", "input2"], cosine);
-    define(ops, "triplet_margin_loss", ["anchor", "positive", "negative"], triplet);
+    define(ops, "triplet_margin_loss", TRIPLET, |cx, args, _| triplet(cx, args));
     define(ops, "multi_margin_loss", ["self"], multi_margin);
     define(
         ops,
@@ -46,7 +50,8 @@ fn cosine(cx: &Cx, args: &Args, [a, b]: [Tensor; 2]) -> Result<Tensor> {
     cx.choose(cx.eq(target, 1)?, cx.sub(1, cosine)?, cx.choose(cx.eq(target, -1)?, excess, 0)?)
 }
 
-fn triplet(cx: &Cx, args: &Args, [anchor, positive, negative]: [Tensor; 3]) -> Result<Tensor> {
+fn triplet(cx: &Cx, args: &Args) -> Result<Tensor> {
+    let [anchor, positive, negative] = widened(cx, args, TRIPLET)?;
     let mut far = distance(cx, args, anchor, negative)?;
     if args.or("swap", false)? {
         far = cx.minimum(far, distance(cx, args, positive, negative)?)?;
