@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::error::Within;
 use crate::functionalize::functionalize;
 use crate::ops::{Cx, Registry, lower};
-use crate::passes::anchor_states;
+use crate::passes;
 use crate::pt2::{Archive, ReadOptions};
 use crate::serialize::{Package, lay_out};
 use crate::{Builder, Result, Target};
@@ -86,9 +86,9 @@ impl Compiler {
     pub(crate) fn finish(&self, programs: Vec<(&str, Cx)>) -> Result<Compiled> {
         let (mut methods, mut warnings) = (Vec::new(), Vec::new());
         for (name, cx) in programs {
-            let (mut program, said) = cx.finish();
+            passes::run(&cx)?;
+            let (program, said) = cx.finish();
             warnings.extend(said);
-            anchor_states(&mut program)?;
             methods.push(lay_out(name, program, self.target)?);
         }
         Ok(Compiled { package: Package::new(methods)?, warnings })

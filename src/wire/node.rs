@@ -33,6 +33,12 @@ impl OpNode {
         self.tensors(Role::Result, visit);
     }
 
+    pub(crate) fn output_count(&self) -> usize {
+        let mut count = 0;
+        self.for_each_output(&mut |_| count += 1);
+        count
+    }
+
     pub(crate) fn for_each_output_mut(&mut self, visit: &mut dyn FnMut(&mut Tid)) {
         self.tensors_mut(Role::Result, visit);
     }
