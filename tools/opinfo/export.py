@@ -1,5 +1,6 @@
 """Draws samples from PyTorch's OpInfo database, runs them eagerly and exports them."""
 
+import atexit
 import contextlib
 import gc
 import io
@@ -44,6 +45,7 @@ def database() -> dict[str, Any]:
 
     # Collections would otherwise walk all of torch's objects many times in each export.
     gc.freeze()
+    atexit.register(gc.unfreeze)
     gc.set_threshold(50_000)
     return {f"{op.name}.{op.variant_test_name}".rstrip("."): op for op in op_db}
 

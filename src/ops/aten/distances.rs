@@ -45,7 +45,7 @@ pub(super) fn distance(cx: &Cx, args: &Args, a: Tensor, b: Tensor) -> Result<Ten
     length(cx, difference, args.or("p", 2.0)?, -1, args.or("keepdim", false)?)
 }
 
-/// Halves as float32. Integers stay, because their differences wrap in PyTorch.
+/// Halves as float32. Integers stay, because their differences and products wrap in PyTorch.
 pub(super) fn widened<const N: usize>(
     cx: &Cx,
     args: &Args,

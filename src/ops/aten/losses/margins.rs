@@ -6,6 +6,7 @@ use crate::ops::prelude::*;
 
 /// What the cosine loss adds to each squared length.
 const COSINE_EPS: f64 = 1e-12;
+const PAIR: [&str; 2] = ["input1", "input2"];
 const RANKED: [&str; 3] = ["input1", "input2", "target"];
 const TRIPLET: [&str; 3] = ["anchor", "positive", "negative"];
 
@@ -20,7 +21,7 @@ pub(super) fn register(ops: &mut Registry) {
         let excess = cx.cast(cx.mul(cx.neg(sign)?, cx.sub(a, b)?)?, DType::F32)?;
         cx.maximum(cx.add(excess, args.or("margin", 0.0)?)?, 0)
     });
-    define(ops, "cosine_embedding_loss", ["input1", "input2"], cosine);
+    define(ops, "cosine_embedding_loss", PAIR, |cx, args, _| cosine(cx, args));
     define(ops, "triplet_margin_loss", TRIPLET, |cx, args, _| triplet(cx, args));
     define(ops, "multi_margin_loss", ["self"], multi_margin);
     define(
@@ -36,14 +37,15 @@ pub(super) fn register(ops: &mut Registry) {
     });
 }
 
-fn cosine(cx: &Cx, args: &Args, [a, b]: [Tensor; 2]) -> Result<Tensor> {
+fn cosine(cx: &Cx, args: &Args) -> Result<Tensor> {
+    let [a, b] = widened(cx, args, PAIR)?;
     let target = cx.cast(args.tensor("target")?, DType::F32)?;
     let axis = cx.rank(target);
     ensure!(
         axis <= 1 && cx.rank(a) == axis + 1 && cx.rank(b) == axis + 1,
         invalid!("the inputs must be vectors or matrices, with one axis more than the target")
     );
-    let dot = |a, b| cx.sum(cx.mul(a, b)?, &[axis], false);
+    let dot = |a, b| cx.sum(cx.cast(cx.mul(a, b)?, DType::F32)?, &[axis], false);
     let squares = cx.mul(cx.add(dot(a, a)?, COSINE_EPS)?, cx.add(dot(b, b)?, COSINE_EPS)?)?;
     let cosine = cx.div(dot(a, b)?, cx.sqrt(squares)?)?;
     let excess = cx.maximum(cx.sub(cosine, args.or("margin", 0.0)?)?, 0)?;
