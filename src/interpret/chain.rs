@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::dispatch;
 use super::kernels::{index, join, scalar};
 use super::slots::Slots;
 use super::tensor::Tensor;
+use super::{dispatch, host_cache};
 use crate::Result;
 use crate::error::{Within, ensure, invalid, over_limit};
 use crate::wire::{IndexCopyNode, MLXGraph, OpNode, ScanNode, SliceUpdateNode, Tid};
@@ -81,6 +81,10 @@ impl Runner<'_> {
                 !self.ranges.constants.contains(&dst.0),
                 invalid!("the runtime cannot update a constant; it needs IdCopy first")
             );
+        }
+        if let OpNode::UpdateAndAttend(node) = node {
+            let attended = host_cache::update_and_attend(node, self.slots)?;
+            return self.set(node.out, attended);
         }
         let results = dispatch::tensors(node, self.slots)?;
         let mut outputs = Vec::new();

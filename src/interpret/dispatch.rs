@@ -278,9 +278,7 @@ fn tensor(node: &OpNode, slots: &Slots) -> Result<Tensor> {
         }
 
         MetalKernel(_) => Err(unsupported!("the interpreter cannot run Metal source")),
-        UpdateAndAttend(_) => {
-            Err(unsupported!("the interpreter has no cache like the one that a host installs"))
-        }
+        UpdateAndAttend(_) => Err(unsupported!("it needs the cache of a loaded method")),
         Noop(_) | Split(_) | If(_) | Scan(_) | AddInt(_) | SubtractInt(_) | MultiplyInt(_)
         | FloorDivideInt(_) | ModInt(_) | SymSize(_) | ItemInt(_) => {
             Err(unsupported!("{} does not compute a tensor from its operands alone", node.name()))

@@ -5,6 +5,7 @@
 mod chain;
 mod delegate;
 mod dispatch;
+mod host_cache;
 mod kernels;
 mod layout;
 mod method;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::host_cache::HostCache;
 use super::tensor::Tensor;
 use crate::Result;
 use crate::error::invalid;
@@ -11,6 +12,7 @@ use crate::wire::{FloatOrVid, IntOrVid, Tid, Vid};
 pub struct Slots {
     pub tensors: HashMap<Tid, Tensor>,
     pub values: HashMap<Vid, i32>,
+    pub host_cache: HostCache,
 }
 
 /// Literals saturate to int32.

@@ -10,6 +10,7 @@ mod control;
 mod cx;
 mod driver;
 mod inplace;
+mod mlx;
 mod python;
 mod registry;
 mod value;

@@ -25,6 +25,7 @@ impl Registry {
             super::complex::register(&mut ops);
             super::control::register(&mut ops);
             super::inplace::register(&mut ops);
+            super::mlx::register(&mut ops);
             super::python::register(&mut ops);
             Arc::new(ops)
         });
