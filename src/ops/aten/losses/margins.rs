@@ -39,7 +39,7 @@ pub(super) fn register(ops: &mut Registry) {
 
 fn cosine(cx: &Cx, args: &Args) -> Result<Tensor> {
     let [a, b] = widened(cx, args, PAIR)?;
-    let target = cx.cast(args.tensor("target")?, DType::F32)?;
+    let target = args.tensor("target")?;
     let axis = cx.rank(target);
     ensure!(
         axis <= 1 && cx.rank(a) == axis + 1 && cx.rank(b) == axis + 1,
