@@ -3,13 +3,15 @@
 use std::io::Write;
 use std::path::Path;
 
-use crate::error::Within;
+use indexmap::IndexMap;
+
+use crate::error::{Within, ensure, invalid};
 use crate::functionalize::functionalize;
 use crate::ops::{Cx, Registry, lower};
 use crate::passes;
 use crate::pt2::{Archive, ReadOptions};
 use crate::serialize::{Package, lay_out};
-use crate::{Builder, Result, Target};
+use crate::{Builder, Constant, Result, Target};
 
 /// The method that ExecuTorch runs unless told otherwise.
 pub(crate) const FORWARD: &str = "forward";
@@ -24,6 +26,7 @@ pub(crate) const FORWARD: &str = "forward";
 pub struct Compiler {
     target: Target,
     read: ReadOptions,
+    constants: IndexMap<String, Constant>,
 }
 
 impl Compiler {
@@ -41,6 +44,17 @@ impl Compiler {
     /// Sets the upper bound of the dynamic sizes that were exported without one.
     pub fn default_bound(mut self, bound: i64) -> Self {
         self.read.default_bound = Some(bound);
+        self
+    }
+
+    /// Adds a method that takes nothing and returns `value`, in place of an earlier one of this
+    /// name. ExecuTorch's language-model runners read their settings from such methods.
+    ///
+    /// ```
+    /// aten_mlx::Compiler::new().constant("get_max_seq_len", 2048).constant("get_eos_ids", [0, 2]);
+    /// ```
+    pub fn constant(mut self, name: impl Into<String>, value: impl Into<Constant>) -> Self {
+        self.constants.insert(name.into(), value.into());
         self
     }
 
@@ -90,6 +104,12 @@ impl Compiler {
             let (program, said) = cx.finish();
             warnings.extend(said);
             methods.push(lay_out(name, program, self.target)?);
+        }
+        for (name, value) in &self.constants {
+            ensure!(!name.is_empty(), invalid!("a constant method needs a name"));
+            let cx = self.context();
+            value.output(&cx).within(|| format!("constant method {name:?}"))?;
+            methods.push(lay_out(name, cx.finish().0, self.target)?);
         }
         Ok(Compiled { package: Package::new(methods)?, warnings })
     }

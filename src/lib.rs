@@ -3,6 +3,7 @@
 mod array;
 mod builder;
 mod compiler;
+mod constant;
 mod dtype;
 mod error;
 mod functionalize;
@@ -22,6 +23,7 @@ mod wire;
 pub use array::{Array, Element};
 pub use builder::{Arg, Builder};
 pub use compiler::{Compiled, Compiler};
+pub use constant::Constant;
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
 pub use inspect::Inspection;

@@ -4,6 +4,7 @@ mod bitwise;
 mod checks;
 #[cfg(feature = "cli")]
 mod cli;
+mod constants;
 mod coverage;
 mod op_list;
 mod recorded;

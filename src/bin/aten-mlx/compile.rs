@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use aten_mlx::{Compiler, Result, Target};
+use aten_mlx::{Compiler, Constant, Result, Target};
 
 /// Compile a torch.export archive to a .pte file
 #[derive(clap::Args)]
@@ -13,6 +13,9 @@ pub struct Args {
     /// Where to write the program
     #[arg(short, long, value_name = "MODEL.pte")]
     output: PathBuf,
+    /// Add a method that returns a value: 2048, 0.5, true, [0,2], int32[3,3] or text
+    #[arg(long, value_name = "NAME=VALUE", value_parser = named_constant)]
+    constant: Vec<(String, Constant)>,
     #[command(flatten)]
     options: Options,
 }
@@ -35,8 +38,17 @@ impl Options {
     }
 }
 
+fn named_constant(text: &str) -> Result<(String, Constant), String> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=VALUE")?;
+    Ok((name.into(), value.parse::<Constant>().map_err(|error| error.to_string())?))
+}
+
 pub fn run(args: Args) -> Result<()> {
-    let compiled = args.options.compiler().compile(&args.model)?;
+    let mut compiler = args.options.compiler();
+    for (name, value) in args.constant {
+        compiler = compiler.constant(name, value);
+    }
+    let compiled = compiler.compile(&args.model)?;
     for warning in compiled.warnings() {
         crate::eprint(format_args!("warning: {warning}"));
     }
