@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::Path;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 
@@ -10,8 +11,9 @@ use crate::functionalize::functionalize;
 use crate::ops::{Cx, Registry, lower};
 use crate::passes;
 use crate::pt2::{Archive, ReadOptions};
+use crate::quantization::Policy;
 use crate::serialize::{Package, lay_out};
-use crate::{Builder, Constant, Result, Target};
+use crate::{Builder, Constant, DType, Layer, Quantization, Result, Target};
 
 /// The method that ExecuTorch runs unless told otherwise.
 pub(crate) const FORWARD: &str = "forward";
@@ -27,6 +29,8 @@ pub struct Compiler {
     target: Target,
     read: ReadOptions,
     constants: IndexMap<String, Constant>,
+    quantization: Policy,
+    dtype: Option<DType>,
 }
 
 impl Compiler {
@@ -58,6 +62,50 @@ impl Compiler {
         self
     }
 
+    /// Quantises the weights of linear layers, experts and embeddings. One whose rows do not
+    /// divide into groups stays as it is, with a warning.
+    ///
+    /// ```no_run
+    /// let compiler = aten_mlx::Compiler::new().quantize("4w".parse()?);
+    /// compiler.compile("model.pt2")?.save("model.pte")?;
+    /// # Ok::<(), aten_mlx::Error>(())
+    /// ```
+    pub fn quantize(mut self, quantization: Quantization) -> Self {
+        self.quantization.all = Some(quantization);
+        self
+    }
+
+    /// Gives embeddings, and the linear layers tied to them, a format of their own.
+    /// `None` leaves them as they are.
+    pub fn quantize_embeddings(mut self, quantization: impl Into<Option<Quantization>>) -> Self {
+        self.quantization.embeddings = Some(quantization.into());
+        self
+    }
+
+    /// Has the last word on each weight that can be quantised. `None` leaves it as it is.
+    ///
+    /// ```
+    /// let eight_bits = "8w".parse()?;
+    /// let compiler = aten_mlx::Compiler::new().quantize("4w".parse()?).quantize_with(move |layer| {
+    ///     if layer.names[0].contains("down_proj") { Some(eight_bits) } else { layer.quantization }
+    /// });
+    /// # Ok::<(), aten_mlx::Error>(())
+    /// ```
+    pub fn quantize_with(
+        mut self,
+        choose: impl Fn(&Layer) -> Option<Quantization> + Send + Sync + 'static,
+    ) -> Self {
+        self.quantization.callback = Some(Arc::new(choose));
+        self
+    }
+
+    /// Casts a float32 model's weights and activations to [`DType::BF16`] or [`DType::F16`].
+    /// Inputs, outputs and state keep their types, and so does what needs float32's range.
+    pub fn dtype(mut self, dtype: DType) -> Self {
+        self.dtype = Some(dtype);
+        self
+    }
+
     /// Compiles a file that `torch.export.save` wrote. The weights stay in it until the result
     /// is written, so it must not change before then.
     ///
@@ -83,6 +131,7 @@ impl Compiler {
         functionalize(&mut graph)?;
         let cx = self.context();
         graph.warnings.iter().for_each(|warning| cx.warn(warning));
+        cx.program_mut().parameters.extend(graph.parameters.iter().cloned());
         lower(&cx, &graph)?;
         Ok(cx)
     }
@@ -100,6 +149,7 @@ impl Compiler {
     pub(crate) fn finish(&self, programs: Vec<(&str, Cx)>) -> Result<Compiled> {
         let (mut methods, mut warnings) = (Vec::new(), Vec::new());
         for (name, cx) in programs {
+            passes::reduce_precision(&cx, self.dtype, &self.quantization)?;
             passes::run(&cx)?;
             let (program, said) = cx.finish();
             warnings.extend(said);

@@ -64,6 +64,7 @@ impl Builder {
     /// Adds a weight.
     pub fn constant(&mut self, name: &str, data: Array) -> Result<Tensor> {
         data.dtype().code().within(|| format!("constant {name:?}"))?;
+        self.cx.program_mut().parameters.insert(name.into());
         Ok(self.cx.program_mut().add_constant(name.into(), Weight::from_array(data)))
     }
 

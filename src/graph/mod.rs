@@ -21,6 +21,8 @@ pub(crate) struct Graph {
     pub outputs: Vec<Output>,
     /// What the user should know about how the graph was read.
     pub warnings: Vec<String>,
+    /// The names of the held tensors that are parameters.
+    pub parameters: Vec<Arc<str>>,
 }
 
 impl Graph {

@@ -10,6 +10,7 @@ pub(crate) mod kinds;
 mod text;
 mod verify;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -35,6 +36,8 @@ pub(crate) struct Program {
     values: Vec<ValueData>,
     sizes: IndexSet<Size>,
     symbol_count: u32,
+    /// The names of the constants that were trained, as opposed to buffers and tables.
+    pub parameters: HashSet<Arc<str>>,
     pub inputs: Vec<Input>,
     pub states: Vec<State>,
     /// New instructions go to its end.

@@ -205,10 +205,15 @@ pub(super) enum InputSpec<'a> {
     ConstantInput {
         value: Argument<'a>,
     },
-    #[serde(rename = "parameter", alias = "buffer", alias = "tensor_constant")]
+    Parameter {
+        arg: Named<'a>,
+        #[serde(rename = "parameter_name")]
+        name: Text<'a>,
+    },
+    #[serde(rename = "buffer", alias = "tensor_constant")]
     Held {
         arg: Named<'a>,
-        #[serde(rename = "parameter_name", alias = "buffer_name", alias = "tensor_constant_name")]
+        #[serde(rename = "buffer_name", alias = "tensor_constant_name")]
         name: Text<'a>,
     },
     CustomObj {

@@ -70,10 +70,13 @@ impl<'p> Reader<'p> {
                     (_, None) => Input::Frozen(converter.argument(scope, arg)?),
                 }
             }
-            InputSpec::Held { arg, name } => {
+            InputSpec::Parameter { arg, name } | InputSpec::Held { arg, name } => {
                 let value = converter.define_tensor(scope, &arg.name)?;
                 self.held.insert(name, value);
                 let name = name.to_string();
+                if matches!(spec, InputSpec::Parameter { .. }) {
+                    converter.graph.parameters.push(name.as_str().into());
+                }
                 match self.payloads.get(&name)? {
                     Stored::Subclass(class) => Input::Subclass { value, name, class },
                     Stored::Plain(data) => {

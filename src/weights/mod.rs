@@ -8,6 +8,7 @@ mod cast;
 mod checksum;
 mod gather;
 mod inflate;
+mod quantize;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 use crate::error::{ensure, invalid, over_limit};
 use crate::{Array, DType, Result};
+pub(crate) use quantize::Codes;
 pub(crate) use storage::Storage;
 use view::{Base, View};
 
@@ -47,6 +49,7 @@ struct Node {
 enum Source {
     View(View),
     Cast(Weight),
+    Quantized(quantize::Part),
 }
 
 impl Source {
@@ -54,6 +57,7 @@ impl Source {
     fn children(&self) -> &[Weight] {
         match self {
             Self::View(View { base: Base::Storage(_), .. }) => &[],
+            Self::Quantized(part) => std::slice::from_ref(part.source()),
             Self::View(View { base: Base::Weight(child), .. }) | Self::Cast(child) => {
                 std::slice::from_ref(child)
             }
@@ -182,6 +186,9 @@ impl Weight {
         let source = match &self.0.source {
             Source::View(view) => Source::View(change(self, view.clone())),
             Source::Cast(child) => Source::Cast(child.restride(shape, change)?),
+            _ => {
+                Source::View(change(self, View::dense(Base::Weight(self.clone()), self.shape(), 0)))
+            }
         };
         Self::new(self.dtype(), shape, source)
     }
@@ -246,6 +253,9 @@ impl Weight {
         self.byte_len().hash(&mut hasher);
         match &self.0.source {
             Source::View(view) => view.fingerprint(self.dtype(), self.shape(), &mut hasher),
+            Source::Quantized(part) => {
+                (part.recipe(), part.source().fingerprint()).hash(&mut hasher)
+            }
             Source::Cast(child) => {
                 (child.dtype(), self.dtype(), child.fingerprint()).hash(&mut hasher);
             }
@@ -263,7 +273,8 @@ impl Weight {
     fn is_scattered(&self) -> bool {
         let source = &self.0.source;
         matches!(source, Source::View(view) if view.is_scattered(self.dtype(), self.shape()))
-            || source.children().iter().any(Self::is_scattered)
+            || !matches!(source, Source::Quantized(_))
+                && source.children().iter().any(Self::is_scattered)
     }
 
     /// Fills `out` with the dense tensor's bytes from `start` on. Both count whole elements.
@@ -278,6 +289,7 @@ impl Weight {
         }
         match &self.0.source {
             Source::View(view) => gather::read(view, self.shape(), size, start / size, out),
+            Source::Quantized(part) => part.read(start, out),
             Source::Cast(child) => cast::read(child, self.dtype(), start / size, out),
         }
     }
@@ -288,6 +300,7 @@ impl Weight {
             Source::View(View { base: Base::Storage(storage), .. }) => {
                 storage.finish(self.byte_len() as u64)
             }
+            Source::Quantized(part) => part.finish(),
             source => source.children().iter().try_for_each(Self::finish),
         }
     }

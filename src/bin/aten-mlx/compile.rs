@@ -29,11 +29,13 @@ pub struct Options {
     /// The upper bound of dynamic sizes that were exported without one
     #[arg(long, value_name = "N")]
     default_bound: Option<i64>,
+    #[command(flatten)]
+    precision: crate::precision::Options,
 }
 
 impl Options {
     pub fn compiler(&self) -> Compiler {
-        let compiler = Compiler::new().target(self.target);
+        let compiler = self.precision.apply(Compiler::new().target(self.target));
         self.default_bound.into_iter().fold(compiler, Compiler::default_bound)
     }
 }

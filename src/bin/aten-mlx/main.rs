@@ -4,6 +4,7 @@ mod calls;
 mod compile;
 mod inspect;
 mod ops;
+mod precision;
 mod run;
 
 use std::fmt::Display;

@@ -1,0 +1,107 @@
+//! The options that trade precision for size.
+
+use aten_mlx::{Compiler, DType, Error, ErrorKind, Layer, Quantization, Result};
+use clap::error::ErrorKind::ArgumentConflict;
+use wildmatch::WildMatch;
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Precision")]
+pub struct Options {
+    /// Quantise linear layers and embeddings: 2w, 3w, 4w, 5w, 6w, 8w, nvfp4, mxfp4 or mxfp8.
+    /// A group size may follow, as in 4w:32
+    #[arg(long, value_name = "FORMAT", value_parser = format)]
+    quantize: Option<Format>,
+    /// How many weights share a scale in 2w to 8w: 32, 64 or 128 [default: 64]
+    #[arg(long, value_name = "N")]
+    group_size: Option<usize>,
+    /// Another format for embeddings and the layers tied to them, or none
+    #[arg(long, value_name = "FORMAT", value_parser = format)]
+    quantize_embeddings: Option<Format>,
+    /// Another format, or none, for the weights whose names match, as in '*.down_proj.*=8w'.
+    /// May be repeated; the last match wins
+    #[arg(long, value_name = "PATTERN=FORMAT", value_parser = rule)]
+    quantize_layer: Vec<(WildMatch, Format)>,
+    /// Cast a float32 model's weights and activations, but not its inputs and outputs
+    #[arg(long)]
+    dtype: Option<Half>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Half {
+    Bf16,
+    F16,
+}
+
+#[derive(Clone, Copy)]
+struct Format {
+    quantization: Option<Quantization>,
+    /// Whether `--group-size` applies to it.
+    is_open: bool,
+}
+
+fn format(text: &str) -> Result<Format> {
+    let quantization = (text != "none").then(|| text.parse()).transpose()?;
+    Ok(Format { quantization, is_open: text.ends_with('w') })
+}
+
+fn rule(text: &str) -> Result<(WildMatch, Format)> {
+    let malformed = || Error::new(ErrorKind::InvalidInput, "expected PATTERN=FORMAT");
+    let (pattern, name) = text.rsplit_once('=').ok_or_else(malformed)?;
+    Ok((WildMatch::new(pattern), format(name)?))
+}
+
+impl Options {
+    /// Ends the process, as any wrong usage does, if the group size fits none of the formats.
+    pub fn apply(&self, mut compiler: Compiler) -> Compiler {
+        self.check_group_size();
+        if let Some(all) = self.quantize.and_then(|format| self.resolve(format)) {
+            compiler = compiler.quantize(all);
+        }
+        if let Some(format) = self.quantize_embeddings {
+            compiler = compiler.quantize_embeddings(self.resolve(format));
+        }
+        let rules = self.quantize_layer.iter();
+        let rules: Vec<_> = rules.map(|(names, to)| (names.clone(), self.resolve(*to))).collect();
+        if !rules.is_empty() {
+            compiler = compiler.quantize_with(move |layer: &Layer| {
+                let matches =
+                    |pattern: &WildMatch| layer.names.iter().any(|name| pattern.matches(name));
+                let last = rules.iter().rfind(|(pattern, _)| matches(pattern));
+                last.map_or(layer.quantization, |&(_, quantization)| quantization)
+            });
+        }
+        match self.dtype {
+            Some(Half::Bf16) => compiler.dtype(DType::BF16),
+            Some(Half::F16) => compiler.dtype(DType::F16),
+            None => compiler,
+        }
+    }
+
+    fn resolve(&self, format: Format) -> Option<Quantization> {
+        let quantization = format.quantization?;
+        let size = self.group_size.filter(|_| format.is_open);
+        size.and_then(|size| quantization.with_group_size(size).ok()).or(Some(quantization))
+    }
+
+    fn check_group_size(&self) {
+        let Some(size) = self.group_size else { return };
+        let by_name = self.quantize_layer.iter().map(|(_, format)| format);
+        let formats = self.quantize.iter().chain(&self.quantize_embeddings).chain(by_name);
+        let mut problem = Some("--group-size applies to none of the formats given".to_owned());
+        for &format in formats {
+            let Some(quantization) = format.quantization else { continue };
+            match quantization.with_group_size(size) {
+                Err(error) if format.is_open => {
+                    problem = Some(error.to_string());
+                    break;
+                }
+                Ok(sized) if format.is_open || sized == quantization => problem = None,
+                _ => {}
+            }
+        }
+        if let Some(problem) = problem {
+            clap::Error::raw(ArgumentConflict, problem + "\n").exit();
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Swaps the float weights of linear layers, experts and embeddings for packed ones.
+//!
+//! Each use gets a Dequantize node, which a later pass folds into the node that reads it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::rewrite::rewrite;
+use crate::ir::{Def, Tensor, node};
+use crate::ops::Cx;
+use crate::quantization::{Layer, Policy};
+use crate::weights::{Codes, Weight};
+use crate::wire::{IntOrVid, IntOrVidOrTid, OpNode};
+use crate::{Quantization, Result};
+
+/// How many views may lie between a parameter and its use.
+const MAX_VIEWS: usize = 8;
+
+pub(super) fn quantize(cx: &Cx, policy: &Policy) -> Result<()> {
+    if policy.is_off() {
+        return Ok(());
+    }
+    let mut packed = HashMap::new();
+    for (weight, mut layer) in layers(cx)? {
+        policy.choose(&mut layer);
+        let Some(format) = layer.quantization else { continue };
+        let (name, width) = (&layer.names[0], layer.shape[layer.shape.len() - 1]);
+        if width.is_multiple_of(format.group_size()) {
+            packed.insert(weight.clone(), dequantizer(cx, name, &weight, format)?);
+        } else {
+            cx.warn(format!(
+                "{name} stays {}: its rows of {width} do not divide into groups of {}",
+                weight.dtype(),
+                format.group_size()
+            ));
+        }
+    }
+    if packed.is_empty() {
+        cx.warn("no weight was quantised");
+    }
+    rewrite(cx, &mut |cx, node, _| {
+        let Some(used) = weight_use(cx, node) else { return Ok(None) };
+        let Some(dequantize) = packed.get(&used.rows) else { return Ok(None) };
+        let rows = cx.emit(dequantize.clone())?;
+        let mut node = node.clone();
+        match &mut node {
+            OpNode::Addmm(n) => n.mat2 = cx.transposed(rows)?,
+            OpNode::GatherMm(n) => n.b = cx.transposed(rows)?,
+            OpNode::Take(n) => n.x = rows,
+            _ => return Ok(None),
+        }
+        cx.emit(node).map(Some)
+    })
+}
+
+/// Each distinct weight that can be quantised, in order of first use.
+fn layers(cx: &Cx) -> Result<IndexMap<Weight, Layer>> {
+    let mut layers = IndexMap::new();
+    rewrite(cx, &mut |cx, node, _| {
+        let Some(Use { name, rows, is_lookup }) = weight_use(cx, node) else { return Ok(None) };
+        let shape = rows.shape().to_vec();
+        let new = Layer { names: Vec::new(), shape, is_embedding: false, quantization: None };
+        let layer = layers.entry(rows).or_insert(new);
+        layer.is_embedding |= is_lookup && layer.shape.len() == 2;
+        if !layer.names.iter().any(|known| **known == *name) {
+            layer.names.push(name.to_string());
+        }
+        Ok(None)
+    })?;
+    Ok(layers)
+}
+
+/// Adds the packed constants, and gives the node that unpacks them.
+fn dequantizer(cx: &Cx, name: &str, weight: &Weight, format: Quantization) -> Result<OpNode> {
+    let parts = weight.quantize(name, format)?;
+    let add = |suffix, data| cx.program_mut().add_constant(format!("{name}{suffix}").into(), data);
+    let mode = match format.codes {
+        Codes::Affine(_) => "affine".to_owned(),
+        _ => format.to_string(),
+    };
+    Ok(node!(DequantizeNode {
+        w: add("", parts.codes),
+        scales: add(".scales", parts.scales),
+        biases: parts.biases.map(|biases| add(".biases", biases)),
+        group_size: format.group_size() as i32,
+        bits: format.codes.bits() as i32,
+        mode,
+        dtype: Some(weight.dtype().code()?),
+    }))
+}
+
+struct Use {
+    name: Arc<str>,
+    /// The operand, with the axis that a product sums over last.
+    rows: Weight,
+    is_lookup: bool,
+}
+
+fn weight_use(cx: &Cx, node: &OpNode) -> Option<Use> {
+    let (operand, is_lookup) = match node {
+        OpNode::Addmm(n) => (n.mat2, false),
+        OpNode::GatherMm(n) => (n.b, false),
+        OpNode::Take(n) if n.axis == 0 && matches!(n.index, IntOrVidOrTid::Tid(_)) => (n.x, true),
+        _ => return None,
+    };
+    let (name, weight) = parameter(cx, operand, MAX_VIEWS)?;
+    let rank = weight.shape().len();
+    if rank < 2 || !weight.dtype().is_float() || weight.byte_len() == 0 {
+        return None;
+    }
+    let order: Vec<_> = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
+    let rows = if is_lookup { weight } else { weight.permute(&order).ok()? };
+    Some(Use { name, rows, is_lookup })
+}
+
+/// The name and the data of a value that is a parameter, or a view or a cast of one.
+fn parameter(cx: &Cx, x: Tensor, views: usize) -> Option<(Arc<str>, Weight)> {
+    let node = match cx.program().def(x) {
+        Def::Constant { name, data } if cx.program().parameters.contains(name) => {
+            return Some((name.clone(), data.clone()));
+        }
+        Def::Node(node) if views > 0 => node.clone(),
+        _ => return None,
+    };
+    let mut operand = None;
+    node.for_each_input(&mut |input| operand = Some(input));
+    let (name, source) = parameter(cx, operand?, views - 1)?;
+    let size = |x, axis| usize::try_from(cx.size(x, axis).fixed()?).ok();
+    let view = match &*node {
+        OpNode::Transpose(n) => {
+            source.permute(&n.perm.iter().map(|&axis| axis as usize).collect::<Vec<_>>())
+        }
+        OpNode::Reshape(_) | OpNode::ExpandDims(_) | OpNode::Squeeze(_) => {
+            source.reshape(&(0..cx.rank(x)).map(|axis| size(x, axis)).collect::<Option<Vec<_>>>()?)
+        }
+        OpNode::Slice(n) if n.step == 1 => {
+            let literal =
+                |operand: &IntOrVid| usize::try_from(cx.program().resolve(operand).fixed()?).ok();
+            let axis = literal(&n.axis)?;
+            source.slice(axis, literal(&n.start)?, size(x, axis)?)
+        }
+        OpNode::Split(n) => {
+            let (axis, earlier) = (n.axis as usize, n.outs.iter().take_while(|&&out| out != x));
+            let start = earlier.map(|&out| size(out, axis)).sum::<Option<usize>>()?;
+            source.slice(axis, start, size(x, axis)?)
+        }
+        OpNode::AsType(_) if source.dtype().is_float() => source.cast(cx.dtype(x)),
+        OpNode::Contiguous(_) | OpNode::IdCopy(_) => Ok(source),
+        _ => return None,
+    };
+    Some((name, view.ok()?))
+}
