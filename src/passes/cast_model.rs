@@ -100,12 +100,12 @@ impl Cast {
             return Ok(half);
         }
         let def = cx.program().def(x).clone();
-        let half = match def {
+        let half = match &def {
             Def::Constant { name, data } => {
-                cx.program_mut().add_constant(name, data.cast(self.dtype)?)
+                cx.program_mut().add_constant(name.clone(), data.cast(self.dtype)?)
             }
             Def::Node(node)
-                if let Split(split) = &*node
+                if let Split(split) = &**node
                     && self.is_half(cx, x) =>
             {
                 let mut of_half = split.clone();
