@@ -12,11 +12,12 @@ mod driver;
 mod inplace;
 mod mlx;
 mod python;
+mod quantized;
 mod registry;
 mod value;
 
 pub(crate) use self::args::Args;
-pub(crate) use self::cx::Cx;
+pub(crate) use self::cx::{Cx, Packed};
 pub(crate) use self::driver::lower;
 pub(crate) use self::registry::Registry;
 pub use self::registry::supported_ops;

@@ -27,6 +27,7 @@ impl Registry {
             super::inplace::register(&mut ops);
             super::mlx::register(&mut ops);
             super::python::register(&mut ops);
+            super::quantized::register(&mut ops);
             Arc::new(ops)
         });
         STANDARD.clone()

@@ -3,6 +3,7 @@
 mod anchor;
 mod cast_model;
 mod quantize;
+mod quantized;
 mod rewrite;
 
 use crate::ops::Cx;
@@ -16,5 +17,6 @@ pub(crate) fn reduce_precision(cx: &Cx, dtype: Option<DType>, policy: &Policy) -
 }
 
 pub(crate) fn run(cx: &Cx) -> Result<()> {
+    quantized::use_packed_weights(cx)?;
     anchor::anchor_states(&mut cx.program_mut())
 }

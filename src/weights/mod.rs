@@ -9,6 +9,7 @@ mod checksum;
 mod gather;
 mod inflate;
 mod quantize;
+mod repack;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -49,6 +50,7 @@ struct Node {
 enum Source {
     View(View),
     Cast(Weight),
+    Repack(repack::Repack),
     Quantized(quantize::Part),
 }
 
@@ -57,6 +59,7 @@ impl Source {
     fn children(&self) -> &[Weight] {
         match self {
             Self::View(View { base: Base::Storage(_), .. }) => &[],
+            Self::Repack(repack) => &repack.sources,
             Self::Quantized(part) => std::slice::from_ref(part.source()),
             Self::View(View { base: Base::Weight(child), .. }) | Self::Cast(child) => {
                 std::slice::from_ref(child)
@@ -253,6 +256,10 @@ impl Weight {
         self.byte_len().hash(&mut hasher);
         match &self.0.source {
             Source::View(view) => view.fingerprint(self.dtype(), self.shape(), &mut hasher),
+            Source::Repack(repack) => {
+                repack.step.hash(&mut hasher);
+                repack.sources.iter().for_each(|source| source.fingerprint().hash(&mut hasher));
+            }
             Source::Quantized(part) => {
                 (part.recipe(), part.source().fingerprint()).hash(&mut hasher)
             }
@@ -290,6 +297,7 @@ impl Weight {
         match &self.0.source {
             Source::View(view) => gather::read(view, self.shape(), size, start / size, out),
             Source::Quantized(part) => part.read(start, out),
+            Source::Repack(repack) => repack.read(start, out),
             Source::Cast(child) => cast::read(child, self.dtype(), start / size, out),
         }
     }

@@ -5,7 +5,7 @@ use ndarray::{ArrayView2, ArrayViewMut2, ShapeBuilder, ShapeError};
 
 use super::index::out_of_range;
 use super::{binary, view};
-use crate::error::{ensure, internal, invalid, unsupported};
+use crate::error::{ensure, internal, invalid};
 use crate::interpret::layout::{Layout, broadcast_shapes, element_count};
 use crate::interpret::tensor::Tensor;
 use crate::{DType, Result};
@@ -157,12 +157,12 @@ impl Pairing<'_> {
     }
 }
 
+/// Halves run as on Metal. The CPU back end throws on them.
 pub fn gather_mm(a: &Tensor, b: &Tensor, pairing: &Pairing) -> Result<Tensor> {
     if pairing.left.is_none() && pairing.right.is_none() {
         return matmul(a, b);
     }
     let dtype = product_dtype(a, b)?;
-    ensure!(dtype == DType::F32, unsupported!("the CPU back end needs float32, not {dtype}"));
     let experts = matrices(b)?;
     pairing.products((a, b), b.shape()[b.rank() - 1], dtype, &|a, i| matmul(a, &experts[i]))
 }

@@ -12,6 +12,7 @@ mod extrema;
 mod index;
 mod matmul;
 mod promote;
+mod quantized;
 mod random;
 mod reduce;
 mod regions;
@@ -29,6 +30,7 @@ use smallvec::SmallVec;
 
 pub(crate) use self::attention::Mask;
 pub(crate) use self::dynamic::MAX_INT;
+pub(crate) use self::quantized::Packed;
 pub(crate) use self::views::dense_strides;
 use super::complex;
 use super::prelude::*;

@@ -7,6 +7,7 @@ mod refusals;
 mod signature;
 mod site;
 mod state;
+mod subclasses;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -18,6 +19,7 @@ use self::refusals::Refusal;
 pub(super) use self::site::Site;
 use super::prelude::*;
 use super::python::Tables;
+use super::quantized::MEMBER_OP;
 use crate::ErrorKind;
 use crate::error::{Within, internal};
 use crate::graph::{Arg, Graph, Node, ValueId};
@@ -30,6 +32,7 @@ pub(crate) fn lower(cx: &Cx, graph: &Graph) -> Result<()> {
         liveness: Liveness::of(graph),
         values: RefCell::new(vec![None; graph.values.len()]),
         symbols: RefCell::default(),
+        subclasses: RefCell::default(),
         refusals: RefCell::default(),
         tables: Tables::default(),
         autocast: Cell::new(false),
@@ -49,6 +52,8 @@ struct Driver<'a> {
     values: RefCell<Vec<Option<Value>>>,
     /// What each of the graph's symbols is in the program.
     symbols: RefCell<HashMap<u32, Size>>,
+    /// The subclass that each dequantised weight came from.
+    subclasses: RefCell<HashMap<Tensor, subclasses::Named>>,
     refusals: RefCell<Vec<Refusal>>,
     tables: Tables,
     /// Whether the nodes being lowered lie in a region that turns autocast on.
@@ -76,7 +81,11 @@ impl Driver<'_> {
     }
 
     fn node(&self, node: &Node) -> Result<()> {
-        self.admit_dtypes(node)?;
+        // A member of a subclass is a weight, so another dtype may stand in for its own.
+        let is_weight = &*node.op == MEMBER_OP;
+        if !is_weight {
+            self.admit_dtypes(node)?;
+        }
         let results = match self.empty_results(node)? {
             Some(results) => results,
             None => {
@@ -97,7 +106,8 @@ impl Driver<'_> {
             if matches!(value, Value::None) && !self.liveness.is_read(id) {
                 continue;
             }
-            let value = self.reconcile(id, value).within(|| format!("result {position}"))?;
+            let value = if is_weight { Ok(value) } else { self.reconcile(id, value) };
+            let value = value.within(|| format!("result {position}"))?;
             self.set(id, value);
         }
         let spare = results.filter(|value| !matches!(value, Value::None)).count();

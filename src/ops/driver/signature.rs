@@ -32,8 +32,9 @@ impl Driver<'_> {
                         self.constant(name, data).within(|| format!("weight {name:?}"))?,
                     );
                 }
-                graph::Input::Subclass { name, class, .. } => {
-                    return Err(unsupported!("the weight {name:?} is a {}", class.class));
+                graph::Input::Subclass { value, name, class } => {
+                    self.bind_subclass(*value, (name.clone(), class.clone()))
+                        .within(|| format!("weight {name:?}"))?;
                 }
             }
         }

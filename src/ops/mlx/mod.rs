@@ -2,6 +2,7 @@
 
 mod cache;
 mod delta_rule;
+mod experts;
 mod rope;
 mod sample;
 mod turboquant;
@@ -11,6 +12,7 @@ use super::Registry;
 pub(super) fn register(ops: &mut Registry) {
     cache::register(ops);
     delta_rule::register(ops);
+    experts::register(ops);
     rope::register(ops);
     sample::register(ops);
     turboquant::register(ops);

@@ -1,0 +1,31 @@
+//! Weights that were quantised in PyTorch. Each becomes a Dequantize node on repacked constants.
+
+mod affine;
+mod classes;
+mod small_floats;
+
+pub(super) use self::affine::{Codes, Shift, dequantize_blocks};
+pub(super) use self::classes::{MEMBER_OP, dequantize_class};
+use super::prelude::*;
+use crate::ir::Def;
+use crate::weights::Weight;
+
+pub(super) fn register(ops: &mut Registry) {
+    affine::register(ops);
+    classes::register(ops);
+    small_floats::register(ops);
+}
+
+/// The data of an argument that must be a weight.
+pub(super) fn stored(cx: &Cx, x: Tensor) -> Result<Weight> {
+    cx.weight(x).ok_or_else(|| unsupported!("packed codes and their scales must be weights"))
+}
+
+/// A constant that is named after the one that it was made from.
+fn derived(cx: &Cx, from: Tensor, suffix: &str, data: Weight) -> Tensor {
+    let name = match cx.program().def(from) {
+        Def::Constant { name, .. } => format!("{name}.{suffix}"),
+        _ => suffix.into(),
+    };
+    cx.program_mut().add_constant(name.into(), data)
+}

@@ -1,0 +1,30 @@
+//! Weights that PyTorch quantised stay packed.
+
+use crate::recorded::program;
+use crate::support::{instructions, nodes};
+
+#[test]
+fn products_read_the_packed_weights() {
+    for (topic, name, product) in [
+        ("quantized", "every_width", "QuantizedMatmul"),
+        ("quantized", "coarse_blocks", "QuantizedMatmul"),
+        ("quantized", "int4", "QuantizedMatmul"),
+        ("quantized", "nvfp4", "QuantizedMatmul"),
+        ("quantized", "nvfp4_does_not_overflow_float16", "QuantizedMatmul"),
+        ("quantized", "mxfp8", "QuantizedMatmul"),
+        ("experts", "nibbles", "GatherQmm"),
+    ] {
+        let nodes = nodes(&program(topic, name).compile());
+        let has = |kind: &str| nodes.iter().any(|node| node == kind);
+        assert!(has(product) && !has("Dequantize"), "{name}: {nodes:?}");
+    }
+}
+
+#[test]
+fn a_tied_table_is_stored_once_and_only_its_chosen_rows_are_dequantised() {
+    let pte = program("quantized", "tied").compile();
+    assert_eq!(nodes(&pte), ["Take", "Take", "Take", "Dequantize", "QuantizedMatmul"]);
+    let lines = instructions(&pte);
+    let operand = |line: usize, key| lines[line].split(' ').find_map(|word| word.strip_prefix(key));
+    assert_eq!(operand(0, "x=").unwrap(), operand(4, "w=").unwrap());
+}
