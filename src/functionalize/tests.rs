@@ -171,7 +171,7 @@ impl Model {
         let (compiler, mut bytes) = (Compiler::new(), Vec::new());
         let cx = compiler.context();
         crate::ops::lower(&cx, &self.functional(outputs)).unwrap();
-        compiler.finish(cx).unwrap().write(&mut bytes).unwrap();
+        compiler.finish(vec![("forward", cx)]).unwrap().write(&mut bytes).unwrap();
         let input = Array::from_slice(&[2, 3, 4], &self.memory[..24]).unwrap();
         let results = Interpreter::from_bytes(bytes).unwrap().run("forward", &[input]).unwrap();
         assert_eq!(results.len(), outputs.len());
