@@ -1,7 +1,7 @@
 //! Weights that PyTorch quantised stay packed.
 
 use crate::recorded::program;
-use crate::support::{instructions, nodes};
+use crate::support::{delegate, nodes};
 
 #[test]
 fn products_read_the_packed_weights() {
@@ -24,7 +24,6 @@ fn products_read_the_packed_weights() {
 fn a_tied_table_is_stored_once_and_only_its_chosen_rows_are_dequantised() {
     let pte = program("quantized", "tied").compile();
     assert_eq!(nodes(&pte), ["Take", "Take", "Take", "Dequantize", "QuantizedMatmul"]);
-    let lines = instructions(&pte);
-    let operand = |line: usize, key| lines[line].split(' ').find_map(|word| word.strip_prefix(key));
-    assert_eq!(operand(0, "x=").unwrap(), operand(4, "w=").unwrap());
+    let (codes, scales_and_biases) = (10 * 64 / 2, 2 * 10 * 2 * 4);
+    assert_eq!(delegate(&pte)["constant_bytes"], codes + scales_and_biases);
 }

@@ -53,24 +53,20 @@ fn gather_qmm(cx: &Cx, args: &Args) -> Result<Tensor> {
 /// A row for each token and chosen expert. Above the cutoff they are sorted by expert.
 fn gather_inputs(cx: &Cx, args: &Args) -> Result<[Tensor; 4]> {
     let (x, chosen) = (args.tensor("x")?, args.tensor("expert_indices")?);
-    let ([tokens, width], top_k) = (cx.dims(x)?, top_k(args)?);
+    let ([tokens, _], top_k) = (cx.dims(x)?, top_k(args)?);
     let count = &tokens * top_k;
     let chosen = cx.cast(cx.reshape(chosen, &shape![&count])?, DType::I32)?;
-    let for_each_choice = |x, rest: &[Size]| {
-        let spread = [&shape![&tokens, top_k][..], rest].concat();
-        cx.merge_axes(cx.broadcast_to(cx.unsqueeze(x, 1)?, &spread)?, 0..2)
-    };
-    let sorted = || {
-        let order = cx.ascending_order(chosen, 0)?;
-        let token = cx.take(for_each_choice(cx.iota(&tokens, DType::I32)?, &[])?, 0, order)?;
-        let inverse = cx.cast(cx.ascending_order(order, 0)?, DType::I32)?;
-        Ok(vec![cx.take(x, 0, token)?, cx.take(chosen, 0, order)?, inverse])
-    };
-    let in_order =
-        || Ok(vec![for_each_choice(x, &shape![&width])?, chosen, cx.iota(&count, DType::I32)?]);
     let is_sorted = tokens.is_ge(i64::from(args.get::<i32>("sort_cutoff")?) + 1);
-    let routed = cx.branch(Value::Bool(is_sorted.clone()), sorted, in_order)?;
-    Ok([cx.unsqueeze(routed[0], 1)?, routed[1], cx.full(&[], is_sorted, DType::I32)?, routed[2]])
+    let sorted = || {
+        let order = cx.cast(cx.ascending_order(chosen, 0)?, DType::I32)?;
+        Ok(vec![order, cx.cast(cx.ascending_order(order, 0)?, DType::I32)?])
+    };
+    let unchanged = || Ok(vec![cx.iota(&count, DType::I32)?; 2]);
+    let orders = cx.branch(Value::Bool(is_sorted.clone()), sorted, unchanged)?;
+    let token = cx.unsqueeze(cx.iota(&tokens, DType::I32)?, 1)?;
+    let token = cx.flatten(cx.broadcast_to(token, &shape![&tokens, top_k])?)?;
+    let rows = cx.unsqueeze(cx.take(x, 0, cx.take(token, 0, orders[0])?)?, 1)?;
+    Ok([rows, cx.take(chosen, 0, orders[0])?, cx.full(&[], is_sorted, DType::I32)?, orders[1]])
 }
 
 /// Puts the rows back in the order of their tokens. Reading the flag would stall the GPU.
