@@ -66,6 +66,11 @@ impl Quantization {
         Ok(Self { group_size, ..self })
     }
 
+    /// What MLX calls the kind of code.
+    pub(crate) fn mode(self) -> &'static str {
+        if matches!(self.codes, Codes::Affine(_)) { "affine" } else { self.name() }
+    }
+
     fn name(self) -> &'static str {
         NAMES.iter().find(|(_, codes)| *codes == self.codes).map_or("", |(name, _)| name)
     }

@@ -40,6 +40,15 @@ impl Cast {
         if cx.dtype(out) != DType::F32 {
             return Ok(None);
         }
+        // MLX's CPU back end has no half GatherMm, so only the stored experts change.
+        if let GatherMm(n) = node
+            && cx.weight(n.b).is_some()
+            && self.is_half(cx, n.b)
+        {
+            let mut widened = n.clone();
+            widened.b = cx.cast(self.half(cx, n.b)?, DType::F32)?;
+            return cx.emit(GatherMm(widened)).map(Some);
+        }
         let mut operands = Vec::new();
         node.for_each_input(&mut |x| operands.extend((cx.dtype(x) == DType::F32).then_some(x)));
         if !self.bears_half(cx, node, &operands) {
@@ -64,7 +73,6 @@ impl Cast {
         match node {
             // A bias that is not a parameter may be a mask.
             Addmm(n) => is_half(n.mat2) && n.bias.is_none_or(is_half),
-            GatherMm(n) => is_half(n.b),
             Conv1D(_) | Conv2D(_) | Conv3D(_) | ConvTranspose1D(_) | ConvTranspose2D(_)
             | ConvTranspose3D(_) => is_half(operands[1]),
             RMSNorm(n) => is_half(n.x),

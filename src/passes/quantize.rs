@@ -8,10 +8,10 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::rewrite::rewrite;
-use crate::ir::{Def, Tensor, node};
-use crate::ops::Cx;
+use crate::ir::{Def, Tensor};
+use crate::ops::{Cx, Packed};
 use crate::quantization::{Layer, Policy};
-use crate::weights::{Codes, Weight};
+use crate::weights::Weight;
 use crate::wire::{IntOrVid, IntOrVidOrTid, OpNode};
 use crate::{Quantization, Result};
 
@@ -28,7 +28,7 @@ pub(super) fn quantize(cx: &Cx, policy: &Policy) -> Result<()> {
         let Some(format) = layer.quantization else { continue };
         let (name, width) = (&layer.names[0], layer.shape[layer.shape.len() - 1]);
         if width.is_multiple_of(format.group_size()) {
-            packed.insert(weight.clone(), dequantizer(cx, name, &weight, format)?);
+            packed.insert(weight.clone(), pack(cx, name, &weight, format)?);
         } else {
             cx.warn(format!(
                 "{name} stays {}: its rows of {width} do not divide into groups of {}",
@@ -42,8 +42,8 @@ pub(super) fn quantize(cx: &Cx, policy: &Policy) -> Result<()> {
     }
     rewrite(cx, &mut |cx, node, _| {
         let Some(used) = weight_use(cx, node) else { return Ok(None) };
-        let Some(dequantize) = packed.get(&used.rows) else { return Ok(None) };
-        let rows = cx.emit(dequantize.clone())?;
+        let Some(&constants) = packed.get(&used.rows) else { return Ok(None) };
+        let rows = cx.dequantize(constants, used.rows.dtype())?;
         let mut node = node.clone();
         match &mut node {
             OpNode::Addmm(n) => n.mat2 = cx.transposed(rows)?,
@@ -72,23 +72,18 @@ fn layers(cx: &Cx) -> Result<IndexMap<Weight, Layer>> {
     Ok(layers)
 }
 
-/// Adds the packed constants, and gives the node that unpacks them.
-fn dequantizer(cx: &Cx, name: &str, weight: &Weight, format: Quantization) -> Result<OpNode> {
+/// Adds the constants of a quantised weight.
+fn pack(cx: &Cx, name: &str, weight: &Weight, format: Quantization) -> Result<Packed<'static>> {
     let parts = weight.quantize(name, format)?;
     let add = |suffix, data| cx.program_mut().add_constant(format!("{name}{suffix}").into(), data);
-    let mode = match format.codes {
-        Codes::Affine(_) => "affine".to_owned(),
-        _ => format.to_string(),
-    };
-    Ok(node!(DequantizeNode {
-        w: add("", parts.codes),
+    Ok(Packed {
+        codes: add("", parts.codes),
         scales: add(".scales", parts.scales),
         biases: parts.biases.map(|biases| add(".biases", biases)),
-        group_size: format.group_size() as i32,
+        mode: format.mode(),
         bits: format.codes.bits() as i32,
-        mode,
-        dtype: Some(weight.dtype().code()?),
-    }))
+        group_size: format.group_size() as i32,
+    })
 }
 
 struct Use {

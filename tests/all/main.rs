@@ -7,6 +7,7 @@ mod cli;
 mod constants;
 mod coverage;
 mod op_list;
+mod quantize;
 mod quantized_inputs;
 mod recorded;
 mod support;
