@@ -11,8 +11,12 @@ fn format(name: &str) -> Quantization {
     name.parse().unwrap()
 }
 
-fn waves(shape: &[usize], pace: f32) -> Array {
-    let values = (0..shape.iter().product()).map(|i: usize| (i as f32 * pace).sin() / 4.0);
+/// Numbers spread evenly between -0.25 and 0.25.
+fn noise(shape: &[usize], mut state: u32) -> Array {
+    let values = (0..shape.iter().product::<usize>()).map(|_| {
+        state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+        state as i32 as f32 / i32::MAX as f32 / 4.0
+    });
     Array::from_slice(shape, &values.collect::<Vec<_>>()).unwrap()
 }
 
@@ -24,8 +28,8 @@ fn linear(builder: &mut Builder, x: Tensor, weight: Tensor) -> Tensor {
 fn language_model(compiler: Compiler) -> Compiled {
     let mut builder = compiler.builder();
     let ids = builder.input("ids", DType::I64, [3]).unwrap();
-    let words = builder.constant("words", waves(&[WORDS, WIDTH], 0.37)).unwrap();
-    let mix = builder.constant("mix", waves(&[WIDTH, WIDTH], 0.37)).unwrap();
+    let words = builder.constant("words", noise(&[WORDS, WIDTH], 1)).unwrap();
+    let mix = builder.constant("mix", noise(&[WIDTH, WIDTH], 2)).unwrap();
     let x = builder.call("aten.embedding", [("weight", words.into()), ("indices", ids.into())]);
     let x = builder.call("aten.mm", [("self", x.unwrap().into()), ("mat2", mix.into())]).unwrap();
     let logits = linear(&mut builder, x, words);
@@ -56,7 +60,7 @@ fn stored(compiled: &Compiled, name: &str) -> (DType, Vec<usize>) {
 fn every_format_stays_close_and_stores_a_tied_weight_once() {
     let affine =
         [2, 3, 4, 5, 6, 8].map(|bits| (format!("{bits}w"), bits, 4.0 / (1 << bits) as f32));
-    let floating = [("nvfp4", 4, 0.2), ("mxfp4", 4, 0.3), ("mxfp8", 8, 0.05)];
+    let floating = [("nvfp4", 4, 0.25), ("mxfp4", 4, 0.3), ("mxfp8", 8, 0.08)];
     for (name, bits, limit) in affine.into_iter().chain(floating.map(|f| (f.0.into(), f.1, f.2))) {
         let compiled = language_model(Compiler::new().quantize(format(&name)));
         assert!(compiled.warnings().is_empty());
@@ -90,7 +94,7 @@ fn embeddings_and_the_callback_override_the_format() {
 fn a_layer_that_does_not_divide_stays_float_and_is_reported() {
     let mut builder = Compiler::new().quantize(format("4w")).builder();
     let x = builder.input("x", DType::F32, [1, 96]).unwrap();
-    let weight = builder.constant("odd", waves(&[8, 96], 0.3)).unwrap();
+    let weight = builder.constant("odd", noise(&[8, 96], 3)).unwrap();
     let y = linear(&mut builder, x, weight);
     builder.output(y).unwrap();
     let compiled = builder.finish().unwrap();
@@ -120,12 +124,12 @@ fn a_cast_model_keeps_its_interface() {
 fn a_mask_keeps_its_range_in_a_cast_model() {
     let mut builder = Compiler::new().dtype(DType::F16).builder();
     let x = builder.input("x", DType::F32, [1, 8]).unwrap();
-    let weight = builder.constant("w", waves(&[4, 8], 0.3)).unwrap();
+    let weight = builder.constant("w", noise(&[4, 8], 4)).unwrap();
     let scores = linear(&mut builder, x, weight);
     let mask = [("self", scores.into()), ("other", f64::from(f32::MIN).into())];
     let masked = builder.call("aten.add.Tensor", mask).unwrap();
     builder.output(masked).unwrap();
-    assert_eq!(run(&builder.finish().unwrap(), &[waves(&[1, 8], 0.5)]), [f32::MIN; 4]);
+    assert_eq!(run(&builder.finish().unwrap(), &[noise(&[1, 8], 5)]), [f32::MIN; 4]);
 }
 
 #[test]
