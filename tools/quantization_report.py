@@ -24,7 +24,7 @@ import transformers
 from executorch.exir._serialize._program import deserialize_pte_binary
 from executorch.runtime import Runtime
 
-FORMATS = {
+FORMATS: dict[str, dict[str, object]] = {
     **{
         f"{bits}w": {"mode": "affine", "bits": bits, "group_size": 64}
         for bits in (8, 6, 5, 4, 3, 2)

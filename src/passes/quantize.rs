@@ -2,7 +2,6 @@
 //!
 //! Each use gets a Dequantize node, which a later pass folds into the node that reads it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -22,7 +21,7 @@ pub(super) fn quantize(cx: &Cx, policy: &Policy) -> Result<()> {
     if policy.is_off() {
         return Ok(());
     }
-    let mut packed = HashMap::new();
+    let mut packed = IndexMap::new();
     for (weight, mut layer) in layers(cx)? {
         policy.choose(&mut layer);
         let Some(format) = layer.quantization else { continue };
