@@ -11,6 +11,8 @@ fn sources() -> impl Iterator<Item = &'static Source> {
 #[test]
 fn every_supported_op_is_in_a_recorded_graph() {
     let mut used = HashSet::from(crate::checks::OPS);
+    // Export never writes this one, so a unit test beside its handler covers it.
+    used.insert("aten.sym_stride.int");
     for source in sources() {
         let entries = source.entries().unwrap_or_else(|problem| panic!("{problem}"));
         let cases = entries.iter().flat_map(|entry| &entry.cases);

@@ -46,3 +46,28 @@ fn is_row_major(args: &Args) -> Result<bool> {
     Ok(format.is_none_or(|format| format.starts_with("contiguous"))
         && args.site.is_none_or(|site| site.is_row_major("self")))
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::Compiler;
+    use crate::graph::{Arg, Graph, Node, Output, Recorded, Source, ValueInfo};
+    use crate::ir::{self, Literal};
+
+    /// Today's export rewrites a stride in terms of sizes, so no recorded graph has this op.
+    #[test]
+    fn a_stride_is_the_one_that_pytorch_recorded() {
+        let mut graph = Graph::default();
+        let stride =
+            graph.add_value(ValueInfo { name: "s".into(), recorded: Recorded::Int(12.into()) });
+        graph.nodes.push(Node {
+            op: "aten.sym_stride.int".into(),
+            args: vec![("dim".into(), Arg::Int(0))],
+            results: vec![Some(stride)],
+            source: Source::default(),
+        });
+        graph.outputs.push(Output::User(Arg::Value(stride)));
+        let cx = Compiler::new().context();
+        crate::ops::lower(&cx, &graph).unwrap();
+        assert!(matches!(*cx.program().outputs, [ir::Output::Fixed(Literal::Int(12))]));
+    }
+}
