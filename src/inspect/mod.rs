@@ -1,9 +1,12 @@
 //! Describes a `.pte` file, from this crate or from ExecuTorch's exporter.
 
+mod cost;
+mod memory;
 mod summary;
 #[cfg(test)]
 mod tests;
 mod text;
+mod types;
 
 use std::fmt::{self, Display, Formatter};
 use std::path::Path;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
+use super::cost::Cost;
 use super::text::dtype_name;
 use crate::error::{Within, ensure, invalid};
 use crate::serialize::{BACKEND_ID, PteFile};
@@ -85,6 +86,8 @@ pub(super) struct MlxDelegate {
     pub external_constants: usize,
     pub chains: usize,
     pub instructions: usize,
+    #[serde(flatten)]
+    pub cost: Cost,
     pub nodes: BTreeMap<&'static str, usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub listing: Option<Vec<String>>,
@@ -255,6 +258,7 @@ impl MlxDelegate {
             constant_bytes: lens.into_iter().fold(0, u64::saturating_add),
             chains: graph.instruction_chains.len(),
             instructions: nodes.values().sum(),
+            cost: Cost::of(&graph),
             nodes,
             listing: None,
             graph,

@@ -2,10 +2,12 @@ use serde_json::json;
 
 use super::*;
 use crate::DType;
+use crate::ir::node;
 use crate::serialize::tests::{adder, bytes_of};
 use crate::serialize::{Literal, Method, Port};
 use crate::weights::Weight;
 use crate::wire::delegate::{FlipNode, Instruction, MLXGraph};
+use crate::wire::{IntOrVid, OpNode, Tid, Vid};
 
 fn model(method: &str, constant: &str) -> Method {
     adder(method, &[(constant, Weight::from_bytes(DType::F32, &[2], vec![0; 8]).unwrap())])
@@ -43,6 +45,9 @@ delegate 0: MLXBackend
   constants     8 B
   chains        1
   instructions  1
+  kernels       1
+  host waits    0
+  activations   about 24 B at peak
   nodes         1 Add
 
   constant t0: float32[2] "forward/bias"
@@ -66,6 +71,38 @@ fn the_newest_node_sets_the_oldest_release() {
     assert_eq!(json["delegates"][0]["nodes"], json!({"Add": 1, "Flip": 1}));
     let input = json!({"kind": "tensor", "dtype": "float32", "sizes": [3, 2], "dynamic": true});
     assert_eq!(json["methods"][0]["inputs"], json!([input]));
+}
+
+/// The delegate's JSON, with these nodes after `t2 = t0 + t1`, which takes 24 bytes.
+fn cost_with(nodes: Vec<OpNode>) -> serde_json::Value {
+    let mut method = model("forward", "bias");
+    (method.graph.num_temp_tensors, method.graph.num_values) = (2, 1);
+    let chain = &mut method.graph.instruction_chains[0].instructions;
+    chain.extend(nodes.into_iter().map(|op| Instruction { op }));
+    let json: serde_json::Value =
+        serde_json::from_str(&inspect(vec![method]).to_json().unwrap()).unwrap();
+    let cost = &json["delegates"][0];
+    json!([cost["kernels"], cost["host_waits"], cost["peak_activation_bytes"]])
+}
+
+#[test]
+fn views_are_free_and_a_slot_pins_its_last_value() {
+    let flat = node!(ReshapeNode { x: Tid(2), out: Tid(3), shape: vec![IntOrVid::Literal(-1)] });
+    assert_eq!(cost_with(vec![flat]), json!([1, 0, 24]));
+    let exp = |x, out| node!(ExpNode { x: Tid(x), out: Tid(out) });
+    assert_eq!(cost_with(vec![exp(2, 2), exp(2, 2)]), json!([3, 0, 48]));
+    assert_eq!(cost_with(vec![exp(2, 3), exp(3, 4), exp(4, 2)]), json!([4, 0, 72]));
+}
+
+#[test]
+fn a_size_from_data_is_unknown_unless_an_axis_bounds_it() {
+    let item = node!(ItemIntNode { x: Tid(2), out: Vid(0) });
+    let ([zero, one], stop) = ([0, 1].map(IntOrVid::Literal), IntOrVid::Vid(Vid(0)));
+    let range = node!(ARangeNode { out: Tid(3), start: zero, stop, step: one });
+    assert_eq!(cost_with(vec![item.clone(), range]), json!([3, 1, null]));
+    let rows = node!(SliceNode { x: Tid(2), out: Tid(3), axis: zero, start: zero, stop, step: 1 });
+    let exp = node!(ExpNode { x: Tid(3), out: Tid(3) });
+    assert_eq!(cost_with(vec![item, rows, exp]), json!([3, 1, 48]));
 }
 
 #[test]

@@ -73,6 +73,11 @@ impl Display for MlxDelegate {
         }
         row(f, "  chains", self.chains)?;
         row(f, "  instructions", self.instructions)?;
+        row(f, "  kernels", self.cost.kernels)?;
+        row(f, "  host waits", self.cost.host_waits)?;
+        let peak =
+            self.cost.peak_activation_bytes.map(|peak| format!("about {} at peak", bytes(peak)));
+        row(f, "  activations", peak.as_deref().unwrap_or("unknown"))?;
         list(f, "  nodes", by_frequency(&self.nodes))?;
         if let Some(lines) = &self.listing {
             writeln!(f)?;

@@ -7,6 +7,7 @@ mod dead_code;
 mod infer;
 mod inst;
 pub(crate) mod kinds;
+mod peak;
 mod text;
 mod verify;
 
@@ -19,6 +20,7 @@ use smallvec::SmallVec;
 
 pub(crate) use self::infer::broadcast_shapes;
 pub(crate) use self::inst::{Block, If, Inst, Scan};
+pub(crate) use self::peak::peak_of;
 pub(crate) use crate::Tensor;
 use crate::error::{ensure, over_limit};
 use crate::graph::Source;
