@@ -7,8 +7,6 @@ See docs/conformance.md.
 """
 
 import argparse
-import ctypes
-import os
 import re
 import shlex
 import shutil
@@ -18,6 +16,7 @@ from collections import Counter
 from pathlib import Path
 
 from opinfo import cache
+from opinfo.backend import load_runtime
 from opinfo.cases import DTYPES, FAR
 from opinfo.score import OUTCOMES, Scorer
 
@@ -48,18 +47,6 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"--only: {error}")
     options.runtime |= bool(options.backend_lib)
     return options
-
-
-def load_runtime(backend_lib: str | None) -> None:
-    try:
-        from opinfo import runtime
-
-        if backend_lib:
-            ctypes.CDLL(backend_lib, os.RTLD_GLOBAL)
-    except (ImportError, OSError) as error:
-        sys.exit(f"cannot load ExecuTorch's runtime: {error}")
-    if not runtime.has_mlx_backend():
-        sys.exit("this ExecuTorch has no MLX backend: use Apple silicon, or pass --backend-lib")
 
 
 def summary(outcomes: Counter[str]) -> str:
