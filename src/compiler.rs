@@ -11,7 +11,6 @@ use crate::functionalize::functionalize;
 use crate::ops::{Cx, Registry, lower};
 use crate::passes;
 use crate::pt2::{Archive, ReadOptions};
-use crate::quantization::Policy;
 use crate::serialize::{Package, lay_out};
 use crate::{Builder, Constant, DType, Layer, Quantization, Result, Target};
 
@@ -29,8 +28,7 @@ pub struct Compiler {
     target: Target,
     read: ReadOptions,
     constants: IndexMap<String, Constant>,
-    quantization: Policy,
-    dtype: Option<DType>,
+    passes: passes::Options,
 }
 
 impl Compiler {
@@ -48,6 +46,12 @@ impl Compiler {
     /// Sets the upper bound of the dynamic sizes that were exported without one.
     pub fn default_bound(mut self, bound: i64) -> Self {
         self.read.default_bound = Some(bound);
+        self
+    }
+
+    /// Turns the optimising passes, which are on by default, on or off.
+    pub fn optimize(mut self, optimize: bool) -> Self {
+        self.passes.optimize = optimize;
         self
     }
 
@@ -71,14 +75,14 @@ impl Compiler {
     /// # Ok::<(), aten_mlx::Error>(())
     /// ```
     pub fn quantize(mut self, quantization: Quantization) -> Self {
-        self.quantization.all = Some(quantization);
+        self.passes.quantization.all = Some(quantization);
         self
     }
 
     /// Gives embeddings, and the linear layers tied to them, a format of their own.
     /// `None` leaves them as they are.
     pub fn quantize_embeddings(mut self, quantization: impl Into<Option<Quantization>>) -> Self {
-        self.quantization.embeddings = Some(quantization.into());
+        self.passes.quantization.embeddings = Some(quantization.into());
         self
     }
 
@@ -95,14 +99,14 @@ impl Compiler {
         mut self,
         choose: impl Fn(&Layer) -> Option<Quantization> + Send + Sync + 'static,
     ) -> Self {
-        self.quantization.callback = Some(Arc::new(choose));
+        self.passes.quantization.callback = Some(Arc::new(choose));
         self
     }
 
     /// Casts a float32 model's weights and activations to [`DType::BF16`] or [`DType::F16`].
     /// Inputs, outputs and state keep their types, and so does what needs float32's range.
     pub fn dtype(mut self, dtype: DType) -> Self {
-        self.dtype = Some(dtype);
+        self.passes.dtype = Some(dtype);
         self
     }
 
@@ -149,8 +153,7 @@ impl Compiler {
     pub(crate) fn finish(&self, programs: Vec<(&str, Cx)>) -> Result<Compiled> {
         let (mut methods, mut warnings) = (Vec::new(), Vec::new());
         for (name, cx) in programs {
-            passes::reduce_precision(&cx, self.dtype, &self.quantization)?;
-            passes::run(&cx)?;
+            passes::run(&cx, &self.passes)?;
             let (program, said) = cx.finish();
             warnings.extend(said);
             methods.push(lay_out(name, program, self.target)?);

@@ -38,6 +38,11 @@ pub(crate) fn elementwise(node: &OpNode) -> Option<Elementwise> {
     })
 }
 
+/// Whether the node maps each position by itself.
+pub(crate) fn is_pointwise(node: &OpNode) -> bool {
+    elementwise(node).is_some() || matches!(node, Where(_) | AsType(_))
+}
+
 /// Whether MLX may return the node's operand's own memory, with no kernel.
 pub(crate) fn is_view(node: &OpNode) -> bool {
     matches!(

@@ -17,7 +17,7 @@ mod registry;
 mod value;
 
 pub(crate) use self::args::Args;
-pub(crate) use self::cx::{Cx, Packed};
+pub(crate) use self::cx::{Cx, Mask, Packed};
 pub(crate) use self::driver::lower;
 pub(crate) use self::registry::Registry;
 pub use self::registry::supported_ops;

@@ -1,22 +1,120 @@
-//! Steps on a finished program, one file each.
+//! Steps on a finished program, one file each. See `docs/optimization.md`.
 
+mod activations;
+mod affine;
 mod anchor;
+mod attention;
+mod caches;
 mod cast_model;
+mod constants;
+mod cse;
+mod fold;
+mod indices;
+mod masks;
+mod norms;
 mod quantize;
 mod quantized;
 mod rewrite;
+mod rope;
+mod sdpa;
+mod simplify;
 
+use std::fmt;
+use std::sync::Arc;
+
+use self::rewrite::{Rule, rewrite};
+use crate::error::Within;
+use crate::ir::Program;
 use crate::ops::Cx;
 use crate::quantization::Policy;
 use crate::{DType, Result};
 
-/// The steps that change a program's results, as far as the user asked for them.
-pub(crate) fn reduce_precision(cx: &Cx, dtype: Option<DType>, policy: &Policy) -> Result<()> {
-    dtype.map_or(Ok(()), |dtype| cast_model::cast_model(cx, dtype))?;
-    quantize::quantize(cx, policy)
+/// Is shown the program after each pass, with that pass's name.
+pub(crate) type Dump = Arc<dyn Fn(&str, &Program) + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct Options {
+    pub optimize: bool,
+    pub dtype: Option<DType>,
+    pub quantization: Policy,
+    pub dump: Option<Dump>,
 }
 
-pub(crate) fn run(cx: &Cx) -> Result<()> {
-    quantized::use_packed_weights(cx)?;
-    anchor::anchor_states(&mut cx.program_mut())
+enum Pass {
+    /// Keeps the results, and can be turned off.
+    Optional(fn(&Cx) -> Result<()>),
+    Always(fn(&Cx, &Options) -> Result<()>),
+}
+use Pass::{Always, Optional};
+
+/// Folding comes after the fusions, which could no longer recognise ranges and rotary tables.
+const PASSES: &[(&str, Pass)] = &[
+    ("simplify", Optional(clean_up)),
+    ("caches", Optional(caches::write_slices)),
+    ("indices", Optional(|cx| with_clean_up(cx, &mut indices::rule))),
+    ("norms", Optional(|cx| rewrite(cx, &mut norms::rule))),
+    ("activations", Optional(|cx| rewrite(cx, &mut activations::rule))),
+    ("rope", Optional(|cx| rewrite(cx, &mut rope::rule))),
+    ("attention", Optional(|cx| with_clean_up(cx, &mut attention::rule))),
+    ("sdpa", Optional(sdpa::trim_operands)),
+    ("fold", Optional(fold::fold_constants)),
+    (
+        "cast",
+        Always(|cx, options| {
+            options.dtype.map_or(Ok(()), |dtype| cast_model::cast_model(cx, dtype))
+        }),
+    ),
+    ("quantize", Always(|cx, options| quantize::quantize(cx, &options.quantization))),
+    ("quantized", Always(|cx, _| quantized::use_packed_weights(cx))),
+    ("clean-up", Optional(clean_up)),
+    ("anchor", Always(|cx, _| anchor::anchor_states(&mut cx.program_mut()))),
+];
+
+pub(crate) fn run(cx: &Cx, options: &Options) -> Result<()> {
+    for (name, pass) in PASSES {
+        let done = match pass {
+            Optional(_) if !options.optimize => continue,
+            Optional(pass) => pass(cx),
+            Always(pass) => pass(cx, options),
+        };
+        let verify =
+            |()| if cfg!(debug_assertions) { cx.program().verify(cx.target()) } else { Ok(()) };
+        done.and_then(verify).within(|| format!("the {name} pass"))?;
+        if let Some(dump) = &options.dump {
+            cx.program_mut().remove_dead_code();
+            dump(name, &cx.program());
+        }
+    }
+    Ok(())
+}
+
+fn clean_up(cx: &Cx) -> Result<()> {
+    with_clean_up(cx, &mut |_, _, _| Ok(None))
+}
+
+/// Rewrites by a rule, and in the same walk simplifies and merges equal nodes.
+fn with_clean_up(cx: &Cx, rule: &mut Rule) -> Result<()> {
+    let mut seen = cse::Seen::default();
+    rewrite(cx, &mut |cx, node, out| {
+        for rule in [&mut simplify::rule as &mut Rule, &mut masks::rule, &mut *rule] {
+            if let Some(better) = rule(cx, node, out)? {
+                return Ok(Some(better));
+            }
+        }
+        Ok(seen.twin(cx, node, out))
+    })
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { optimize: true, dtype: None, quantization: Policy::default(), dump: None }
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Options");
+        fields.field("optimize", &self.optimize).field("dtype", &self.dtype);
+        fields.field("quantization", &self.quantization).finish_non_exhaustive()
+    }
 }

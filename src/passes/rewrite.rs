@@ -1,6 +1,6 @@
 //! The walk that every rewriting pass makes.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -20,7 +20,12 @@ pub(super) type Rule<'r> = dyn FnMut(&Rewriter, &OpNode, Tensor) -> Result<Optio
 /// builds is offered too. A replacement must have the type of what it replaces.
 pub(super) fn rewrite(cx: &Cx, rule: &mut Rule) -> Result<()> {
     cx.program_mut().remove_dead_code();
-    let rewriter = Rewriter { cx, values: RefCell::default(), open_blocks: vec![true].into() };
+    let rewriter = Rewriter {
+        cx,
+        values: RefCell::default(),
+        open_blocks: vec![true].into(),
+        depth_of_regions: Cell::new(0),
+    };
     let body = std::mem::take(&mut cx.program_mut().body);
     let count = &mut |x| rewriter.edit(x, |value| value.uses += 1);
     body.iter().for_each(|inst| inst.for_each_read(count));
@@ -36,12 +41,22 @@ pub(super) fn rewrite(cx: &Cx, rule: &mut Rule) -> Result<()> {
     Ok(())
 }
 
+/// Tries a match on the operands of a commutative node, both ways round.
+pub(super) fn either_order<T>(
+    a: Tensor,
+    b: Tensor,
+    mut matcher: impl FnMut(Tensor, Tensor) -> Option<T>,
+) -> Option<T> {
+    matcher(a, b).or_else(|| matcher(b, a))
+}
+
 /// The tools of [`Cx`], and what a rule may ask about the values so far.
 pub(super) struct Rewriter<'a> {
     cx: &'a Cx,
     values: RefCell<Vec<Tracked>>,
     /// For each block met so far, whether the walk is inside it. The first is the body.
     open_blocks: RefCell<Vec<bool>>,
+    depth_of_regions: Cell<usize>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -76,6 +91,19 @@ impl Rewriter<'_> {
     /// Whether a value that was met earlier can be read here.
     pub fn is_visible(&self, x: Tensor) -> bool {
         self.open_blocks.borrow()[self.edit(x, |value| value.block)]
+    }
+
+    /// Whether the walk is inside an If or a Scan.
+    pub fn is_in_region(&self) -> bool {
+        self.depth_of_regions.get() > 0
+    }
+
+    /// What a value is a broadcast of, or the value itself.
+    pub fn unbroadcast(&self, x: Tensor) -> Tensor {
+        match self.program().def(x) {
+            Def::Node(node) if let OpNode::BroadcastTo(n) = &**node => n.x,
+            _ => x,
+        }
     }
 
     /// What has taken the value's place, or the value itself.
@@ -125,12 +153,14 @@ impl Rewriter<'_> {
     fn visit_block(&self, block: &mut Block, params: &[Tensor], rule: &mut Rule) -> Result<()> {
         let id = self.open_blocks.borrow().len();
         self.open_blocks.borrow_mut().push(true);
+        self.depth_of_regions.update(|depth| depth + 1);
         params.iter().for_each(|&param| self.edit(param, |value| value.block = id));
         let outer = std::mem::take(&mut self.program_mut().body);
         block.insts.drain(..).try_for_each(|inst| self.visit(inst, rule, id, 0))?;
         block.insts = std::mem::replace(&mut self.program_mut().body, outer);
         block.results.iter_mut().for_each(|x| *x = self.current(*x));
         self.open_blocks.borrow_mut()[id] = false;
+        self.depth_of_regions.update(|depth| depth - 1);
         Ok(())
     }
 

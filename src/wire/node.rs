@@ -25,6 +25,17 @@ impl OpNode {
         self.tensors(Role::Plain, visit);
     }
 
+    pub(crate) fn inputs(&self) -> smallvec::SmallVec<[Tid; 4]> {
+        let mut inputs = smallvec::SmallVec::new();
+        self.for_each_input(&mut |input| inputs.push(input));
+        inputs
+    }
+
+    /// Whether the same operands always give the same results, and nothing else happens.
+    pub(crate) fn is_repeatable(&self) -> bool {
+        !matches!(self, Self::RandomBits(_) | Self::UpdateAndAttend(_) | Self::MetalKernel(_))
+    }
+
     pub(crate) fn for_each_input_mut(&mut self, visit: &mut dyn FnMut(&mut Tid)) {
         self.tensors_mut(Role::Plain, visit);
     }

@@ -29,13 +29,17 @@ pub struct Options {
     /// The upper bound of dynamic sizes that were exported without one
     #[arg(long, value_name = "N")]
     default_bound: Option<i64>,
+    /// Turn off every optimising pass
+    #[arg(long)]
+    no_optimize: bool,
     #[command(flatten)]
     precision: crate::precision::Options,
 }
 
 impl Options {
     pub fn compiler(&self) -> Compiler {
-        let compiler = self.precision.apply(Compiler::new().target(self.target));
+        let compiler =
+            self.precision.apply(Compiler::new().target(self.target).optimize(!self.no_optimize));
         self.default_bound.into_iter().fold(compiler, Compiler::default_bound)
     }
 }

@@ -71,10 +71,17 @@ impl Cx {
             let (causal, scale) = (matches!(mask, Mask::Causal), scale as f32);
             let mask = given.map(|mask| runtime_mask(self, mask, inner)).transpose()?;
             let out = self.emit(node!(SdpaNode { q, k, v, mask, causal, scale }))?;
-            given.map_or(Ok(out), |mask| zero_masked_rows(self, out, mask))?
+            given.map_or(Ok(out), |mask| self.fill_masked_rows(out, mask, 0.0))?
         };
         out = self.reshape_axes(out, 0..1, &batch)?;
         self.cast(self.reshape(out, &self.shape(out)[heads_axis + 3 - rank..])?, dtype)
+    }
+
+    /// Fills the result of each query that may see no key: the runtime's kernels differ on those.
+    pub fn fill_masked_rows(&self, out: Tensor, mask: Tensor, fill: f64) -> Result<Tensor> {
+        let visible =
+            if self.dtype(mask) == DType::Bool { mask } else { self.ne(mask, f64::NEG_INFINITY)? };
+        self.choose(self.any(visible, &[self.rank(mask) - 1], true)?, out, fill)
     }
 
     /// Repeats each head of keys or values until there are `count`.
@@ -104,11 +111,4 @@ fn runtime_mask(cx: &Cx, mask: Tensor, dtype: DType) -> Result<Tensor> {
         return Ok(mask);
     }
     cx.choose(cx.lt(mask, -dtype.float_max() / 2.0)?, cx.mul(mask, 0.5)?, mask)
-}
-
-/// PyTorch gives zeros for a query that may see no key. The runtime's kernels each give their own.
-fn zero_masked_rows(cx: &Cx, out: Tensor, mask: Tensor) -> Result<Tensor> {
-    let visible =
-        if cx.dtype(mask) == DType::Bool { mask } else { cx.ne(mask, f64::NEG_INFINITY)? };
-    cx.choose(cx.any(visible, &[cx.rank(mask) - 1], true)?, out, 0)
 }

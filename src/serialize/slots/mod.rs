@@ -148,6 +148,12 @@ impl Emitter<'_> {
 
     fn inst(&mut self, inst: &Inst, chain: &mut Vec<OpNode>) -> Result<()> {
         let node = match inst {
+            // Each read makes the host wait, so a tensor is read once.
+            Inst::Node(node) if let OpNode::ItemInt(read) = &**node => {
+                let size = self.program.size(read.out);
+                let Some(out) = self.scalars.define_as_read(read.x, size)? else { return Ok(()) };
+                node!(ItemIntNode { x: self.slots.of(read.x), out })
+            }
             Inst::Node(node) => self.node(OpNode::clone(node), chain)?,
             // The runtime throws on a zero divisor, and this costs no kernel.
             Inst::Check(size) => {

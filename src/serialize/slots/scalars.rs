@@ -9,7 +9,7 @@ use crate::error::{ensure, internal, over_limit};
 use crate::size::{Atom, Size};
 use crate::wire::{
     AddIntNode, FloorDivideIntNode, IntOrVid, ModIntNode, MultiplyIntNode, OpNode, SubtractIntNode,
-    Vid,
+    Tid, Vid,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -44,10 +44,12 @@ pub(super) struct Scalars {
     /// What has been computed on the way here, oldest first.
     sizes: IndexMap<Size, Scalar>,
     operations: IndexMap<(Operator, Scalar, Scalar), Vid>,
+    /// The slot that each tensor was read into.
+    reads: IndexMap<Tid, Vid>,
 }
 
 /// What was known on entering a block.
-pub(super) struct Scope(usize, usize);
+pub(super) struct Scope(usize, usize, usize);
 
 impl Scalars {
     pub fn count(&self) -> u32 {
@@ -60,20 +62,35 @@ impl Scalars {
     }
 
     pub fn enter(&self) -> Scope {
-        Scope(self.sizes.len(), self.operations.len())
+        Scope(self.sizes.len(), self.operations.len(), self.reads.len())
     }
 
     /// Forgets what a block computed, since it may not have run.
     pub fn leave(&mut self, scope: Scope) {
         self.sizes.truncate(scope.0);
         self.operations.truncate(scope.1);
+        self.reads.truncate(scope.2);
     }
 
     /// A slot for the caller to fill with a linear size, from which its symbol then follows.
     pub fn define(&mut self, size: &Size) -> Result<Vid> {
+        let slot = self.fresh();
+        self.define_in(slot, size)
+    }
+
+    /// As [`Scalars::define`] for the element of a tensor, or `None` if a slot holds that already.
+    pub fn define_as_read(&mut self, x: Tid, size: &Size) -> Result<Option<Vid>> {
+        if let Some(&slot) = self.reads.get(&x) {
+            return self.define_in(slot, size).map(|_| None);
+        }
+        let slot = self.define(size)?;
+        self.reads.insert(x, slot);
+        Ok(Some(slot))
+    }
+
+    fn define_in(&mut self, slot: Vid, size: &Size) -> Result<Vid> {
         let (scale, symbol, offset) =
             size.as_linear().ok_or_else(|| internal!("{size} defines no symbol"))?;
-        let slot = self.fresh();
         self.symbols.insert(symbol.id, Definition { slot, scale, offset });
         self.sizes.insert(size.clone(), Scalar::Slot(slot));
         Ok(slot)
