@@ -9,6 +9,7 @@ mod coverage;
 mod op_list;
 mod quantize;
 mod quantized_inputs;
+mod random_graphs;
 mod recorded;
 mod support;
 mod writes;

@@ -11,15 +11,16 @@ use crate::support::bytes;
 /// What went wrong, if anything did.
 type Outcome = Result<(), String>;
 
-pub fn compile(case: &Case, pt2: &Path, target: Target) -> aten_mlx::Result<Compiled> {
-    let mut compiler = Compiler::new().target(target);
-    if let Some(bound) = case.default_bound {
-        compiler = compiler.default_bound(bound);
-    }
-    compiler.compile(pt2)
+fn compiler(case: &Case, target: Target) -> Compiler {
+    case.default_bound.into_iter().fold(Compiler::new().target(target), Compiler::default_bound)
 }
 
-/// Checks the case for the newest target, and for the oldest that it should run on.
+pub fn compile(case: &Case, pt2: &Path, target: Target) -> aten_mlx::Result<Compiled> {
+    compiler(case, target).compile(pt2)
+}
+
+/// Checks the case for the newest target, with and without the passes, and for the oldest target
+/// that it should run on.
 pub fn check(case: &Case, pt2: &Path) -> Outcome {
     if let Some(fragment) = &case.refused {
         return expect_error(compile(case, pt2, Target::default()).err(), fragment, "compile");
@@ -28,8 +29,10 @@ pub fn check(case: &Case, pt2: &Path) -> Outcome {
         Some(since) => since.parse().map_err(|error| format!("since: {error}"))?,
         None => Target::ALL[0],
     };
-    let newest = compile_and_run(case, pt2, Target::default(), None)?;
-    compile_and_run(case, pt2, oldest, Some(&newest))
+    let newest = compile_and_run(case, pt2, Target::default(), true, None)?;
+    compile_and_run(case, pt2, Target::default(), false, Some(&newest))
+        .map_err(|problem| format!("without the passes: {problem}"))?;
+    compile_and_run(case, pt2, oldest, true, Some(&newest))
         .map_err(|problem| format!("for target {oldest}: {problem}"))?;
     match Target::ALL.iter().rfind(|&&target| target < oldest) {
         Some(&older) => {
@@ -44,9 +47,11 @@ fn compile_and_run(
     case: &Case,
     pt2: &Path,
     target: Target,
+    optimize: bool,
     already_run: Option<&[u8]>,
 ) -> Result<Vec<u8>, String> {
-    let compiled = compile(case, pt2, target).map_err(|error| describe(&error))?;
+    let compiled =
+        compiler(case, target).optimize(optimize).compile(pt2).map_err(|error| describe(&error))?;
     if let Some(fragment) = &case.warns {
         let warnings = compiled.warnings();
         if !warnings.iter().any(|warning| warning.contains(fragment)) {

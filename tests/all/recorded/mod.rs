@@ -10,7 +10,6 @@ use std::{env, fs, panic};
 use aten_mlx::Target;
 use tempfile::TempDir;
 
-#[cfg(feature = "cli")]
 pub use compare::difference;
 use fixture::{Case, Entry, FAMILIES, Source, TOPICS};
 
