@@ -1,5 +1,6 @@
 //! The way from a model to a program: the crate's front door.
 
+use std::fmt::Display;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
@@ -52,6 +53,22 @@ impl Compiler {
     /// Turns the optimising passes, which are on by default, on or off.
     pub fn optimize(mut self, optimize: bool) -> Self {
         self.passes.optimize = optimize;
+        self
+    }
+
+    /// The names of the passes, in the order in which they run.
+    pub fn pass_names() -> impl Iterator<Item = &'static str> {
+        passes::names()
+    }
+
+    /// Shows `dump` each method's program after each pass that runs, with that pass's name.
+    /// The text is for people, and may change between releases.
+    ///
+    /// ```
+    /// aten_mlx::Compiler::new().dump_ir(|pass, program| eprintln!("after {pass}:\n{program}"));
+    /// ```
+    pub fn dump_ir(mut self, dump: impl Fn(&str, &dyn Display) + Send + Sync + 'static) -> Self {
+        self.passes.dump = Some(Arc::new(move |pass, program| dump(pass, program)));
         self
     }
 

@@ -16,6 +16,7 @@ mod quantize;
 mod quantized;
 mod rewrite;
 mod rope;
+mod schedule;
 mod sdpa;
 mod simplify;
 
@@ -67,8 +68,19 @@ const PASSES: &[(&str, Pass)] = &[
     ("quantize", Always(|cx, options| quantize::quantize(cx, &options.quantization))),
     ("quantized", Always(|cx, _| quantized::use_packed_weights(cx))),
     ("clean-up", Optional(clean_up)),
+    (
+        "schedule",
+        Optional(|cx| {
+            schedule::schedule(&mut cx.program_mut());
+            Ok(())
+        }),
+    ),
     ("anchor", Always(|cx, _| anchor::anchor_states(&mut cx.program_mut()))),
 ];
+
+pub(crate) fn names() -> impl Iterator<Item = &'static str> {
+    PASSES.iter().map(|&(name, _)| name)
+}
 
 pub(crate) fn run(cx: &Cx, options: &Options) -> Result<()> {
     for (name, pass) in PASSES {

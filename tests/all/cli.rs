@@ -78,6 +78,19 @@ fn the_example_gives_pytorchs_answers() {
 }
 
 #[test]
+fn the_program_is_dumped_after_the_chosen_passes() {
+    let (folder, pt2) = (TempDir::new().unwrap(), in_crate("examples/circle.pt2"));
+    let dump =
+        |pass: &str| aten_mlx(&folder, &[&"compile", &pt2, &"-o", &"m", &"--dump-ir", &pass]);
+    let one = dump("schedule").succeeded().stdout;
+    assert!(one.starts_with("# after schedule\ninput t") && one.matches("# after").count() == 1);
+    let all = dump("all").succeeded().stdout;
+    let passes = all.lines().filter_map(|line| line.strip_prefix("# after "));
+    assert!(passes.eq(aten_mlx::Compiler::pass_names()), "{all}");
+    dump("nothing").failed_with(2, "schedule");
+}
+
+#[test]
 fn the_same_input_gives_the_same_bytes() {
     let folder = TempDir::new().unwrap();
     for name in ["first.pte", "second.pte"] {

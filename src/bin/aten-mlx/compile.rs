@@ -3,6 +3,9 @@
 use std::path::PathBuf;
 
 use aten_mlx::{Compiler, Constant, Result, Target};
+use clap::builder::PossibleValuesParser;
+
+const EVERY_PASS: &str = "all";
 
 /// Compile a torch.export archive to a .pte file
 #[derive(clap::Args)]
@@ -16,6 +19,9 @@ pub struct Args {
     /// Add a method that returns a value: 2048, 0.5, true, [0,2], int32[3,3] or text
     #[arg(long, value_name = "NAME=VALUE", value_parser = named_constant)]
     constant: Vec<(String, Constant)>,
+    /// Print the program after this pass, if it runs
+    #[arg(long, value_name = "PASS", value_parser = pass_name())]
+    dump_ir: Option<String>,
     #[command(flatten)]
     options: Options,
 }
@@ -49,10 +55,23 @@ fn named_constant(text: &str) -> Result<(String, Constant), String> {
     Ok((name.into(), value.parse::<Constant>().map_err(|error| error.to_string())?))
 }
 
+fn pass_name() -> PossibleValuesParser {
+    PossibleValuesParser::new(Compiler::pass_names().chain([EVERY_PASS]))
+}
+
 pub fn run(args: Args) -> Result<()> {
     let mut compiler = args.options.compiler();
     for (name, value) in args.constant {
         compiler = compiler.constant(name, value);
+    }
+    if let Some(chosen) = args.dump_ir {
+        compiler = compiler.dump_ir(move |pass, program| {
+            if (chosen == pass || chosen == EVERY_PASS)
+                && let Err(error) = crate::print(format_args!("# after {pass}\n{program}\n"))
+            {
+                crate::eprint(format_args!("warning: cannot print the program: {error}"));
+            }
+        });
     }
     let compiled = compiler.compile(&args.model)?;
     for warning in compiled.warnings() {
