@@ -22,7 +22,10 @@ fn attention_of(name: &str) -> String {
 
 #[test]
 fn views_and_lossless_casts_merge() {
-    assert_eq!(nodes(&program("fusions", "views_and_casts").compile()), ["Reshape", "AsType", "Sin"]);
+    assert_eq!(
+        nodes(&program("fusions", "views_and_casts").compile()),
+        ["Reshape", "AsType", "Sin"]
+    );
     assert_eq!(count("lossy_cast", "AsType"), 2);
 }
 
@@ -69,7 +72,10 @@ fn attention_fuses_with_grouped_heads_and_a_causal_flag() {
 
 #[test]
 fn a_cache_is_written_by_slices_after_one_wait() {
-    assert_eq!(["ItemInt", "SliceUpdate", "IndexCopy", "Where"].map(|kind| count("cache", kind)), [1, 2, 0, 0]);
+    assert_eq!(
+        ["ItemInt", "SliceUpdate", "IndexCopy", "Where"].map(|kind| count("cache", kind)),
+        [1, 2, 0, 0]
+    );
     assert!(attention_of("cache").ends_with("causal=true"));
     for line in instructions(&program("fusions", "cache").compile()) {
         if let Some((slot, call)) = line.split_once(" = SliceUpdate ") {

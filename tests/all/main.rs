@@ -6,6 +6,7 @@ mod checks;
 mod cli;
 mod constants;
 mod coverage;
+mod fusions;
 mod op_list;
 mod quantize;
 mod quantized_inputs;

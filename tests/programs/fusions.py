@@ -27,7 +27,9 @@ def repeated_work() -> Program:
 
 
 def two_draws() -> Program:
-    return _once(lambda x: (torch.rand(64) != torch.rand(64)).any() & (x == x).all(), (1,), since="1.4")
+    return _once(
+        lambda x: (torch.rand(64) != torch.rand(64)).any() & (x == x).all(), (1,), since="1.4"
+    )
 
 
 def small_constant() -> Program:
@@ -53,7 +55,9 @@ def rms_norm() -> Program:
 
 
 def rms_of_another_tensor() -> Program:
-    return _once(lambda x, y: y * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6), (3, 8), (3, 8))
+    return _once(
+        lambda x, y: y * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6), (3, 8), (3, 8)
+    )
 
 
 def _standardized(x, unbiased):
@@ -135,12 +139,18 @@ class _Cache(nn.Module):
         at = torch.arange(x.shape[2]) * self.step + start
         self.keys.index_copy_(2, at, x)
         self.values.index_copy_(2, at, -x)
-        return F.scaled_dot_product_attention(x, self.keys, self.values, torch.arange(8) <= at[:, None])
+        return F.scaled_dot_product_attention(
+            x, self.keys, self.values, torch.arange(8) <= at[:, None]
+        )
 
 
 def _decode(step, *more):
-    calls = [(torch.randn(1, 2, n, 4), torch.tensor(start)) for n, start in [(3, 0), (1, 3), (1, 7)]]
-    return Program(_Cache(step), [*calls, *more], dynamic_shapes=({2: Dim("n", max=4)}, None), core=True)
+    calls = [
+        (torch.randn(1, 2, n, 4), torch.tensor(start)) for n, start in [(3, 0), (1, 3), (1, 7)]
+    ]
+    return Program(
+        _Cache(step), [*calls, *more], dynamic_shapes=({2: Dim("n", max=4)}, None), core=True
+    )
 
 
 def cache() -> Program:
@@ -164,4 +174,8 @@ def position_table() -> Program:
 def table_read_from_the_end() -> Program:
     table = torch.randn(8, 2)
     calls = [(torch.randn(n, 2),) for n in (3, 1)]
-    return Program(lambda x: x + table[torch.arange(x.shape[0]) - 2], calls, dynamic_shapes=({0: Dim("n", max=4)},))
+    return Program(
+        lambda x: x + table[torch.arange(x.shape[0]) - 2],
+        calls,
+        dynamic_shapes=({0: Dim("n", max=4)},),
+    )
