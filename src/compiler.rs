@@ -1,7 +1,6 @@
 //! The way from a model to a program: the crate's front door.
 
 use std::fmt::Display;
-use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,7 +12,7 @@ use crate::ops::{Cx, Registry, lower};
 use crate::passes;
 use crate::pt2::{Archive, ReadOptions};
 use crate::serialize::{Package, lay_out};
-use crate::{Builder, Constant, DType, Layer, Quantization, Result, Target};
+use crate::{Builder, Compiled, Constant, DType, Layer, Quantization, Report, Result, Target};
 
 /// The method that ExecuTorch runs unless told otherwise.
 pub(crate) const FORWARD: &str = "forward";
@@ -181,40 +180,6 @@ impl Compiler {
             value.output(&cx).within(|| format!("constant method {name:?}"))?;
             methods.push(lay_out(name, cx.finish().0, self.target)?);
         }
-        Ok(Compiled { package: Package::new(methods)?, warnings })
-    }
-}
-
-/// A program that is ready to be written. The same input always gives the same bytes.
-#[derive(Clone, Debug)]
-pub struct Compiled {
-    package: Package,
-    warnings: Vec<String>,
-}
-
-impl Compiled {
-    /// Writes the `.pte` file. A failure leaves whatever was at `path` as it was.
-    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.package.save(path)
-    }
-
-    /// Streams the `.pte` file out. After an error, discard what was written.
-    pub fn write(&self, mut out: impl Write) -> Result<()> {
-        self.package.write(&mut out)
-    }
-
-    /// The bare `MLX0` blob of a method, for a container that is written elsewhere.
-    pub fn blob(&self, method: &str) -> Result<Vec<u8>> {
-        self.package.blob(method)
-    }
-
-    /// The constants that the blobs look up: each key, with its data read on demand.
-    pub fn named_data(&self) -> impl Iterator<Item = (&str, Result<crate::Array>)> {
-        self.package.named_data().map(|(key, weight)| (key, weight.read()))
-    }
-
-    /// What the user should know, such as a bound that was chosen for them.
-    pub fn warnings(&self) -> &[String] {
-        &self.warnings
+        Ok(Compiled { package: Package::new(methods)?, report: Report { warnings } })
     }
 }

@@ -2,6 +2,7 @@
 
 mod array;
 mod builder;
+mod compiled;
 mod compiler;
 mod constant;
 mod dtype;
@@ -15,6 +16,7 @@ mod ops;
 mod passes;
 mod pt2;
 mod quantization;
+mod report;
 mod serialize;
 mod size;
 mod target;
@@ -23,7 +25,8 @@ mod wire;
 
 pub use array::{Array, Element};
 pub use builder::{Arg, Builder};
-pub use compiler::{Compiled, Compiler};
+pub use compiled::Compiled;
+pub use compiler::Compiler;
 pub use constant::Constant;
 pub use dtype::DType;
 pub use error::{Error, ErrorKind, Result};
@@ -31,6 +34,7 @@ pub use inspect::Inspection;
 pub use interpret::Interpreter;
 pub use ops::supported_ops;
 pub use quantization::{Layer, Quantization};
+pub use report::Report;
 pub use serialize::save_atomically;
 pub use size::Size;
 pub use target::Target;
