@@ -59,3 +59,16 @@ pub(crate) fn is_view(node: &OpNode) -> bool {
             | Flip(_)
     )
 }
+
+/// The weight of a convolution. Its first axis is that of the result's channels.
+pub(crate) fn convolution_weight(node: &OpNode) -> Option<super::Tensor> {
+    Some(match node {
+        Conv1D(n) => n.w,
+        Conv2D(n) => n.w,
+        Conv3D(n) => n.w,
+        ConvTranspose1D(n) => n.w,
+        ConvTranspose2D(n) => n.w,
+        ConvTranspose3D(n) => n.w,
+        _ => return None,
+    })
+}

@@ -10,15 +10,19 @@ mod constants;
 mod cse;
 mod fold;
 mod indices;
+mod layout;
 mod masks;
 mod norms;
 mod quantize;
 mod quantized;
 mod rewrite;
 mod rope;
+mod scales;
 mod schedule;
 mod sdpa;
+mod siblings;
 mod simplify;
+mod stored;
 
 use std::fmt;
 use std::sync::Arc;
@@ -59,6 +63,8 @@ const PASSES: &[(&str, Pass)] = &[
     ("attention", Optional(|cx| with_clean_up(cx, &mut attention::rule))),
     ("sdpa", Optional(sdpa::trim_operands)),
     ("fold", Optional(fold::fold_constants)),
+    ("layout", Optional(|cx| layout::carry_channels_last(cx).and_then(|()| clean_up(cx)))),
+    ("scales", Optional(scales::fold_scales)),
     (
         "cast",
         Always(|cx, options| {
@@ -67,6 +73,7 @@ const PASSES: &[(&str, Pass)] = &[
     ),
     ("quantize", Always(|cx, options| quantize::quantize(cx, &options.quantization))),
     ("quantized", Always(|cx, _| quantized::use_packed_weights(cx))),
+    ("siblings", Optional(siblings::join_siblings)),
     ("clean-up", Optional(clean_up)),
     (
         "schedule",

@@ -106,6 +106,11 @@ impl Rewriter<'_> {
         }
     }
 
+    /// A number for the block that defines a value met earlier.
+    pub fn block_of(&self, x: Tensor) -> usize {
+        self.edit(x, |value| value.block)
+    }
+
     /// What has taken the value's place, or the value itself.
     pub fn current(&self, mut x: Tensor) -> Tensor {
         while let Some(next) = self.edit(x, |value| value.replacement) {

@@ -64,7 +64,7 @@ fn store<T: Copy, const SIZE: usize>(
     }
 }
 
-fn load_floats(dtype: DType, bytes: &[u8], values: &mut Vec<f64>) {
+pub(super) fn load_floats(dtype: DType, bytes: &[u8], values: &mut Vec<f64>) {
     match dtype {
         F16 => load(bytes, values, |bytes| f16::from_le_bytes(bytes).to_f32().into()),
         BF16 => load(bytes, values, |bytes| bf16::from_le_bytes(bytes).to_f32().into()),
@@ -104,7 +104,7 @@ fn load_integers(dtype: DType, bytes: &[u8], values: &mut Vec<i64>) {
 }
 
 /// PyTorch reaches the half types through float32, and so rounds twice.
-fn store_floats(values: &[f64], dtype: DType, bytes: &mut [u8]) {
+pub(super) fn store_floats(values: &[f64], dtype: DType, bytes: &mut [u8]) {
     match dtype {
         Bool => store(values, bytes, |value| [u8::from(value != 0.0)]),
         F16 => store(values, bytes, |value| f16::from_f32(value as f32).to_le_bytes()),

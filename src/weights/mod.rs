@@ -6,10 +6,12 @@
 
 mod cast;
 mod checksum;
+mod concat;
 mod gather;
 mod inflate;
 mod quantize;
 mod repack;
+mod scale;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -52,6 +54,8 @@ enum Source {
     Cast(Weight),
     Repack(repack::Repack),
     Quantized(quantize::Part),
+    Scaled(scale::Scaled),
+    Concat(concat::Concat),
 }
 
 impl Source {
@@ -60,6 +64,8 @@ impl Source {
         match self {
             Self::View(View { base: Base::Storage(_), .. }) => &[],
             Self::Repack(repack) => &repack.sources,
+            Self::Concat(concat) => &concat.parts,
+            Self::Scaled(scaled) => std::slice::from_ref(&scaled.source),
             Self::Quantized(part) => std::slice::from_ref(part.source()),
             Self::View(View { base: Base::Weight(child), .. }) | Self::Cast(child) => {
                 std::slice::from_ref(child)
@@ -119,6 +125,11 @@ impl Weight {
         &self.0.shape
     }
 
+    /// The longest run of transforms that are still to apply.
+    pub(crate) fn depth(&self) -> usize {
+        self.0.depth
+    }
+
     /// The size of the dense tensor.
     pub(crate) fn byte_len(&self) -> usize {
         self.0.byte_len
@@ -160,6 +171,9 @@ impl Weight {
             order.len() == rank && (0..rank).all(|axis| order.contains(&axis)),
             invalid!("{order:?} is not a permutation of {rank} axes")
         );
+        if let Source::Scaled(scaled) = &self.0.source {
+            return scaled.permute(order);
+        }
         let pick = |values: &[usize]| order.iter().map(|&axis| values[axis]).collect::<Vec<_>>();
         let shape = pick(self.shape());
         self.restride(&shape, &|_, view| {
@@ -263,6 +277,12 @@ impl Weight {
             Source::Quantized(part) => {
                 (part.recipe(), part.source().fingerprint()).hash(&mut hasher)
             }
+            Source::Scaled(scale::Scaled { source, axis, factors }) => {
+                (self.dtype(), self.shape(), axis, factors, source.fingerprint()).hash(&mut hasher)
+            }
+            Source::Concat(concat) => {
+                concat.parts.iter().for_each(|part| part.fingerprint().hash(&mut hasher))
+            }
             Source::Cast(child) => {
                 (child.dtype(), self.dtype(), child.fingerprint()).hash(&mut hasher);
             }
@@ -298,6 +318,8 @@ impl Weight {
             Source::View(view) => gather::read(view, self.shape(), size, start / size, out),
             Source::Quantized(part) => part.read(start, out),
             Source::Repack(repack) => repack.read(start, out),
+            Source::Scaled(scaled) => scaled.read(start, out),
+            Source::Concat(concat) => concat.read(start, out),
             Source::Cast(child) => cast::read(child, self.dtype(), start / size, out),
         }
     }

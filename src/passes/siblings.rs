@@ -1,0 +1,166 @@
+//! Runs the linear layers that read one value, such as query, key and value, as one product.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+
+use super::rewrite::{Rewriter, rewrite};
+use super::stored::Stored;
+use crate::ir::{Tensor, node};
+use crate::ops::Cx;
+use crate::weights::Weight;
+use crate::wire::OpNode;
+use crate::{DType, Result};
+
+/// The most bytes of weights that are joined, far below what one Metal buffer holds.
+const MAX_JOINED_BYTES: usize = 1 << 30;
+
+pub(super) fn join_siblings(cx: &Cx) -> Result<()> {
+    let groups = groups(linears(cx)?);
+    if groups.is_empty() {
+        return Ok(());
+    }
+    let mut places = HashMap::new();
+    for (index, group) in groups.iter().enumerate() {
+        let mut start = 0;
+        for linear in group {
+            places.insert(linear.out, (index, start, start + linear.rows()));
+            start += linear.rows();
+        }
+    }
+    let mut products = vec![None; groups.len()];
+    rewrite(cx, &mut |cx, _, out| {
+        let Some(&(index, start, stop)) = places.get(&out) else { return Ok(None) };
+        let product = products[index].map_or_else(|| joined(cx, &groups[index]), Ok)?;
+        products[index] = Some(product);
+        cx.slice(product, cx.rank(product) - 1, start, stop).map(Some)
+    })
+}
+
+/// What siblings have in common.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Family {
+    x: Tensor,
+    block: usize,
+    /// Mode, bits and group size.
+    packing: Option<(String, i32, i32)>,
+    /// The dtype and width of each table.
+    tables: Vec<(DType, usize)>,
+}
+
+struct Linear {
+    family: Family,
+    /// Matrices with a row for each output: the weight, or its codes, scales and biases.
+    tables: Vec<Stored>,
+    bias: Option<Stored>,
+    out: Tensor,
+}
+
+impl Linear {
+    fn of(cx: &Rewriter, node: &OpNode, out: Tensor) -> Option<Self> {
+        let (x, tables, packing, bias) = match node {
+            OpNode::Addmm(n) => {
+                let (mut weight, axis) = Stored::of_linear(cx, n)?;
+                weight.data = weight.data.permute(&[axis, 1 - axis]).ok()?;
+                (n.mat1, vec![weight], None, n.bias)
+            }
+            OpNode::QuantizedMatmul(n) if n.transpose => {
+                let tables = [n.w, n.scales].into_iter().chain(n.biases);
+                let tables = tables.map(|x| Stored::of(cx, x)).collect::<Option<_>>()?;
+                (n.x, tables, Some((n.mode.to_string(), n.bits, n.group_size)), None)
+            }
+            _ => return None,
+        };
+        let layout = |table: &Stored| match *table.data.shape() {
+            [_, width] if table.has_one_use => Some((table.data.dtype(), width)),
+            _ => None,
+        };
+        let layouts = tables.iter().map(layout).collect::<Option<_>>()?;
+        let family = Family { x, block: cx.block_of(out), packing, tables: layouts };
+        let mut linear = Self { family, tables, bias: None, out };
+        if let Some(bias) = bias {
+            linear.bias = Some(linear.as_bias(cx, bias)?);
+        }
+        Some(linear)
+    }
+
+    fn rows(&self) -> usize {
+        self.tables[0].data.shape()[0]
+    }
+
+    /// A constant with one entry for each output, as a vector.
+    fn as_bias(&self, cx: &Rewriter, x: Tensor) -> Option<Stored> {
+        let mut bias = Stored::of(cx, x)?;
+        let fits =
+            bias.data.shape().last() == Some(&self.rows()) && cx.rank(x) <= cx.rank(self.out);
+        bias.data = bias.data.reshape(&[self.rows()]).ok().filter(|_| fits)?;
+        Some(bias)
+    }
+}
+
+/// Every linear layer that could join others, in order.
+fn linears(cx: &Cx) -> Result<Vec<Linear>> {
+    let mut found = IndexMap::<Tensor, Linear>::new();
+    rewrite(cx, &mut |cx, node, out| {
+        // A quantised layer's bias is an Add of its own.
+        if let OpNode::Add(n) = node
+            && let Some(linear) = found.get_mut(&n.a).filter(|linear| linear.bias.is_none())
+            && (cx.uses(n.a), cx.block_of(out)) == (1, linear.family.block)
+            && let Some(bias) = linear.as_bias(cx, n.b)
+        {
+            (linear.bias, linear.out) = (Some(bias), out);
+        }
+        found.extend(Linear::of(cx, node, out).map(|linear| (out, linear)));
+        Ok(None)
+    })?;
+    Ok(found.into_values().collect())
+}
+
+/// The sets of two or more siblings.
+fn groups(linears: Vec<Linear>) -> Vec<Vec<Linear>> {
+    let (mut groups, mut open) = (Vec::<Vec<Linear>>::new(), HashMap::new());
+    for linear in linears {
+        let bytes = linear.tables[0].data.byte_len();
+        let (index, total) = open.entry(linear.family.clone()).or_insert((0, usize::MAX));
+        *total = bytes.saturating_add(*total);
+        if *total > MAX_JOINED_BYTES {
+            (*index, *total) = (groups.len(), bytes);
+            groups.push(Vec::new());
+        }
+        groups[*index].push(linear);
+    }
+    groups.retain(|group| group.len() > 1);
+    groups
+}
+
+/// The results of all the siblings, side by side.
+fn joined(cx: &Rewriter, group: &[Linear]) -> Result<Tensor> {
+    let (first, x) = (&group[0], cx.current(group[0].family.x));
+    let join = |named: &Stored, parts: Vec<Weight>| -> Result<Tensor> {
+        let name = format!("{}+{}", named.name, group.len() - 1);
+        Ok(cx.program_mut().add_constant(name.into(), Weight::concat(parts)?))
+    };
+    // Codes come before their scales and biases, which are computed along with them.
+    let table = |index: usize| {
+        let parts = group.iter().map(|linear| linear.tables[index].data.clone());
+        join(&first.tables[index], parts.collect())
+    };
+    let tables = (0..first.tables.len()).map(table).collect::<Result<Vec<_>>>()?;
+    let dtype = cx.dtype(x);
+    let bias_of = |linear: &Linear| match &linear.bias {
+        Some(bias) => Ok(bias.data.clone()),
+        None => {
+            Weight::from_bytes(dtype, &[1], vec![0; dtype.size()])?.repeat_each(0, linear.rows())
+        }
+    };
+    let named = group.iter().find_map(|linear| linear.bias.as_ref());
+    let bias = named.map(|named| join(named, group.iter().map(bias_of).collect::<Result<_>>()?));
+    let bias = bias.transpose()?;
+    let Some((mode, bits, group_size)) = first.family.packing.clone() else {
+        return cx.matmul_add(x, cx.transposed(tables[0])?, bias);
+    };
+    let (w, scales, biases) = (tables[0], tables[1], tables.get(2).copied());
+    let product =
+        cx.emit(node!(QuantizedMatmulNode { x, w, scales, biases, group_size, bits, mode }))?;
+    bias.map_or(Ok(product), |bias| cx.add(product, bias))
+}

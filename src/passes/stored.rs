@@ -1,0 +1,42 @@
+//! Finds the constants behind a layer's operands.
+
+use std::sync::Arc;
+
+use super::rewrite::Rewriter;
+use crate::ir::{Def, Tensor};
+use crate::weights::Weight;
+use crate::wire::{AddmmNode, OpNode};
+
+#[derive(Clone)]
+pub(super) struct Stored {
+    pub name: Arc<str>,
+    pub data: Weight,
+    /// Whether nothing else reads it, so that a changed copy does not grow the file.
+    pub has_one_use: bool,
+}
+
+impl Stored {
+    /// A constant that has elements.
+    pub fn of(cx: &Rewriter, x: Tensor) -> Option<Self> {
+        let Def::Constant { name, data } = cx.program().def(x).clone() else { return None };
+        (data.byte_len() > 0).then(|| Self { name, data, has_one_use: cx.uses(x) == 1 })
+    }
+
+    /// The matrix of a plain linear layer, and its axis of outputs.
+    pub fn of_linear(cx: &Rewriter, n: &AddmmNode) -> Option<(Self, usize)> {
+        (n.alpha == 1.0 && n.beta == 1.0 && cx.rank(n.mat2) == 2).then_some(())?;
+        match cx.node(n.mat2).as_deref() {
+            Some(OpNode::Transpose(view)) if view.perm == [1, 0] => {
+                let mut stored = Self::of(cx, view.x)?;
+                stored.has_one_use &= cx.uses(n.mat2) == 1;
+                Some((stored, 0))
+            }
+            _ => Some((Self::of(cx, n.mat2)?, 1)),
+        }
+    }
+
+    /// Adds a constant of the same name, by which later passes know a parameter.
+    pub fn with_data(&self, cx: &Rewriter, data: Weight) -> Tensor {
+        cx.program_mut().add_constant(self.name.clone(), data)
+    }
+}
