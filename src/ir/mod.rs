@@ -253,11 +253,10 @@ impl fmt::Display for Type {
 
 /// A node with the schema's defaults in the fields left out: `node!(AddNode { a, b })`.
 macro_rules! node {
-    ($table:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {
-        $crate::wire::OpNode::from($crate::wire::$table {
-            $($field $(: $value)?,)*
-            ..Default::default()
-        })
-    };
+    ($table:ident { $($field:ident $(: $value:expr)?),* $(,)? }) => {{
+        #[allow(clippy::needless_update)]
+        let table = $crate::wire::$table { $($field $(: $value)?,)* ..Default::default() };
+        $crate::wire::OpNode::from(table)
+    }};
 }
 pub(crate) use node;

@@ -33,7 +33,7 @@ pub(super) fn trim_operands(cx: &Cx) -> Result<()> {
         }
         Any(n) if cx.rank(n.x) >= 2 && n.axes == [cx.rank(n.x) as i32 - 1] => {
             let [queries, keys] = [2, 1].map(|back| cx.size(n.x, cx.rank(n.x) - back));
-            let is_seen = Band::of(cx, n.x, &queries, &keys, DEPTH)
+            let is_seen = Band::of(cx, n.x, &queries, DEPTH)
                 .is_some_and(|band| band.fills_rows(&queries, &keys));
             is_seen.then(|| cx.full_like(out, true, DType::Bool)).transpose()
         }
@@ -120,7 +120,7 @@ fn simplify_mask(cx: &Rewriter, n: &mut SdpaNode, checked: &HashSet<Size>) -> Re
     } else {
         TwoValued::of(cx, mask).filter(hides).map(|added| added.condition)
     };
-    let band = visible.and_then(|visible| Band::of(cx, visible, &queries, &keys, DEPTH));
+    let band = visible.and_then(|visible| Band::of(cx, visible, &queries, DEPTH));
     let Some(band) = band.filter(|band| band.fills_rows(&queries, &keys)) else { return Ok(()) };
     n.mask = visible;
     if let Band { behind: None, ahead: Some(ahead) } = band {
@@ -141,9 +141,9 @@ struct Band {
 }
 
 impl Band {
-    fn of(cx: &Rewriter, mask: Tensor, queries: &Size, keys: &Size, depth: u32) -> Option<Self> {
+    fn of(cx: &Rewriter, mask: Tensor, queries: &Size, depth: u32) -> Option<Self> {
         let node = cx.node(cx.unbroadcast(mask)).filter(|_| depth > 0)?;
-        let inner = |x| Self::of(cx, x, queries, keys, depth - 1);
+        let inner = |x| Self::of(cx, x, queries, depth - 1);
         match &*node {
             LogicalAnd(_) | BitwiseAnd(_) => {
                 node.inputs().into_iter().try_fold(Self::default(), |both, x| {

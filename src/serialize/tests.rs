@@ -162,7 +162,8 @@ fn what_the_runtime_would_refuse_is_refused() {
         let error = Package::new(vec![method]).unwrap_err();
         (error.kind(), error.to_string())
     };
-    let over_limit: [(fn(&mut Method), &str); 6] = [
+    type Change = fn(&mut Method);
+    let over_limit: [(Change, &str); 6] = [
         (|method| method.inputs[0] = tensor(&[1 << 31], true), "input 0: shape [2147483648]"),
         (|method| method.outputs[0] = tensor(&[1, 1 << 16, 1 << 15], false), "32-bit sizes"),
         (|method| method.inputs[0] = tensor(&[1; 17], false), "17 dimensions"),
