@@ -3,25 +3,54 @@
 use std::io::Write;
 use std::path::Path;
 
-use crate::serialize::Package;
-use crate::{Report, Result};
+use crate::error::{ensure, invalid};
+use crate::report::Observer;
+use crate::serialize::{Package, WeightsFile, is_same_place};
+use crate::{Report, Result, save_atomically};
 
 /// A program that is ready to be written. The same input always gives the same bytes.
 #[derive(Clone, Debug)]
 pub struct Compiled {
     pub(crate) package: Package,
     pub(crate) report: Report,
+    pub(crate) observer: Observer,
 }
 
 impl Compiled {
     /// Writes the `.pte` file. A failure leaves whatever was at `path` as it was.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.package.save(path)
+        save_atomically(path, |out| self.write(out))
+    }
+
+    /// Writes a `.pte` file without the weights, and a `.ptd` file of them. Neither replaces what
+    /// was at its path until both are complete.
+    ///
+    /// ```no_run
+    /// aten_mlx::Compiler::new().compile("model.pt2")?.save_split("model.pte", "model.ptd")?;
+    /// let model = aten_mlx::Interpreter::open_split("model.pte", "model.ptd")?;
+    /// # Ok::<(), aten_mlx::Error>(())
+    /// ```
+    pub fn save_split(&self, program: impl AsRef<Path>, weights: impl AsRef<Path>) -> Result<()> {
+        let (program, weights) = (program.as_ref(), weights.as_ref());
+        ensure!(
+            !is_same_place(program, weights),
+            invalid!("{} cannot be both the program and its weights", program.display())
+        );
+        save_atomically(program, |pte| save_atomically(weights, |ptd| self.write_split(pte, ptd)))
+    }
+
+    /// Streams out what [`Self::save_split`] saves. After an error, discard what was written.
+    pub fn write_split(&self, program: impl Write, weights: impl Write) -> Result<()> {
+        let pte = self.package.without_named_data()?;
+        let ptd = WeightsFile::new(self.package.named_data());
+        let total = pte.byte_len() + ptd.byte_len();
+        pte.write(&mut self.observer.watch(program, 0, total))?;
+        ptd.write(&mut self.observer.watch(weights, pte.byte_len(), total))
     }
 
     /// Streams the `.pte` file out. After an error, discard what was written.
-    pub fn write(&self, mut out: impl Write) -> Result<()> {
-        self.package.write(&mut out)
+    pub fn write(&self, out: impl Write) -> Result<()> {
+        self.package.write(&mut self.observer.watch(out, 0, self.package.byte_len()))
     }
 
     /// The bare `MLX0` blob of a method, for a container that is written elsewhere.

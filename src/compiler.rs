@@ -6,13 +6,15 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use crate::error::{Within, ensure, invalid};
-use crate::functionalize::functionalize;
-use crate::ops::{Cx, Registry, lower};
+use crate::error::Within;
+use crate::ops::{Cx, Registry};
 use crate::passes;
 use crate::pt2::{Archive, ReadOptions};
-use crate::serialize::{Package, lay_out};
-use crate::{Builder, Compiled, Constant, DType, Layer, Quantization, Report, Result, Target};
+use crate::report::Observer;
+use crate::{
+    Builder, Check, Compiled, Constant, DType, Layer, Methods, Progress, Quantization, Result,
+    Target,
+};
 
 /// The method that ExecuTorch runs unless told otherwise.
 pub(crate) const FORWARD: &str = "forward";
@@ -25,10 +27,11 @@ pub(crate) const FORWARD: &str = "forward";
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Compiler {
-    target: Target,
-    read: ReadOptions,
-    constants: IndexMap<String, Constant>,
-    passes: passes::Options,
+    pub(crate) target: Target,
+    pub(crate) read: ReadOptions,
+    pub(crate) constants: IndexMap<String, Constant>,
+    pub(crate) passes: passes::Options,
+    pub(crate) observer: Observer,
 }
 
 impl Compiler {
@@ -68,6 +71,21 @@ impl Compiler {
     /// ```
     pub fn dump_ir(mut self, dump: impl Fn(&str, &dyn Display) + Send + Sync + 'static) -> Self {
         self.passes.dump = Some(Arc::new(move |pass, program| dump(pass, program)));
+        self
+    }
+
+    /// Tells `callback` of each stage as it starts, and of the output as it is written. It is
+    /// called on the thread that compiles or writes.
+    ///
+    /// ```
+    /// aten_mlx::Compiler::new().progress(|progress| {
+    ///     if let aten_mlx::Progress::Written { bytes, total } = progress {
+    ///         eprint!("\r{}%", 100 * bytes / total);
+    ///     }
+    /// });
+    /// ```
+    pub fn progress(mut self, callback: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.observer = Observer(Some(Arc::new(callback)));
         self
     }
 
@@ -131,29 +149,27 @@ impl Compiler {
     ///
     /// One model becomes the method `forward`. Several become methods of their own names.
     pub fn compile(&self, path: impl AsRef<Path>) -> Result<Compiled> {
-        let archive = Archive::open(&path)?;
-        self.compile_archive(&archive).within(|| path.as_ref().display())
+        self.methods().archive(path)?.finish()
     }
 
-    fn compile_archive(&self, archive: &Archive) -> Result<Compiled> {
-        let names = archive.model_names();
-        let lowered = names.iter().map(|name| match names.len() {
-            1 => Ok((FORWARD, self.lower_model(archive, name)?)),
-            _ => {
-                Ok((&**name, self.lower_model(archive, name).within(|| format!("model {name:?}"))?))
-            }
-        });
-        self.finish(lowered.collect::<Result<_>>()?)
+    /// Starts a program of several methods, from archives and builders.
+    pub fn methods(&self) -> Methods {
+        Methods::new(self.clone())
     }
 
-    fn lower_model(&self, archive: &Archive, name: &str) -> Result<Cx> {
-        let mut graph = archive.graph(name, &self.read)?;
-        functionalize(&mut graph)?;
-        let cx = self.context();
-        graph.warnings.iter().for_each(|warning| cx.warn(warning));
-        cx.program_mut().parameters.extend(graph.parameters.iter().cloned());
-        lower(&cx, &graph)?;
-        Ok(cx)
+    /// Finds every node of an archive that cannot be compiled with these options, and writes
+    /// nothing. It fails only if the archive cannot be read.
+    ///
+    /// ```
+    /// let check = aten_mlx::Compiler::new().check("examples/circle.pt2")?;
+    /// for node in check.unsupported() {
+    ///     println!("{}: {} at {:?}", node.op, node.reason, node.source_line);
+    /// }
+    /// assert!(check.compiles());
+    /// # Ok::<(), aten_mlx::Error>(())
+    /// ```
+    pub fn check(&self, path: impl AsRef<Path>) -> Result<Check> {
+        Check::new(self, &Archive::open(&path)?).within(|| path.as_ref().display())
     }
 
     /// Starts a program that Rust code describes op by op.
@@ -167,19 +183,8 @@ impl Compiler {
 
     /// Makes a method of each named program.
     pub(crate) fn finish(&self, programs: Vec<(&str, Cx)>) -> Result<Compiled> {
-        let (mut methods, mut warnings) = (Vec::new(), Vec::new());
-        for (name, cx) in programs {
-            passes::run(&cx, &self.passes)?;
-            let (program, said) = cx.finish();
-            warnings.extend(said);
-            methods.push(lay_out(name, program, self.target)?);
-        }
-        for (name, value) in &self.constants {
-            ensure!(!name.is_empty(), invalid!("a constant method needs a name"));
-            let cx = self.context();
-            value.output(&cx).within(|| format!("constant method {name:?}"))?;
-            methods.push(lay_out(name, cx.finish().0, self.target)?);
-        }
-        Ok(Compiled { package: Package::new(methods)?, report: Report { warnings } })
+        let mut methods = self.methods();
+        programs.into_iter().try_for_each(|(name, cx)| methods.add_program(name, cx, self))?;
+        methods.finish()
     }
 }

@@ -27,12 +27,14 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    /// The refused nodes that the message sums up, if any.
+    pub(crate) nodes: Box<[crate::UnsupportedNode]>,
 }
 
 impl Error {
     /// Makes an error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), nodes: Box::default() }
     }
 
     /// Whose problem this is.

@@ -86,6 +86,18 @@ class Nested(nn.Module):
         return pair.first + pair.second + batch.ids
 
 
+class Masked(nn.Module):
+    """Two of these have equal weights in storages of their own."""
+
+    def __init__(self, combine: Callable[[Tensor, Tensor], Tensor]) -> None:
+        super().__init__()
+        self.combine = combine
+        self.mask = nn.Buffer(torch.full((100,), 6, dtype=torch.int32))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.combine(x, self.mask)
+
+
 def without_paths(program: ExportedProgram) -> ExportedProgram:
     """Keeps the recording machine's folders out of the stack traces."""
     for module in program.graph_module.modules():
@@ -128,6 +140,13 @@ def quantised() -> ExportedProgram:
     return export(model, (torch.ones(1, 32),))
 
 
+def record_methods() -> None:
+    models = {"both": Masked(torch.bitwise_and), "either": Masked(torch.bitwise_or)}
+    args = (torch.ones(1, dtype=torch.int32),)
+    programs = {name: without_paths(export(m, args)) for name, m in models.items()}
+    package_pt2(str(FOLDER / "methods.pt2"), exported_programs=programs)
+
+
 def main() -> None:
     FOLDER.mkdir(exist_ok=True)
     makers: list[Callable[[], ExportedProgram]]
@@ -147,6 +166,8 @@ def main() -> None:
     with zipfile.ZipFile(FOLDER / "models.pt2", "w") as deflated:
         for name, data in entries.items():
             deflated.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+
+    record_methods()
 
 
 if __name__ == "__main__":

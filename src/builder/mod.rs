@@ -104,6 +104,10 @@ impl Builder {
         self.compiler.finish(vec![(FORWARD, self.cx)])
     }
 
+    pub(crate) fn into_parts(self) -> (Compiler, Cx) {
+        (self.compiler, self.cx)
+    }
+
     fn check_own(&self, tensor: Tensor) -> Result<()> {
         let is_known = (tensor.0 as usize) < self.cx.program().value_count();
         ensure!(is_known, invalid!("the tensor {tensor} comes from another builder"));

@@ -1,5 +1,6 @@
 //! The ATen graph: a program as PyTorch recorded it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::dtype::DType;
@@ -28,6 +29,23 @@ pub(crate) struct Graph {
 impl Graph {
     pub fn value(&self, id: ValueId) -> &ValueInfo {
         &self.values[id.0 as usize]
+    }
+
+    /// Adds each call of an op to `counts`, those inside regions too.
+    pub fn count_ops(&self, counts: &mut BTreeMap<String, usize>) {
+        let mut pending = vec![&self.nodes];
+        while let Some(nodes) = pending.pop() {
+            for node in nodes {
+                match counts.get_mut(&*node.op) {
+                    Some(count) => *count += 1,
+                    None => _ = counts.insert(node.op.to_string(), 1),
+                }
+                pending.extend(node.args.iter().filter_map(|(_, arg)| match arg {
+                    Arg::Region(region) => Some(&region.nodes),
+                    _ => None,
+                }));
+            }
+        }
     }
 
     pub fn add_value(&mut self, info: ValueInfo) -> ValueId {

@@ -1,5 +1,6 @@
-//! Describes a `.pte` file, from this crate or from ExecuTorch's exporter.
+//! Describes a `.pte` file, from this crate or from ExecuTorch's exporter, and checks a `.pt2`.
 
+mod check;
 mod cost;
 mod memory;
 mod summary;
@@ -11,10 +12,12 @@ mod types;
 use std::fmt::{self, Display, Formatter};
 use std::path::Path;
 
-use crate::error::{Within, internal};
+use crate::error::{Within, ensure, internal, invalid};
 use crate::serialize::PteFile;
 use crate::{Result, Target};
+pub use check::{Check, CheckedModel, UnsupportedNode};
 use summary::Summary;
+pub(crate) use text::{bytes, counted};
 
 /// What a `.pte` file holds: its methods, delegates and weights. No weight is read.
 ///
@@ -34,6 +37,19 @@ impl Inspection {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         Summary::new(&PteFile::open(path)?).map(Self).within(|| path.display())
+    }
+
+    /// Reads a program and the `.ptd` file of its weights, which must have them all.
+    pub fn open_split(program: impl AsRef<Path>, weights: impl AsRef<Path>) -> Result<Self> {
+        let (program, weights) = (program.as_ref(), weights.as_ref());
+        let file = PteFile::open_split(program, weights)?;
+        let summary = Summary::new(&file).within(|| program.display())?;
+        let mut delegates = summary.delegates.iter().flat_map(|delegate| &delegate.mlx);
+        ensure!(
+            delegates.all(|mlx| mlx.external_constants == 0),
+            invalid!("{}: weights are missing; it belongs to another program", weights.display())
+        );
+        Ok(Self(summary))
     }
 
     /// Reads a file that is in memory.

@@ -22,6 +22,9 @@ const LONGEST_VALUE: usize = 64;
 pub(super) struct Summary {
     pub file_bytes: u64,
     pub weights: Weights,
+    /// Those of the `.ptd` file, if one was given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub external_weights: Option<Weights>,
     #[serde(serialize_with = "as_text")]
     pub oldest_release: Target,
     pub methods: Vec<Method>,
@@ -80,7 +83,7 @@ pub(super) struct MlxDelegate {
     #[serde(serialize_with = "as_text")]
     pub oldest_release: Target,
     pub slots: Slots,
-    /// The size of the constants' data that is in this file.
+    /// The size of the constants' data that is in this file or its `.ptd`.
     pub constant_bytes: u64,
     /// Constants whose data the host must supply from another file.
     pub external_constants: usize,
@@ -132,6 +135,10 @@ impl Summary {
         Ok(Self {
             file_bytes: file.byte_len(),
             weights: Weights { count: named.len(), bytes: segments.map(|data| data.size).sum() },
+            external_weights: file.external_lens().map(|lens| Weights {
+                count: lens.len(),
+                bytes: lens.fold(0, u64::saturating_add),
+            }),
             oldest_release: releases.fold(Target::V1_3, Target::max),
             methods,
             delegates,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Display, Formatter};
 
-use super::summary::{Method, MlxDelegate, Slots, Summary, Value};
+use super::summary::{Method, MlxDelegate, Slots, Summary, Value, Weights};
 use crate::DType;
 use crate::wire::delegate::{MLXGraph, SlotType, SlotVariant, TensorMeta};
 
@@ -14,12 +14,13 @@ const VALUE_COLUMN: usize = 16;
 impl Display for Summary {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         row(f, "file", bytes(self.file_bytes))?;
-        let (size, count) = (bytes(self.weights.bytes), self.weights.count);
-        row(
-            f,
-            "weights",
-            format!("{size} in {count} tensor{}", if count == 1 { "" } else { "s" }),
-        )?;
+        for (label, weights) in
+            [("weights", Some(&self.weights)), ("in the .ptd", self.external_weights.as_ref())]
+        {
+            if let Some(Weights { count, bytes: size }) = weights {
+                row(f, label, format!("{} in {}", bytes(*size), counted(*count, "tensor")))?;
+            }
+        }
         row(f, "runs on", format!("ExecuTorch {} and later", self.oldest_release))?;
         for method in &self.methods {
             write!(f, "\n{method}")?;
@@ -137,12 +138,12 @@ pub(super) fn dtype_name(code: i8) -> String {
     DType::from_code(code).map_or_else(|_| format!("scalar_type_{code}"), |dtype| dtype.to_string())
 }
 
-fn row(f: &mut Formatter<'_>, label: &str, value: impl Display) -> fmt::Result {
+pub(super) fn row(f: &mut Formatter<'_>, label: &str, value: impl Display) -> fmt::Result {
     writeln!(f, "{label:VALUE_COLUMN$}{value}")
 }
 
 /// Rows of comma-separated items; none if there are no items.
-fn list(
+pub(super) fn list(
     f: &mut Formatter<'_>,
     mut label: &str,
     items: impl Iterator<Item = String>,
@@ -161,13 +162,20 @@ fn list(
     if line.is_empty() { Ok(()) } else { row(f, label, line) }
 }
 
-fn by_frequency(counts: &BTreeMap<impl AsRef<str>, usize>) -> impl Iterator<Item = String> {
+pub(super) fn by_frequency(
+    counts: &BTreeMap<impl AsRef<str>, usize>,
+) -> impl Iterator<Item = String> {
     let mut counts: Vec<_> = counts.iter().collect();
     counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
     counts.into_iter().map(|(name, count)| format!("{count} {}", plain(name.as_ref())))
 }
 
-fn bytes(count: u64) -> String {
+/// As in `1 node` and `2 nodes`.
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+pub(crate) fn bytes(count: u64) -> String {
     let units = [("GiB", 1u64 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
     match units.into_iter().find(|&(_, unit)| count >= unit) {
         Some((name, unit)) => format!("{:.1} {name}", count as f64 / unit as f64),
@@ -176,7 +184,7 @@ fn bytes(count: u64) -> String {
 }
 
 /// Escapes the characters that a terminal would act on or not show.
-fn plain(text: &str) -> String {
+pub(super) fn plain(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         match character {

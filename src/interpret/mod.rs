@@ -52,6 +52,11 @@ impl Interpreter {
         PteFile::open(path).map(Self::new)
     }
 
+    /// Opens a program whose weights are in a `.ptd` file.
+    pub fn open_split(program: impl AsRef<Path>, weights: impl AsRef<Path>) -> Result<Self> {
+        PteFile::open_split(program.as_ref(), weights.as_ref()).map(Self::new)
+    }
+
     /// Opens a file that is in memory.
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
         PteFile::from_bytes(bytes).map(Self::new)

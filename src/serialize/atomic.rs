@@ -38,6 +38,16 @@ pub fn save_atomically(
     Ok(())
 }
 
+/// Whether saving to one path would replace what was saved to the other.
+pub(crate) fn is_same_place(first: &Path, second: &Path) -> bool {
+    let resolve = |path: &Path| {
+        let path = std::path::absolute(path).ok()?;
+        let new_file = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+        path.canonicalize().ok().or_else(new_file)
+    };
+    resolve(first).is_some_and(|first| Some(first) == resolve(second))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -25,6 +25,8 @@ impl FileLayout {
             has_tag(head, 4, b"ET12"),
             if has_tag(head, 0, b"PK\x03\x04") {
                 invalid!("this is a zip archive, not a .pte file; a .pt2 must be compiled first")
+            } else if has_tag(head, 4, b"FT01") {
+                invalid!("this is a .ptd file of weights, not the .pte file that uses them")
             } else {
                 invalid!("this is not a .pte file: it lacks the identifier ET12")
             }
@@ -82,10 +84,10 @@ pub(super) fn unwrap_graph(blob: &[u8]) -> Result<&[u8]> {
     graph.ok_or_else(|| invalid!("the blob's header does not fit its {} bytes", blob.len()))
 }
 
-fn has_tag(bytes: &[u8], offset: usize, tag: &[u8; 4]) -> bool {
+pub(super) fn has_tag(bytes: &[u8], offset: usize, tag: &[u8; 4]) -> bool {
     bytes.get(offset..).is_some_and(|rest| rest.starts_with(tag))
 }
 
-fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
+pub(super) fn u64_at(bytes: &[u8], offset: usize) -> Option<u64> {
     Some(u64::from_le_bytes(*bytes.get(offset..)?.first_chunk()?))
 }

@@ -7,6 +7,7 @@ mod method;
 mod named_data;
 mod package;
 mod plan;
+mod ptd;
 mod pte_file;
 mod slots;
 mod stream;
@@ -14,9 +15,11 @@ mod stream;
 pub(crate) mod tests;
 
 pub(crate) use crate::ir::Literal;
+pub(crate) use atomic::is_same_place;
 pub use atomic::save_atomically;
 pub(crate) use method::{Method, Port};
 pub(crate) use package::Package;
+pub(crate) use ptd::WeightsFile;
 pub(crate) use pte_file::PteFile;
 pub(crate) use slots::lay_out;
 

@@ -2,11 +2,10 @@
 
 use std::collections::HashSet;
 use std::io::Write;
-use std::path::Path;
 
 use super::header::{self, SEGMENT_ALIGNMENT};
 use super::named_data::NamedData;
-use super::{Method, limits, plan, save_atomically, stream};
+use super::{Method, limits, plan, stream};
 use crate::error::{Within, ensure, invalid, over_limit};
 use crate::weights::Weight;
 use crate::wire::delegate::{NamedSlot, SlotType, SlotVariant};
@@ -111,9 +110,17 @@ impl Package {
         out.flush().within(|| "cannot write the output")
     }
 
-    /// Writes the `.pte` file at `path`, which a failure leaves as it was.
-    pub(crate) fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        save_atomically(path, |out| self.write(out))
+    /// The same program, for a host that takes the named data from another file.
+    pub(crate) fn without_named_data(&self) -> Result<Self> {
+        // The named data are the last segments, so no other one moves.
+        let kept = self.segments.len() - self.keys.len();
+        let mut program = Program::decode(&self.head)?;
+        program.named_data.clear();
+        program.segments.truncate(kept);
+        let mut package = Self { keys: Vec::new(), ..self.clone() };
+        package.segments.truncate(kept);
+        package.head = header::wrap_program(&program.encode(), package.segments_len());
+        Ok(package)
     }
 
     /// The bare `MLX0` blob of a method, for a container written elsewhere.

@@ -5,8 +5,8 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::BACKEND_ID;
 use super::header::{self, FILE_HEADER_LEN, FileLayout};
+use super::{BACKEND_ID, ptd};
 use crate::Result;
 use crate::error::{Within, ensure, invalid, unsupported};
 use crate::weights::Storage;
@@ -20,6 +20,8 @@ pub(crate) struct PteFile {
     segments: Vec<Storage>,
     /// The segment of each key.
     named_data: HashMap<String, Storage>,
+    /// The same for the `.ptd` file, if one is open.
+    external: Option<HashMap<String, Storage>>,
     byte_len: u64,
 }
 
@@ -27,13 +29,26 @@ impl PteFile {
     /// Errors start with the path.
     pub(crate) fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let open = || {
-            let metadata = fs::metadata(path)?;
-            ensure!(metadata.is_file(), invalid!("this is not a regular file"));
-            let file = Arc::new(File::open(path)?);
-            Self::parse(&Storage::in_file(file, 0, metadata.len(), None, "the .pte file"))
-        };
-        open().within(|| path.display())
+        open(path, "the .pte file").and_then(|file| Self::parse(&file)).within(|| path.display())
+    }
+
+    /// Opens a program with the `.ptd` file that holds its weights.
+    pub(crate) fn open_split(program: &Path, weights: &Path) -> Result<Self> {
+        let mut file = Self::open(program)?;
+        let external = open(weights, "the .ptd file").and_then(|file| ptd::read(&file));
+        let external = external.within(|| weights.display())?;
+        // The runtime refuses this too.
+        if let Some(key) = external.keys().filter(|key| file.named_data.contains_key(*key)).min() {
+            let error = invalid!("the program has {key:?} already, so it needs no weights file");
+            return Err(error.within(weights.display()));
+        }
+        file.external = Some(external);
+        Ok(file)
+    }
+
+    /// The size of each entry of the `.ptd` file, if one is open.
+    pub(crate) fn external_lens(&self) -> Option<impl ExactSizeIterator<Item = u64>> {
+        Some(self.external.as_ref()?.values().map(Storage::len))
     }
 
     pub(crate) fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
@@ -67,7 +82,7 @@ impl PteFile {
             // The runtime takes the first entry of a key.
             named_data.entry(key).or_insert_with(|| segment.clone());
         }
-        Ok(Self { program, segments, named_data, byte_len })
+        Ok(Self { program, segments, named_data, external: None, byte_len })
     }
 
     pub(crate) fn program(&self) -> &Program {
@@ -116,11 +131,24 @@ impl PteFile {
     }
 
     fn named_storage(&self, key: &str) -> Result<&Storage> {
-        self.named_data.get(key).ok_or_else(|| invalid!("the file has no named data {key:?}"))
+        let found = self.named_data.get(key).or_else(|| self.external.as_ref()?.get(key));
+        found.ok_or_else(|| match self.external {
+            Some(_) => invalid!("the .ptd file lacks {key:?}; it belongs to another program"),
+            None => invalid!(
+                "the file has no named data {key:?}; if its weights are in a separate .ptd file, \
+                 pass that with --weights"
+            ),
+        })
     }
 }
 
-fn read_flatbuffer(storage: &Storage) -> Result<Vec<u8>> {
+fn open(path: &Path, name: &str) -> Result<Storage> {
+    let metadata = fs::metadata(path)?;
+    ensure!(metadata.is_file(), invalid!("this is not a regular file"));
+    Ok(Storage::in_file(Arc::new(File::open(path)?), 0, metadata.len(), None, name))
+}
+
+pub(super) fn read_flatbuffer(storage: &Storage) -> Result<Vec<u8>> {
     let len = storage.len();
     ensure!(i32::try_from(len).is_ok(), invalid!("{len} bytes are more than a FlatBuffer holds"));
     storage.read_all()

@@ -70,7 +70,7 @@ fn keys_of(graph: &MLXGraph) -> Vec<&str> {
 fn a_saved_package_reads_back() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.pte");
-    Package::new(vec![forward()]).unwrap().save(&path).unwrap();
+    crate::save_atomically(&path, |out| Package::new(vec![forward()])?.write(out)).unwrap();
     assert_eq!(std::fs::read(&path).unwrap(), bytes_of(vec![forward()]));
 
     let file = PteFile::open(&path).unwrap();

@@ -8,6 +8,7 @@ mod constants;
 mod coverage;
 mod fusions;
 mod op_list;
+mod outputs;
 mod passes_weights;
 mod quantize;
 mod quantized_inputs;

@@ -1,21 +1,26 @@
 //! `aten-mlx compile`.
 
-use std::path::PathBuf;
+use std::io::{self, IsTerminal};
+use std::path::{self, Path, PathBuf};
+use std::time::Instant;
 
 use aten_mlx::{Compiler, Constant, Result, Target};
 use clap::builder::PossibleValuesParser;
 
 const EVERY_PASS: &str = "all";
 
-/// Compile a torch.export archive to a .pte file
+/// Compile torch.export archives to a .pte file
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file that torch.export.save wrote
-    #[arg(value_name = "MODEL.pt2")]
-    model: PathBuf,
+    /// A file that torch.export.save wrote; with NAME=, it becomes that method and not forward
+    #[arg(value_name = "[NAME=]MODEL.pt2", required = true)]
+    models: Vec<PathBuf>,
     /// Where to write the program
     #[arg(short, long, value_name = "MODEL.pte")]
     output: PathBuf,
+    /// Write the weights to this file, and leave them out of the program
+    #[arg(long, value_name = "FILE.ptd")]
+    weights: Option<PathBuf>,
     /// Add a method that returns a value: 2048, 0.5, true, [0,2], int32[3,3] or text
     #[arg(long, value_name = "NAME=VALUE", value_parser = named_constant)]
     constant: Vec<(String, Constant)>,
@@ -59,7 +64,14 @@ fn pass_name() -> PossibleValuesParser {
     PossibleValuesParser::new(Compiler::pass_names().chain([EVERY_PASS]))
 }
 
+/// Splits `NAME=PATH`. A file that exists, or a path with a folder before its `=`, is not split.
+fn named_model(argument: &Path) -> Option<(&str, &str)> {
+    let (name, path) = argument.to_str()?.split_once('=')?;
+    (!name.contains(path::is_separator) && !argument.exists()).then_some((name, path))
+}
+
 pub fn run(args: Args) -> Result<()> {
+    let start = Instant::now();
     let mut compiler = args.options.compiler();
     for (name, value) in args.constant {
         compiler = compiler.constant(name, value);
@@ -73,9 +85,24 @@ pub fn run(args: Args) -> Result<()> {
             }
         });
     }
-    let compiled = compiler.compile(&args.model)?;
+    let mut methods = compiler.methods();
+    for model in &args.models {
+        methods = match named_model(model) {
+            Some((name, path)) => methods.archive_as(name, path)?,
+            None => methods.archive(model)?,
+        };
+    }
+    let compiled = methods.finish()?;
     for warning in compiled.warnings() {
         crate::eprint(format_args!("warning: {warning}"));
     }
-    compiled.save(&args.output)
+    match &args.weights {
+        Some(weights) => compiled.save_split(&args.output, weights)?,
+        None => compiled.save(&args.output)?,
+    }
+    if io::stderr().is_terminal() {
+        let (output, report) = (args.output.display(), compiled.report());
+        crate::eprint(format_args!("{output}: {report} ({:.2} s)", start.elapsed().as_secs_f64()));
+    }
+    Ok(())
 }

@@ -21,10 +21,16 @@ pub struct Args {
     /// The method to call; its state carries over from call to call
     #[arg(long, value_name = "NAME", default_value = "forward")]
     method: String,
+    /// The weights of a file that was compiled with --weights
+    #[arg(long, value_name = "FILE.ptd")]
+    weights: Option<PathBuf>,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let mut interpreter = Interpreter::open(&args.model)?;
+    let mut interpreter = match &args.weights {
+        Some(weights) => Interpreter::open_split(&args.model, weights)?,
+        None => Interpreter::open(&args.model)?,
+    };
     let mut outputs = Vec::new();
     for (k, call) in calls::read(&args.inputs)?.into_iter().enumerate() {
         let result = interpreter.run(&args.method, &call.inputs);

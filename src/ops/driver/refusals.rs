@@ -6,7 +6,9 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use crate::graph::Source;
-use crate::{Error, ErrorKind, Result};
+use crate::inspect::counted;
+use crate::pt2::trace::python_line;
+use crate::{Error, ErrorKind, Result, UnsupportedNode};
 
 /// A node that could not be lowered.
 pub(super) struct Refusal {
@@ -16,6 +18,15 @@ pub(super) struct Refusal {
 }
 
 impl Refusal {
+    fn to_node(&self) -> UnsupportedNode {
+        UnsupportedNode {
+            name: self.source.name.to_string(),
+            op: self.op.to_string(),
+            reason: self.error.to_string(),
+            source_line: self.source.trace.as_ref().and_then(python_line),
+        }
+    }
+
     pub fn into_error(self) -> Error {
         self.error.within(format!("{} at {}", self.op, self.source))
     }
@@ -26,15 +37,18 @@ pub(super) fn report(refusals: &[Refusal]) -> Result<()> {
     let Some(first) = refusals.first() else { return Ok(()) };
     let mut groups = IndexMap::<_, (usize, &Source)>::new();
     // After a refusal, a mismatch may come from a stand-in and says nothing.
-    for refusal in refusals.iter().filter(|refusal| refusal.error.kind() != ErrorKind::Internal) {
+    let genuine = refusals.iter().filter(|refusal| refusal.error.kind() != ErrorKind::Internal);
+    for refusal in genuine.clone() {
         let key = (&refusal.op, refusal.error.to_string());
         groups.entry(key).or_insert((0, &refusal.source)).0 += 1;
     }
-    let nodes = |count: usize| format!("{count} node{}", if count == 1 { "" } else { "s" });
+    let nodes = |count: usize| counted(count, "node");
     let total = groups.values().map(|(count, _)| count).sum();
     let mut message = format!("{} cannot be compiled:", nodes(total));
     for ((op, reason), (count, source)) in groups {
         _ = write!(message, "\n  {op} ({}): {reason}\n    at {source}", nodes(count));
     }
-    Err(Error::new(first.error.kind(), message))
+    let mut error = Error::new(first.error.kind(), message);
+    error.nodes = genuine.map(Refusal::to_node).collect();
+    Err(error)
 }

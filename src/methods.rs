@@ -1,0 +1,154 @@
+//! Takes models through the stages, and gathers them as the methods of one program.
+
+use std::path::Path;
+use std::time::Instant;
+
+use crate::compiler::FORWARD;
+use crate::error::{Within, ensure, invalid};
+use crate::functionalize::functionalize;
+use crate::graph::Graph;
+use crate::ops::{Cx, lower};
+use crate::pt2::Archive;
+use crate::serialize::{Method, Package, lay_out};
+use crate::{Builder, Compiled, Compiler, Progress, Report, Result, Stage, passes};
+
+/// Several models on their way into one file, where equal weights are stored once.
+///
+/// Methods share no state. Archives must not change until the result is written.
+///
+/// ```no_run
+/// aten_mlx::Compiler::new()
+///     .methods()
+///     .archive_as("encode", "encoder.pt2")?
+///     .archive_as("decode", "decoder.pt2")?
+///     .finish()?
+///     .save("model.pte")?;
+/// # Ok::<(), aten_mlx::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use]
+pub struct Methods {
+    compiler: Compiler,
+    methods: Vec<Method>,
+    report: Report,
+}
+
+impl Methods {
+    pub(crate) fn new(compiler: Compiler) -> Self {
+        Self { compiler, methods: Vec::new(), report: Report::new() }
+    }
+
+    /// Adds an archive's one model as `forward`, or its several models under their own names.
+    pub fn archive(mut self, path: impl AsRef<Path>) -> Result<Self> {
+        let archive = self.stage(Stage::Read, |_| Archive::open(&path))?;
+        match &archive.model_names()[..] {
+            [only] => self.add_model(FORWARD, &archive, only),
+            names => names.iter().try_for_each(|name| {
+                self.add_model(name, &archive, name).within(|| format!("model {name:?}"))
+            }),
+        }
+        .within(|| path.as_ref().display())?;
+        Ok(self)
+    }
+
+    /// Adds an archive's one model as the method `name`.
+    pub fn archive_as(mut self, name: &str, path: impl AsRef<Path>) -> Result<Self> {
+        let archive = self.stage(Stage::Read, |_| Archive::open(&path));
+        let archive = archive.within(|| format!("method {name:?}"))?;
+        match &archive.model_names()[..] {
+            [only] => self.add_model(name, &archive, only),
+            names => Err(invalid!(
+                "the models {names:?} cannot all be named {name:?}; give no name, and they keep \
+                 their own"
+            )),
+        }
+        .within(|| path.as_ref().display())?;
+        Ok(self)
+    }
+
+    /// Adds a builder's program as the method `name`. It keeps the options of the compiler that
+    /// started it, but for constant methods and progress.
+    pub fn builder(mut self, name: &str, builder: Builder) -> Result<Self> {
+        let (compiler, cx) = builder.into_parts();
+        let (built, wanted) = (compiler.target, self.compiler.target);
+        ensure!(
+            built <= wanted,
+            invalid!(
+                "method {name:?} was built for ExecuTorch {built}, but the target is {wanted}"
+            )
+        );
+        self.add_program(name, cx, &compiler)?;
+        Ok(self)
+    }
+
+    /// Adds the compiler's constant methods, and lays the file out.
+    pub fn finish(mut self) -> Result<Compiled> {
+        let mut methods = std::mem::take(&mut self.methods);
+        let package = self.stage(Stage::LayOut, |compiler| {
+            for (name, value) in &compiler.constants {
+                ensure!(!name.is_empty(), invalid!("a constant method needs a name"));
+                let cx = compiler.context();
+                value.output(&cx).within(|| format!("constant method {name:?}"))?;
+                methods.push(lay_out(name, cx.finish().0, compiler.target)?);
+            }
+            ensure!(!methods.is_empty(), invalid!("a program needs at least one method"));
+            let mut report = Report::new();
+            methods.iter().for_each(|method| report.count_nodes(&method.graph));
+            Ok((Package::new(methods)?, report))
+        });
+        let (package, Report { nodes, oldest_release, .. }) = package?;
+        let report = Report {
+            nodes,
+            oldest_release,
+            file_bytes: package.byte_len(),
+            weight_bytes: package.named_data().map(|(_, weight)| weight.byte_len() as u64).sum(),
+            ..self.report
+        };
+        Ok(Compiled { package, report, observer: self.compiler.observer })
+    }
+
+    fn add_model(&mut self, name: &str, archive: &Archive, model: &str) -> Result<()> {
+        self.check_name(name)?;
+        let graph = self.stage(Stage::Read, |compiler| archive.graph(model, &compiler.read))?;
+        self.add_graph(name, graph)
+    }
+
+    pub(crate) fn add_graph(&mut self, name: &str, mut graph: Graph) -> Result<()> {
+        graph.count_ops(&mut self.report.ops);
+        self.stage(Stage::Functionalize, |_| functionalize(&mut graph))?;
+        let cx = self.stage(Stage::Lower, move |compiler| {
+            let cx = compiler.context();
+            graph.warnings.iter().for_each(|warning| cx.warn(warning));
+            cx.program_mut().parameters.extend(graph.parameters.iter().cloned());
+            lower(&cx, &graph).map(|()| cx)
+        })?;
+        self.add_program(name, cx, &self.compiler.clone())
+    }
+
+    pub(crate) fn add_program(&mut self, name: &str, cx: Cx, options: &Compiler) -> Result<()> {
+        self.check_name(name)?;
+        self.stage(Stage::Passes, |_| passes::run(&cx, &options.passes))?;
+        let (program, warnings) = cx.finish();
+        self.report.warnings.extend(warnings);
+        let method = self.stage(Stage::LayOut, |_| lay_out(name, program, options.target))?;
+        self.methods.push(method);
+        Ok(())
+    }
+
+    fn check_name(&self, name: &str) -> Result<()> {
+        ensure!(!name.is_empty(), invalid!("a method needs a name"));
+        ensure!(
+            self.methods.iter().all(|method| method.name != name),
+            invalid!("two methods are named {name:?}; give each a name of its own")
+        );
+        Ok(())
+    }
+
+    fn stage<T>(&mut self, stage: Stage, work: impl FnOnce(&Compiler) -> Result<T>) -> Result<T> {
+        self.compiler.observer.tell(Progress::Started(stage));
+        let start = Instant::now();
+        let result = work(&self.compiler);
+        *self.report.times.entry(stage).or_default() += start.elapsed();
+        result
+    }
+}
