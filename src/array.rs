@@ -91,10 +91,15 @@ pub trait Element: Copy + sealed::Bytes {
 }
 
 mod sealed {
-    pub trait Bytes {
+    pub trait Bytes: Sized + zerocopy::IntoBytes + zerocopy::Immutable {
         fn append_to(&self, bytes: &mut Vec<u8>);
         /// Reads exactly one element's bytes.
         fn read(bytes: &[u8]) -> Self;
+
+        /// The elements' own memory.
+        fn native_bytes(values: &[Self]) -> &[u8] {
+            zerocopy::IntoBytes::as_bytes(values)
+        }
     }
 }
 

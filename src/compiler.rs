@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use crate::builder::Handlers;
 use crate::error::Within;
-use crate::ops::{Cx, Registry};
+use crate::ops::Cx;
 use crate::passes;
 use crate::pt2::{Archive, ReadOptions};
 use crate::report::Observer;
@@ -32,6 +33,7 @@ pub struct Compiler {
     pub(crate) constants: IndexMap<String, Constant>,
     pub(crate) passes: passes::Options,
     pub(crate) observer: Observer,
+    pub(crate) handlers: Handlers,
 }
 
 impl Compiler {
@@ -178,7 +180,7 @@ impl Compiler {
     }
 
     pub(crate) fn context(&self) -> Cx {
-        Cx::new(Registry::standard(), self.target, self.read.default_bound)
+        Cx::new(self.handlers.0.clone(), self.target, self.read.default_bound)
     }
 
     /// Makes a method of each named program.

@@ -25,7 +25,7 @@ mod weights;
 mod wire;
 
 pub use array::{Array, Element};
-pub use builder::{Arg, Builder};
+pub use builder::{Arg, Builder, Call, MetalKernel, Ops, Safetensors, Tensor, TensorData};
 pub use compiled::Compiled;
 pub use compiler::Compiler;
 pub use constant::Constant;
@@ -40,4 +40,3 @@ pub use report::{Progress, Report, Stage};
 pub use serialize::save_atomically;
 pub use size::Size;
 pub use target::Target;
-pub use wire::Tensor;

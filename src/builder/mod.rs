@@ -1,38 +1,62 @@
-//! Programs that Rust code describes op by op.
+//! Programs and handlers that a user's Rust code describes op by op.
 
 mod arg;
+mod data;
+mod handler;
+mod metal;
+mod ops;
+mod typed;
 
-pub use self::arg::Arg;
+use std::collections::HashMap;
+use std::ops::Deref;
+
+pub use self::arg::{Arg, Tensor};
+pub use self::data::{Safetensors, TensorData};
+pub use self::handler::Call;
+pub(crate) use self::handler::Handlers;
+pub use self::metal::MetalKernel;
+pub use self::ops::Ops;
+use self::ops::checked_shape;
 use crate::compiler::FORWARD;
-use crate::error::{Within, ensure, invalid};
-use crate::ir::{Output, Type};
-use crate::ops::{Cx, Value};
-use crate::size::{Shape, Symbol};
-use crate::weights::Weight;
-use crate::{Array, Compiled, Compiler, DType, Result, Size, Tensor};
+use crate::error::{Within, ensure, invalid, over_limit};
+use crate::ir::{self, Output, Type};
+use crate::ops::{Cx, MAX_INT};
+use crate::size::Symbol;
+use crate::{Compiled, Compiler, DType, Result, Size};
 
-/// Builds a program from ATen ops. Each op is lowered as it is called, so a wrong call fails at once.
+/// Builds a program from ATen ops: declares inputs, state and outputs, and derefs to [`Ops`] for
+/// all that lies between. It comes from [`Compiler::builder`].
 ///
 /// ```
 /// use aten_mlx::{Compiler, DType};
 ///
+/// // A running total of every row that was ever passed.
 /// let mut builder = Compiler::new().builder();
-/// let x = builder.input("x", DType::F32, [2, 3])?;
-/// let infinite = builder.call("aten.isinf", [("self", x.into())])?;
-/// builder.output(infinite)?;
+/// let rows = builder.dynamic_size("rows", 1, 64)?;
+/// let x = builder.input("x", DType::F32, [rows, 3.into()])?;
+/// let before = builder.state("total", DType::F32, [3])?;
+/// let total = builder.add(before, builder.sum(x, &[0], false)?)?;
+/// builder.update(before, total)?;
+/// builder.output(total)?;
 /// builder.finish()?.write(Vec::new())?;
 /// # Ok::<(), aten_mlx::Error>(())
 /// ```
+#[derive(Debug)]
 pub struct Builder {
     compiler: Compiler,
-    cx: Cx,
-    /// The dynamic sizes that an input has given a value.
-    defined: Vec<Symbol>,
+    ops: Ops,
+    /// The dynamic sizes that inputs may have.
+    declared: Vec<Symbol>,
+    /// The position of each state, by the tensor that the user has for it.
+    states: HashMap<Tensor, usize>,
+    /// Whether an earlier call has run, once a state needs to know.
+    started: Option<ir::Tensor>,
 }
 
 impl Builder {
     pub(crate) fn new(compiler: Compiler) -> Self {
-        Self { cx: compiler.context(), compiler, defined: Vec::new() }
+        let ops = Ops::new(compiler.context());
+        Self { compiler, ops, declared: Vec::new(), states: HashMap::new(), started: None }
     }
 
     /// A size from `min` to `max`, which the first input that has it sets on each call.
@@ -41,7 +65,10 @@ impl Builder {
             1 <= min && min <= max,
             invalid!("the size {name:?} cannot run from {min} to {max}")
         );
-        Ok(self.cx.new_symbol(min, max).into())
+        ensure!(max <= MAX_INT, over_limit!("the size {name:?} may be {MAX_INT} at most"));
+        let symbol = self.ops.lock().cx.new_symbol(min, max);
+        self.declared.push(symbol);
+        Ok(symbol.into())
     }
 
     /// Adds the method's next input.
@@ -51,66 +78,96 @@ impl Builder {
         dtype: DType,
         shape: impl IntoIterator<Item = impl Into<Size>>,
     ) -> Result<Tensor> {
-        let shape: Shape = shape.into_iter().map(Into::into).collect();
-        ensure!(
-            shape.iter().all(|size| size.known_ge(0)),
-            invalid!("input {name:?}: {shape:?} is not a shape")
-        );
-        self.cx
-            .add_input(Type::new(dtype, shape), &mut self.defined)
-            .within(|| format!("input {name:?}"))
-    }
-
-    /// Adds a weight.
-    pub fn constant(&mut self, name: &str, data: Array) -> Result<Tensor> {
-        data.dtype().code().within(|| format!("constant {name:?}"))?;
-        self.cx.program_mut().parameters.insert(name.into());
-        Ok(self.cx.program_mut().add_constant(name.into(), Weight::from_array(data)))
-    }
-
-    /// Calls an op that gives one tensor, with arguments by their names in its schema.
-    pub fn call<'a>(
-        &mut self,
-        op: &str,
-        args: impl IntoIterator<Item = (&'a str, Arg)>,
-    ) -> Result<Tensor> {
-        match *self.call_all(op, args)? {
-            [only] => Ok(only),
-            ref all => Err(invalid!("{op} gives {} tensors; use call_all", all.len())),
+        let place = || format!("input {name:?}");
+        let shape = checked_shape(shape).within(place)?;
+        let mut inner = self.ops.lock();
+        // All is checked first, so that a failure leaves no input behind.
+        let mut defined = inner.symbols.clone();
+        for size in &shape {
+            let symbol = size.as_linear().map(|(_, symbol, _)| symbol);
+            defined.extend(symbol.filter(|symbol| self.declared.contains(symbol)));
+            let mut is_known = true;
+            size.for_each_symbol(&mut |symbol| is_known &= defined.contains(&symbol));
+            ensure!(
+                is_known,
+                invalid!(
+                    "input {name:?}: the size {size} comes from another builder, \
+                     or follows from no earlier axis"
+                )
+            );
         }
+        let mut earlier = inner.symbols.iter().copied().collect();
+        let id = inner.cx.add_input(Type::new(dtype, shape), &mut earlier).within(place)?;
+        inner.symbols = defined;
+        Ok(inner.tensor(id))
     }
 
-    /// Calls an op that gives any number of tensors.
-    pub fn call_all<'a>(
+    /// Adds a tensor that starts as zeros and lasts from call to call, and gives what it holds
+    /// when a call begins. Its shape is fixed.
+    pub fn state(
         &mut self,
-        op: &str,
-        args: impl IntoIterator<Item = (&'a str, Arg)>,
-    ) -> Result<Vec<Tensor>> {
-        let args: Vec<(&str, Value)> = args.into_iter().map(|(name, arg)| (name, arg.0)).collect();
-        let operands = args.iter().flat_map(|(_, value)| value.clone().flatten());
-        operands.filter_map(|value| value.as_tensor()).try_for_each(|x| self.check_own(x))?;
-        Ok(self.cx.call(op, args)?.flatten().iter().filter_map(Value::as_tensor).collect())
+        name: &str,
+        dtype: DType,
+        shape: impl IntoIterator<Item = impl Into<Size>>,
+    ) -> Result<Tensor> {
+        let ty = checked_shape(shape).and_then(|shape| state_type(Type::new(dtype, shape)));
+        let inner = self.ops.lock();
+        let (state, id) = inner.cx.add_state(name, ty.within(|| format!("state {name:?}"))?, None);
+        self.states.insert(inner.tensor(id), state);
+        Ok(inner.tensor(id))
+    }
+
+    /// As [`Builder::state`], but the first call finds `start` in it.
+    pub fn state_from(&mut self, name: &str, start: impl Into<TensorData>) -> Result<Tensor> {
+        let (start, place) = (start.into().0, || format!("state {name:?}"));
+        let shape = checked_shape(start.shape().iter().copied()).within(place)?;
+        state_type(Type::new(start.dtype(), shape)).within(place)?;
+        let inner = self.ops.lock();
+        let start = inner.cx.program_mut().add_constant(name.into(), start);
+        let (state, id) = inner.cx.add_state_from(name, start, &mut self.started).within(place)?;
+        inner.cx.update_state(state, id.into())?;
+        self.states.insert(inner.tensor(id), state);
+        Ok(inner.tensor(id))
+    }
+
+    /// Sets what the next call finds in a state, cast and broadcast as by `copy_`.
+    /// `state` itself keeps its value within this call. The last update counts.
+    pub fn update(&mut self, state: Tensor, value: Tensor) -> Result<()> {
+        let inner = self.ops.lock();
+        let position = self.states.get(&state);
+        let position = position.ok_or_else(|| invalid!("{state} is no state of this builder"))?;
+        inner.cx.update_state(*position, inner.id(value)?.into())
     }
 
     /// Adds the method's next output.
     pub fn output(&mut self, tensor: Tensor) -> Result<()> {
-        self.check_own(tensor)?;
-        self.cx.program_mut().outputs.push(Output::Tensor(tensor));
+        let inner = self.ops.lock();
+        let id = inner.id(tensor)?;
+        inner.cx.program_mut().outputs.push(Output::Tensor(id));
         Ok(())
     }
 
     /// Compiles the program, as the method `forward`.
     pub fn finish(self) -> Result<Compiled> {
-        self.compiler.finish(vec![(FORWARD, self.cx)])
+        self.compiler.finish(vec![(FORWARD, self.ops.into_context())])
     }
 
     pub(crate) fn into_parts(self) -> (Compiler, Cx) {
-        (self.compiler, self.cx)
+        (self.compiler, self.ops.into_context())
     }
+}
 
-    fn check_own(&self, tensor: Tensor) -> Result<()> {
-        let is_known = (tensor.0 as usize) < self.cx.program().value_count();
-        ensure!(is_known, invalid!("the tensor {tensor} comes from another builder"));
-        Ok(())
+impl Deref for Builder {
+    type Target = Ops;
+
+    fn deref(&self) -> &Ops {
+        &self.ops
     }
+}
+
+fn state_type(ty: Type) -> Result<Type> {
+    ty.dtype.code()?;
+    let is_fixed = ty.shape.iter().all(|size| size.fixed().is_some());
+    ensure!(is_fixed && !ty.is_empty(), invalid!("{ty} is empty or has a dynamic size"));
+    Ok(ty)
 }

@@ -21,11 +21,11 @@ use smallvec::SmallVec;
 pub(crate) use self::infer::broadcast_shapes;
 pub(crate) use self::inst::{Block, If, Inst, Scan};
 pub(crate) use self::peak::peak_of;
-pub(crate) use crate::Tensor;
 use crate::error::{ensure, over_limit};
 use crate::graph::Source;
 use crate::size::{Shape, Size, Symbol};
 use crate::weights::Weight;
+pub(crate) use crate::wire::Tensor;
 use crate::wire::{IntOrVid, OpNode, Tid, Vid};
 use crate::{DType, Result};
 

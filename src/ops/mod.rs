@@ -16,8 +16,8 @@ mod quantized;
 mod registry;
 mod value;
 
-pub(crate) use self::args::Args;
-pub(crate) use self::cx::{Cx, Mask, Packed};
+pub(crate) use self::args::{Args, FromValue};
+pub(crate) use self::cx::{Cx, MAX_INT, Mask, Packed};
 pub(crate) use self::driver::lower;
 pub(crate) use self::registry::Registry;
 pub use self::registry::supported_ops;

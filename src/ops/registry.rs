@@ -51,6 +51,16 @@ impl Registry {
         self.insert(namespace, names, Arc::new(move |cx, args| handler(cx, args).map(Into::into)));
     }
 
+    /// Registers a handler in place of those of this name and of its overloads.
+    pub fn replace(
+        &mut self,
+        op: &str,
+        handler: impl Fn(&Cx, &Args) -> Result<Value> + Send + Sync + 'static,
+    ) {
+        self.handlers.retain(|name, _| split_overload(name).0 != op);
+        self.handlers.insert(op.into(), Arc::new(handler));
+    }
+
     fn insert(&mut self, namespace: &str, names: &str, handler: Handler) {
         for name in names.split_whitespace() {
             let replaced = self.handlers.insert([namespace, name].join("."), handler.clone());
@@ -60,6 +70,8 @@ impl Registry {
 
     pub(super) fn find(&self, op: &str) -> Result<&Handler> {
         let found = self.handlers.get(op).or_else(|| self.handlers.get(split_overload(op).0));
+        // A builder's caller may leave out `.default`.
+        let found = found.or_else(|| self.handlers.get(&format!("{op}.default")));
         let reason = || {
             super::control::reason_for_lack(op)
                 .or_else(|| super::aten::linalg::reason_for_lack(op))

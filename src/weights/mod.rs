@@ -99,6 +99,15 @@ impl Weight {
         Self::new(dtype, shape, Source::View(view))
     }
 
+    /// The whole of `storage` in row-major order, which must fill the shape.
+    pub(crate) fn dense(storage: Storage, dtype: DType, shape: &[usize]) -> Result<Self> {
+        ensure!(
+            byte_len(dtype, shape)? as u64 == storage.len(),
+            invalid!("{} bytes do not make a {dtype} tensor of shape {shape:?}", storage.len())
+        );
+        Self::new(dtype, shape, Source::View(View::dense(Base::Storage(storage), shape, 0)))
+    }
+
     /// A weight of little-endian, row-major `bytes`, which must fill the shape.
     pub(crate) fn from_bytes(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Result<Self> {
         byte_len(dtype, shape)?;

@@ -54,7 +54,7 @@ generated!(
 );
 
 pub(crate) use delegate::*;
-pub use operand::Tensor;
+pub(crate) use operand::Tensor;
 
 impl MLXGraph {
     /// How many tables the encoded graph has. The runtime's verifier accepts a million.

@@ -19,6 +19,7 @@ mod regions;
 mod scatter;
 mod shapes;
 mod sort;
+mod state;
 mod views;
 
 use std::cell::{Ref, RefCell, RefMut};
@@ -60,6 +61,23 @@ impl Cx {
     /// The program and its warnings.
     pub fn finish(self) -> (Program, Vec<String>) {
         (self.program.into_inner(), self.warnings.into_inner().into_iter().collect())
+    }
+
+    /// Moves the program into a context with other handlers, until [`Cx::take_back`].
+    pub fn lend(&self, registry: Arc<Registry>) -> Cx {
+        let borrower = Cx::new(registry, self.target, self.default_bound);
+        self.swap(&borrower);
+        borrower
+    }
+
+    pub fn take_back(&self, borrower: Cx) {
+        self.swap(&borrower);
+    }
+
+    fn swap(&self, other: &Cx) {
+        self.program.swap(&other.program);
+        self.scalars.swap(&other.scalars);
+        self.warnings.swap(&other.warnings);
     }
 
     pub fn program(&self) -> Ref<'_, Program> {

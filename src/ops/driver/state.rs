@@ -5,7 +5,6 @@ use std::collections::{HashMap, HashSet};
 use super::Driver;
 use crate::error::Within;
 use crate::graph::{self, Arg, ValueId};
-use crate::ir::{Def, State, Type};
 use crate::ops::prelude::*;
 
 /// The position of a state in the program, and the value that it has after the call.
@@ -49,8 +48,6 @@ impl Driver<'_> {
         Ok(updates)
     }
 
-    /// The runtime starts every state as zeros. Other values are chosen on the first call, which
-    /// one more state, `started`, tells from the later ones.
     fn bind_state(
         &self,
         value: ValueId,
@@ -62,33 +59,14 @@ impl Driver<'_> {
         if self.cx.is_empty(initial) {
             return Ok(None);
         }
-        let ty = self.cx.program().ty(initial).clone();
-        let (state, mut current) = self.add_state(name, ty, None);
-        if !self.cx.weight(initial).map_or(Ok(false), |data| data.is_all_zero())? {
-            let yes = self.cx.cast(true, DType::Bool)?;
-            let flag = Type::new(DType::Bool, Shape::new());
-            let started =
-                started.get_or_insert_with(|| self.add_state("started", flag, Some(yes)).1);
-            current = self.cx.choose(*started, current, initial)?;
-        }
+        let (state, current) = self.cx.add_state_from(name, initial, started)?;
         self.set(value, current.into());
         Ok(Some(state))
     }
 
-    fn add_state(&self, name: &str, ty: Type, after: Option<Tensor>) -> (usize, Tensor) {
-        let mut program = self.cx.program_mut();
-        let before = program.add_value(ty, Def::State);
-        program.states.push(State { name: name.into(), before, after: after.unwrap_or(before) });
-        (program.states.len() - 1, before)
-    }
-
     pub(super) fn update_states(&self, updates: &[Update]) -> Result<()> {
         for &(state, value) in updates {
-            let State { name, before, .. } = self.cx.program().states[state].clone();
-            let after = self.cx.cast(self.argument(&Arg::Value(value))?, self.cx.dtype(before));
-            let after = after.and_then(|x| self.cx.broadcast_to(x, &self.cx.shape(before)));
-            self.cx.program_mut().states[state].after =
-                after.within(|| format!("the new value of {name:?}"))?;
+            self.cx.update_state(state, self.argument(&Arg::Value(value))?)?;
         }
         Ok(())
     }

@@ -1,0 +1,45 @@
+//! Tensors that last from call to call.
+
+use crate::error::Within;
+use crate::ir::{Def, State, Type};
+use crate::ops::prelude::*;
+
+impl Cx {
+    /// Adds a state that starts as zeros. Gives its position, and its value when a call begins.
+    pub fn add_state(&self, name: &str, ty: Type, after: Option<Tensor>) -> (usize, Tensor) {
+        let mut program = self.program_mut();
+        let before = program.add_value(ty, Def::State);
+        program.states.push(State { name: name.into(), before, after: after.unwrap_or(before) });
+        (program.states.len() - 1, before)
+    }
+
+    /// The runtime starts every state as zeros. Other values are chosen on the first call, which
+    /// one more state, `started`, tells from the later ones.
+    pub fn add_state_from(
+        &self,
+        name: &str,
+        initial: Tensor,
+        started: &mut Option<Tensor>,
+    ) -> Result<(usize, Tensor)> {
+        let is_zero = self.weight(initial).map_or(Ok(false), |data| data.is_all_zero())?;
+        let ty = self.program().ty(initial).clone();
+        let (state, before) = self.add_state(name, ty, None);
+        if is_zero {
+            return Ok((state, before));
+        }
+        let yes = self.cast(true, DType::Bool)?;
+        let flag = Type::new(DType::Bool, Shape::new());
+        let started = started.get_or_insert_with(|| self.add_state("started", flag, Some(yes)).1);
+        Ok((state, self.choose(*started, before, initial)?))
+    }
+
+    /// Sets what the next call finds in a state.
+    pub fn update_state(&self, state: usize, value: Value) -> Result<()> {
+        let State { name, before, .. } = self.program().states[state].clone();
+        let after = self.cast(value, self.dtype(before));
+        let after = after.and_then(|x| self.broadcast_to(x, &self.shape(before)));
+        self.program_mut().states[state].after =
+            after.within(|| format!("the new value of {name:?}"))?;
+        Ok(())
+    }
+}
