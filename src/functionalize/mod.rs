@@ -21,11 +21,11 @@ use std::collections::HashSet;
 
 use self::aliases::Aliases;
 use self::effects::Effect;
-use crate::Result;
-use crate::error::{Within, ensure, invalid, unsupported};
+use crate::error::{ensure, invalid, unsupported};
 use crate::graph::{
     Arg, Graph, Input, Node, Output, Recorded, Source, TensorRecord, ValueId, ValueInfo,
 };
+use crate::{Result, UnsupportedNode};
 
 pub(crate) fn functionalize(graph: &mut Graph) -> Result<()> {
     if !needs_rewriting(&graph.nodes) {
@@ -93,7 +93,11 @@ impl<'a> Pass<'a> {
     fn run(&mut self, nodes: Vec<Node>) -> Result<()> {
         for node in nodes {
             let (op, source) = (node.op.clone(), node.source.clone());
-            self.node(node).within(|| format!("{op} at {source}"))?;
+            let Err(mut error) = self.node(node) else { continue };
+            if error.nodes.is_empty() {
+                error.nodes = Box::new([UnsupportedNode::new(&op, &source, &error)]);
+            }
+            return Err(error.within(format!("{op} at {source}")));
         }
         Ok(())
     }

@@ -7,9 +7,10 @@ use serde::Serialize;
 
 use super::text::{by_frequency, counted, list, plain, row};
 use crate::error::{Within, internal};
-use crate::graph::{Arg, Graph, Input, Output, Recorded, ValueId};
+use crate::graph::{Arg, Graph, Input, Output, Recorded, Source, ValueId};
 use crate::pt2::Archive;
-use crate::{Compiler, ErrorKind, Result, Size};
+use crate::pt2::trace::python_line;
+use crate::{Compiler, Error, ErrorKind, Result, Size};
 
 /// What [`Compiler::check`] found. It displays as text for people.
 #[derive(Clone, Debug, Serialize)]
@@ -31,10 +32,11 @@ pub struct CheckedModel {
     pub outputs: Vec<String>,
     /// How often it calls each op.
     pub ops: BTreeMap<String, usize>,
-    /// Every node that cannot be lowered, in order.
+    /// Every node that cannot be compiled, in order. A refused write through an alias ends the
+    /// check, and is then the only one.
     pub unsupported: Vec<UnsupportedNode>,
-    /// Any other cause of a refusal, such as an input's type or a write through an alias. It ends
-    /// the check, so it may hide unsupported nodes.
+    /// Any other cause of a refusal, such as an input's type. It ends the check, so it may hide
+    /// unsupported nodes.
     pub error: Option<String>,
     /// The warnings of a compile that succeeds.
     pub warnings: Vec<String>,
@@ -52,6 +54,17 @@ pub struct UnsupportedNode {
     pub reason: String,
     /// As `model.py:12: y = f(x)`, if the archive records it.
     pub source_line: Option<String>,
+}
+
+impl UnsupportedNode {
+    pub(crate) fn new(op: &str, source: &Source, error: &Error) -> Self {
+        Self {
+            name: source.name.to_string(),
+            op: op.into(),
+            reason: error.to_string(),
+            source_line: source.trace.as_ref().and_then(python_line),
+        }
+    }
 }
 
 impl Check {
@@ -109,10 +122,10 @@ impl CheckedModel {
         let mut methods = compiler.methods();
         match methods.add_graph(name, graph).and_then(|()| methods.finish()) {
             Ok(compiled) => model.warnings = compiled.report.warnings,
-            Err(error) if !error.nodes.is_empty() => model.unsupported = error.nodes.into(),
             Err(error) if matches!(error.kind(), ErrorKind::Io | ErrorKind::Internal) => {
                 return Err(error);
             }
+            Err(error) if !error.nodes.is_empty() => model.unsupported = error.nodes.into(),
             Err(error) => model.error = Some(error.to_string()),
         }
         Ok(model)

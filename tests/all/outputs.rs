@@ -161,6 +161,8 @@ fn a_check_lists_every_unsupported_node() {
     assert!(nodes[1].source_line.as_ref().unwrap().ends_with("second = torch.geqrf(first)[0]"));
     assert!(!refused.compiles());
 
+    let write = check("writes", "overlapping_view");
+    assert!(write.unsupported().any(|node| node.reason.contains("may share memory")), "{write}");
     let wrong_input = check("types", "complex_input");
     assert!(!wrong_input.compiles() && wrong_input.models[0].error.is_some());
     let fine = check("basics", "bounded_batch");

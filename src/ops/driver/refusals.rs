@@ -7,7 +7,6 @@ use indexmap::IndexMap;
 
 use crate::graph::Source;
 use crate::inspect::counted;
-use crate::pt2::trace::python_line;
 use crate::{Error, ErrorKind, Result, UnsupportedNode};
 
 /// A node that could not be lowered.
@@ -19,12 +18,7 @@ pub(super) struct Refusal {
 
 impl Refusal {
     fn to_node(&self) -> UnsupportedNode {
-        UnsupportedNode {
-            name: self.source.name.to_string(),
-            op: self.op.to_string(),
-            reason: self.error.to_string(),
-            source_line: self.source.trace.as_ref().and_then(python_line),
-        }
+        UnsupportedNode::new(&self.op, &self.source, &self.error)
     }
 
     pub fn into_error(self) -> Error {
