@@ -184,6 +184,7 @@ impl Compiler {
     }
 
     /// Makes a method of each named program.
+    #[cfg(test)]
     pub(crate) fn finish(&self, programs: Vec<(&str, Cx)>) -> Result<Compiled> {
         let mut methods = self.methods();
         programs.into_iter().try_for_each(|(name, cx)| methods.add_program(name, cx, self))?;

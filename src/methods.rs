@@ -69,7 +69,7 @@ impl Methods {
     /// Adds a builder's program as the method `name`. It keeps the options of the compiler that
     /// started it, but for constant methods and progress.
     pub fn builder(mut self, name: &str, builder: Builder) -> Result<Self> {
-        let (compiler, cx) = builder.into_parts();
+        let (compiler, cx, calls) = builder.into_parts();
         let (built, wanted) = (compiler.target, self.compiler.target);
         ensure!(
             built <= wanted,
@@ -77,6 +77,9 @@ impl Methods {
                 "method {name:?} was built for ExecuTorch {built}, but the target is {wanted}"
             )
         );
+        for (op, count) in calls {
+            *self.report.ops.entry(op).or_default() += count;
+        }
         self.add_program(name, cx, &compiler)?;
         Ok(self)
     }

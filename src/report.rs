@@ -21,7 +21,7 @@ use crate::wire::delegate::MLXGraph;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Report {
-    /// How often the archives' models call each op, such as `aten.add.Tensor`.
+    /// How often the models and builders call each op, such as `aten.add.Tensor`.
     pub ops: BTreeMap<String, usize>,
     /// How many delegate nodes of each kind the program has, such as `Add`.
     pub nodes: BTreeMap<&'static str, usize>,

@@ -7,7 +7,7 @@ mod metal;
 mod ops;
 mod typed;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Deref;
 
 pub use self::arg::{Arg, Tensor};
@@ -149,11 +149,12 @@ impl Builder {
 
     /// Compiles the program, as the method `forward`.
     pub fn finish(self) -> Result<Compiled> {
-        self.compiler.finish(vec![(FORWARD, self.ops.into_context())])
+        self.compiler.methods().builder(FORWARD, self)?.finish()
     }
 
-    pub(crate) fn into_parts(self) -> (Compiler, Cx) {
-        (self.compiler, self.ops.into_context())
+    pub(crate) fn into_parts(self) -> (Compiler, Cx, BTreeMap<String, usize>) {
+        let calls = std::mem::take(&mut self.ops.lock().calls);
+        (self.compiler, self.ops.into_context(), calls)
     }
 }
 

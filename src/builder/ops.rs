@@ -1,6 +1,6 @@
 //! What a builder and a custom handler share: calls of ops, with every operand checked.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -40,13 +40,15 @@ pub(super) struct Guarded {
     scope: Scope,
     /// The symbols that have a value and that the user has seen.
     pub symbols: HashSet<Symbol>,
+    /// How often each op has been called.
+    pub calls: BTreeMap<String, usize>,
 }
 
 impl Ops {
     pub(super) fn new(cx: Cx) -> Self {
         static SCOPES: AtomicU64 = AtomicU64::new(0);
         let scope = Scope(SCOPES.fetch_add(1, Ordering::Relaxed));
-        Self(Mutex::new(Guarded { cx, scope, symbols: HashSet::new() }))
+        Self(Mutex::new(Guarded { cx, scope, symbols: HashSet::new(), calls: BTreeMap::new() }))
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, Guarded> {
@@ -78,7 +80,7 @@ impl Ops {
     ) -> Result<Vec<Tensor>> {
         // The iterator may call other ops, so it runs before the lock is taken.
         let args: Vec<_> = args.into_iter().collect();
-        let inner = self.lock();
+        let mut inner = self.lock();
         let mut values: Vec<(&str, Value)> = Vec::new();
         for (name, arg) in args {
             let is_new = values.iter().all(|(earlier, _)| *earlier != name);
@@ -88,6 +90,7 @@ impl Ops {
         let results = inner.cx.call(&dotted(op), values)?.flatten();
         let is_complex = results.iter().any(|value| matches!(value, Value::Complex(_)));
         ensure!(!is_complex, invalid!("{op} gives complex values, which a Tensor cannot hold"));
+        *inner.calls.entry(dotted(op).to_string()).or_default() += 1;
         Ok(results.iter().filter_map(Value::as_tensor).map(|id| inner.tensor(id)).collect())
     }
 

@@ -46,6 +46,7 @@ fn builders_become_methods_that_share_a_weight() {
     assert_eq!((report.file_bytes, report.weight_bytes), (pte.len() as u64, 4000));
     assert_eq!((report.nodes["BitwiseAnd"], report.nodes["BitwiseOr"]), (1, 1));
     assert_eq!(report.oldest_release, Target::V1_4);
+    assert_eq!((report.ops["aten.bitwise_and"], report.ops["aten.bitwise_or"]), (1, 1));
     let mut model = Interpreter::from_bytes(pte).unwrap();
     assert_eq!(of_three(&mut model, "and").unwrap(), [2; 1000]);
     assert_eq!(of_three(&mut model, "or").unwrap(), [7; 1000]);
