@@ -1,4 +1,43 @@
 //! Compiles PyTorch ATen graphs ahead of time for ExecuTorch's MLX delegate.
+//!
+//! # Compile what `torch.export.save` wrote
+//!
+//! ```no_run
+//! let compiler = aten_mlx::Compiler::new().quantize("4w".parse()?);
+//! compiler.compile("model.pt2")?.save("model.pte")?;
+//! # Ok::<(), aten_mlx::Error>(())
+//! ```
+//!
+//! # Build a program without PyTorch
+//!
+//! A [`Builder`] takes [`Ops`] one by one, and weights from memory or [`Safetensors`].
+//!
+//! ```
+//! use aten_mlx::{Compiler, DType, TensorData};
+//!
+//! let mut builder = Compiler::new().builder();
+//! let batch = builder.dynamic_size("batch", 1, 64)?;
+//! let x = builder.input("x", DType::F32, [batch, 3.into()])?;
+//! let weight = builder.constant("weight", TensorData::from_values(&[2, 3], vec![0.5f32; 6])?)?;
+//! let y = builder.relu(builder.linear(x, weight, None)?)?;
+//! builder.output(y)?;
+//! let blob = builder.finish()?.blob("forward")?;
+//! # Ok::<(), aten_mlx::Error>(())
+//! ```
+//!
+//! # Add an op of your own
+//!
+//! A [handler](Compiler::handler) serves both of the above. It may use a [`MetalKernel`].
+//!
+//! ```
+//! let compiler = aten_mlx::Compiler::new().handler("mylib::softcap", |ops, call| {
+//!     let cap: f64 = call.get("cap")?;
+//!     ops.mul(ops.tanh(ops.div(call.get("x")?, cap)?)?, cap)
+//! });
+//! ```
+//!
+//! [`Compiled`] writes the result, [`Interpreter`] runs it without MLX, and [`Inspection`]
+//! describes it.
 
 mod array;
 mod builder;

@@ -1,15 +1,18 @@
 //! The integration tests, as one binary so that they link once. See `docs/testing.md`.
 
 mod bitwise;
+mod builder;
 mod checks;
 #[cfg(feature = "cli")]
 mod cli;
 mod constants;
 mod coverage;
+mod examples;
 mod fusions;
 mod op_list;
 mod outputs;
 mod passes_weights;
+mod public_api;
 mod quantize;
 mod quantized_inputs;
 mod random_graphs;
