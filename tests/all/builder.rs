@@ -126,7 +126,7 @@ fn constants_stay_in_their_source() -> Result<()> {
 
     let mut b = Compiler::new().builder();
     b.output(b.constant("shared", TensorData::from_values(&[2], shared.clone())?)?)?;
-    b.output(b.constant("bytes", TensorData::from_bytes(DType::U8, &[2], &[5, 6])?)?)?;
+    b.output(b.constant("bytes", TensorData::from_bytes(DType::U8, &[2], [5, 6])?)?)?;
     b.output(b.constant("w", weights.get("w")?.to(DType::F32)?)?)?;
     assert_eq!(Arc::strong_count(&shared), 2);
     let outputs = load(b)?.run("forward", &[])?;
