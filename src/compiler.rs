@@ -32,6 +32,7 @@ pub struct Compiler {
     pub(crate) read: ReadOptions,
     pub(crate) constants: IndexMap<String, Constant>,
     pub(crate) passes: passes::Options,
+    pub(crate) fallback: crate::fallback::Options,
     pub(crate) observer: Observer,
     pub(crate) handlers: Handlers,
 }
@@ -143,6 +144,31 @@ impl Compiler {
     /// Inputs, outputs and state keep their types, and so does what needs float32's range.
     pub fn dtype(mut self, dtype: DType) -> Self {
         self.passes.dtype = Some(dtype);
+        self
+    }
+
+    /// Whether an op that the delegate cannot run goes to a CPU kernel, if it has one. This is on
+    /// by default; off, such an op is an error.
+    pub fn fallback(mut self, fallback: bool) -> Self {
+        self.fallback.is_off = !fallback;
+        self
+    }
+
+    /// Runs the ops of an archive that match `pattern` on the CPU. It is a name such as `add`,
+    /// `aten.add` or `aten.add.Tensor`, in which `*` stands for any text.
+    pub fn keep_on_cpu(mut self, pattern: impl Into<String>) -> Self {
+        self.fallback.keep_on_cpu.push(pattern.into());
+        self
+    }
+
+    /// Declares an out-variant kernel that the application registers with ExecuTorch, for the op of
+    /// the same name to fall back on. A schema that cannot be read fails the compile.
+    ///
+    /// ```
+    /// aten_mlx::Compiler::new().kernel("my::blur.out(Tensor x, int radius=1, *, Tensor(a!) out)");
+    /// ```
+    pub fn kernel(mut self, schema: impl Into<String>) -> Self {
+        self.fallback.schemas.push(schema.into());
         self
     }
 

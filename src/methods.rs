@@ -5,11 +5,12 @@ use std::time::Instant;
 
 use crate::compiler::FORWARD;
 use crate::error::{Within, ensure, invalid};
+use crate::fallback::plan_method;
 use crate::functionalize::functionalize;
 use crate::graph::Graph;
 use crate::ops::{Cx, lower};
 use crate::pt2::Archive;
-use crate::serialize::{Method, Package, lay_out};
+use crate::serialize::{Package, Plan};
 use crate::{Builder, Compiled, Compiler, Progress, Report, Result, Stage, passes};
 
 /// Several models on their way into one file, where equal weights are stored once.
@@ -29,7 +30,7 @@ use crate::{Builder, Compiled, Compiler, Progress, Report, Result, Stage, passes
 #[must_use]
 pub struct Methods {
     compiler: Compiler,
-    methods: Vec<Method>,
+    methods: Vec<Plan>,
     report: Report,
 }
 
@@ -92,11 +93,11 @@ impl Methods {
                 ensure!(!name.is_empty(), invalid!("a constant method needs a name"));
                 let cx = compiler.context();
                 value.output(&cx).within(|| format!("constant method {name:?}"))?;
-                methods.push(lay_out(name, cx.finish().0, compiler.target)?);
+                methods.push(plan_method(name, cx.finish().0, compiler.target)?);
             }
             ensure!(!methods.is_empty(), invalid!("a program needs at least one method"));
             let mut report = Report::new();
-            methods.iter().for_each(|method| report.count_nodes(&method.graph));
+            methods.iter().flat_map(Plan::graphs).for_each(|graph| report.count_nodes(graph));
             Ok((Package::new(methods)?, report))
         });
         let (package, Report { nodes, oldest_release, .. }) = package?;
@@ -123,7 +124,7 @@ impl Methods {
             let cx = compiler.context();
             graph.warnings.iter().for_each(|warning| cx.warn(warning));
             cx.program_mut().parameters.extend(graph.parameters.iter().cloned());
-            lower(&cx, &graph).map(|()| cx)
+            lower(&cx, &graph, &compiler.fallback).map(|()| cx)
         })?;
         self.add_program(name, cx, &self.compiler.clone())
     }
@@ -133,7 +134,8 @@ impl Methods {
         self.stage(Stage::Passes, |_| passes::run(&cx, &options.passes))?;
         let (program, warnings) = cx.finish();
         self.report.warnings.extend(warnings);
-        let method = self.stage(Stage::LayOut, |_| lay_out(name, program, options.target))?;
+        self.report.fallbacks.extend(program.kernels().map(|kernel| kernel.cause.clone()));
+        let method = self.stage(Stage::LayOut, |_| plan_method(name, program, options.target))?;
         self.methods.push(method);
         Ok(())
     }

@@ -25,6 +25,8 @@ pub struct Report {
     pub ops: BTreeMap<String, usize>,
     /// How many delegate nodes of each kind the program has, such as `Add`.
     pub nodes: BTreeMap<&'static str, usize>,
+    /// Each call of an op that runs on the CPU, in order.
+    pub fallbacks: Vec<Fallback>,
     /// The size of the `.pte` file with its weights inside.
     pub file_bytes: u64,
     /// The size of the weights, with equal ones counted once.
@@ -38,11 +40,24 @@ pub struct Report {
     pub times: BTreeMap<Stage, Duration>,
 }
 
+/// A call of an op that runs on the CPU, outside the MLX delegate.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fallback {
+    /// Such as `aten.add.Tensor`.
+    pub op: String,
+    /// Why it is not in the delegate.
+    pub reason: String,
+    /// Its node in the graph, with its source line if the archive records one.
+    pub place: String,
+}
+
 impl Report {
     pub(crate) fn new() -> Self {
         Self {
             ops: BTreeMap::new(),
             nodes: BTreeMap::new(),
+            fallbacks: Vec::new(),
             file_bytes: 0,
             weight_bytes: 0,
             warnings: Vec::new(),

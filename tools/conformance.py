@@ -62,7 +62,8 @@ def main() -> None:
     far: Counter[str] = Counter()
     skips: dict[str, Counter[str]] = {}
     with tempfile.TemporaryDirectory() as scratch:
-        scorer = Scorer(options.cli, shlex.split(options.flags), options.runtime, Path(scratch))
+        flags = ["--no-fallback", *shlex.split(options.flags)]
+        scorer = Scorer(options.cli, flags, options.runtime, Path(scratch))
         for entry in cache.entries(options.cache, options.only, options.samples, options.seed):
             for (dtype, reason), count in entry.skipped.items():
                 if dtype in options.dtypes:

@@ -170,7 +170,7 @@ impl Model {
     fn check(&self, outputs: &[Strided]) {
         let (compiler, mut bytes) = (Compiler::new(), Vec::new());
         let cx = compiler.context();
-        crate::ops::lower(&cx, &self.functional(outputs)).unwrap();
+        crate::ops::lower(&cx, &self.functional(outputs), &Default::default()).unwrap();
         compiler.finish(vec![("forward", cx)]).unwrap().write(&mut bytes).unwrap();
         let input = Array::from_slice(&[2, 3, 4], &self.memory[..24]).unwrap();
         let results = Interpreter::from_bytes(bytes).unwrap().run("forward", &[input]).unwrap();
@@ -223,7 +223,11 @@ fn a_refused_write_is_reported_once() {
     model.step([1, 0, 0, 0, 0]);
     let row = model.tensors[1].clone();
     model.op("unheard_of_", &row, vec![], row.clone());
-    let error = crate::ops::lower(&Compiler::new().context(), &model.functional(&model.tensors));
+    let error = crate::ops::lower(
+        &Compiler::new().context(),
+        &model.functional(&model.tensors),
+        &Default::default(),
+    );
     let message = error.unwrap_err().to_string();
     assert!(message.starts_with("1 node cannot") && message.contains("unheard_of"), "{message}");
 }

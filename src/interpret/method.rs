@@ -1,11 +1,13 @@
-//! One loaded method: the checks that ExecuTorch makes on its values, and its delegate calls.
+//! One loaded method: the checks that ExecuTorch makes on its values, and its calls.
 
 use std::collections::HashMap;
 
 use super::delegate::{Argument, Delegate};
+use super::kernel_call::KernelProgram;
 use super::layout::{element_count, shape_of};
 use super::tensor::Tensor;
 use crate::error::{Within, ensure, invalid, unsupported};
+use crate::ops::Value;
 use crate::serialize::PteFile;
 use crate::wire::program::{
     self, DelegateCall, ExecutionPlan, InstructionArguments, KernelTypes, TensorShapeDynamism,
@@ -17,13 +19,18 @@ type Values = HashMap<i32, Argument>;
 
 pub struct Method {
     delegates: Vec<Delegate>,
-    calls: Vec<DelegateCall>,
+    calls: Vec<Call>,
     constants: Values,
+}
+
+enum Call {
+    Delegate(DelegateCall),
+    Kernel { name: String, overload: String, args: Vec<i32> },
 }
 
 impl Method {
     pub fn load(file: &PteFile, plan: &ExecutionPlan) -> Result<Self> {
-        let (calls, mut constants) = (delegate_calls(plan)?, Values::new());
+        let (calls, mut constants) = (calls(plan)?, Values::new());
         for (index, value) in (0..).zip(&plan.values) {
             if let Some(KernelTypes::Tensor(tensor)) = &value.val
                 && tensor.data_buffer_idx > 0
@@ -50,6 +57,13 @@ impl Method {
             values.extend(argument.map(|argument| (index, argument)));
         }
         for call in &self.calls {
+            let call = match call {
+                Call::Delegate(call) => call,
+                Call::Kernel { name, overload, args } => {
+                    call_kernel(plan, KernelProgram::new(name, overload)?, args, &mut values)?;
+                    continue;
+                }
+            };
             let index = call.delegate_index;
             let delegate = usize::try_from(index).ok().and_then(|i| self.delegates.get_mut(i));
             let delegate = delegate.ok_or_else(|| invalid!("there is no delegate {index}"))?;
@@ -68,16 +82,22 @@ impl Method {
     }
 }
 
-fn delegate_calls(plan: &ExecutionPlan) -> Result<Vec<DelegateCall>> {
+fn calls(plan: &ExecutionPlan) -> Result<Vec<Call>> {
     let mut calls = Vec::new();
     for instruction in plan.chains.iter().flat_map(|chain| &chain.instructions) {
         match &instruction.instr_args {
-            Some(InstructionArguments::DelegateCall(call)) => calls.push(call.clone()),
+            Some(InstructionArguments::DelegateCall(call)) => {
+                calls.push(Call::Delegate(call.clone()))
+            }
             Some(InstructionArguments::FreeCall(_)) => {}
             Some(InstructionArguments::KernelCall(call)) => {
                 let operator = plan.operators.get(call.op_index as usize);
-                let name = operator.and_then(|op| op.name.as_deref()).unwrap_or_default();
-                return Err(unsupported!("cannot run {name:?}, which is outside the MLX delegate"));
+                let operator = operator.cloned().unwrap_or_default();
+                let [name, overload] =
+                    [operator.name, operator.overload].map(Option::unwrap_or_default);
+                // An unknown kernel is refused before anything runs.
+                KernelProgram::new(&name, &overload)?;
+                calls.push(Call::Kernel { name, overload, args: call.args.clone() });
             }
             _ => return Err(unsupported!("cannot run control flow outside the MLX delegate")),
         }
@@ -197,6 +217,64 @@ fn call_delegate(
         values.insert(index, result.within(|| format!("delegate output {i}"))?);
     }
     Ok(())
+}
+
+fn call_kernel(
+    plan: &ExecutionPlan,
+    mut kernel: KernelProgram,
+    args: &[i32],
+    values: &mut Values,
+) -> Result<()> {
+    let (count, out_count) = (kernel.signature.parameters.len(), kernel.signature.out_count);
+    ensure!(
+        args.len() == count + out_count + 1,
+        invalid!("{} gets {} arguments", kernel.signature.name, args.len())
+    );
+    let outs = match declared(plan, args[count])? {
+        KernelTypes::TensorList(list) => &list.items,
+        _ => &args[count..count + out_count],
+    };
+    let dtype = |&index: &i32| match declared(plan, index)? {
+        KernelTypes::Tensor(tensor) => DType::from_code(tensor.scalar_type),
+        _ => Err(invalid!("value {index} is not a tensor")),
+    };
+    let dtypes = outs.iter().map(dtype).collect::<Result<Vec<_>>>()?;
+    let operands = args[..count].iter().map(|&index| operand(plan, values, &mut kernel, index));
+    let operands = operands.collect::<Result<_>>()?;
+    for (&index, result) in outs.iter().zip(kernel.run(operands, &dtypes)?) {
+        let result = Argument::Tensor(Tensor::from_array(&result)?);
+        values.insert(index, deliver(declared(plan, index)?, result)?);
+    }
+    Ok(())
+}
+
+/// A kernel's argument, as a handler takes it.
+fn operand(
+    plan: &ExecutionPlan,
+    values: &Values,
+    kernel: &mut KernelProgram,
+    index: i32,
+) -> Result<Value> {
+    let mut item = |index: i32| match index {
+        -1 => Ok(Value::None),
+        _ if matches!(declared(plan, index)?, KernelTypes::Null(_)) => Ok(Value::None),
+        _ => match argument(plan, values, index)? {
+            Argument::Tensor(tensor) => kernel.input(tensor.to_array()?),
+            Argument::Int(number) => Ok(number.into()),
+        },
+    };
+    let items = match declared(plan, index)? {
+        KernelTypes::Bool(value) => return Ok(value.bool_val.into()),
+        KernelTypes::Double(value) => return Ok(value.double_val.into()),
+        KernelTypes::String(text) => return Ok(text.string_val.as_deref().into()),
+        KernelTypes::DoubleList(list) => return Ok(list.items.clone().into()),
+        KernelTypes::BoolList(list) => return Ok(list.items.clone().into()),
+        KernelTypes::IntList(list) => list.items.iter().map(|&index| index as i32).collect(),
+        KernelTypes::TensorList(list) => list.items.clone(),
+        KernelTypes::OptionalTensorList(list) => list.items.clone(),
+        _ => return item(index),
+    };
+    items.into_iter().map(item).collect::<Result<_>>().map(Value::List)
 }
 
 /// The runtime casts a result to the dtype of the host's tensor, which it resizes.

@@ -6,6 +6,7 @@ mod chain;
 mod delegate;
 mod dispatch;
 mod host_cache;
+mod kernel_call;
 mod kernels;
 mod layout;
 mod method;

@@ -74,6 +74,7 @@ impl Needed<'_> {
             }),
             Inst::Check(size) => self.add_size(size),
             Inst::If(choice) => self.add_size(&choice.condition),
+            Inst::Kernel(kernel) => kernel.sizes().for_each(|size| self.add_size(size)),
             Inst::Scan(_) => {}
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Tensor;
+use super::{Kernel, Tensor};
 use crate::size::Size;
 use crate::wire::OpNode;
 
@@ -16,6 +16,8 @@ pub(crate) enum Inst {
     Check(Size),
     If(Box<If>),
     Scan(Box<Scan>),
+    /// Only in a program's body, and gone once that is cut into delegates.
+    Kernel(Box<Kernel>),
 }
 
 /// Instructions that may read any value defined before the instruction that holds them.
@@ -50,7 +52,7 @@ pub(crate) struct Scan {
 impl Inst {
     pub fn blocks(&self) -> &[Block] {
         match self {
-            Inst::Node(_) | Inst::Check(_) => &[],
+            Inst::Node(_) | Inst::Check(_) | Inst::Kernel(_) => &[],
             Inst::If(choice) => &choice.branches,
             Inst::Scan(scan) => std::slice::from_ref(&scan.body),
         }
@@ -58,7 +60,7 @@ impl Inst {
 
     pub fn blocks_mut(&mut self) -> &mut [Block] {
         match self {
-            Inst::Node(_) | Inst::Check(_) => &mut [],
+            Inst::Node(_) | Inst::Check(_) | Inst::Kernel(_) => &mut [],
             Inst::If(choice) => &mut choice.branches,
             Inst::Scan(scan) => std::slice::from_mut(&mut scan.body),
         }
@@ -72,6 +74,7 @@ impl Inst {
             Inst::Scan(scan) => {
                 operands.extend(scan.initial.iter().chain(&scan.sequences).copied())
             }
+            Inst::Kernel(kernel) => operands.extend(kernel.operands()),
             Inst::Check(_) | Inst::If(_) => {}
         }
         operands
@@ -92,6 +95,7 @@ impl Inst {
             Inst::Node(node) => node.for_each_output(&mut |output| results.push(output)),
             Inst::If(choice) => results.extend_from_slice(&choice.results),
             Inst::Scan(scan) => results.extend_from_slice(&scan.results),
+            Inst::Kernel(kernel) => results.extend_from_slice(&kernel.results),
             Inst::Check(_) => {}
         }
         results

@@ -4,8 +4,10 @@
 //! slots, and the scalar nodes that compute sizes, appear only on serialization.
 
 mod dead_code;
+mod excerpt;
 mod infer;
 mod inst;
+mod kernel;
 pub(crate) mod kinds;
 mod peak;
 mod text;
@@ -18,8 +20,10 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
+pub(crate) use self::excerpt::Excerpt;
 pub(crate) use self::infer::broadcast_shapes;
 pub(crate) use self::inst::{Block, If, Inst, Scan};
+pub(crate) use self::kernel::{Kernel, KernelArg};
 pub(crate) use self::peak::peak_of;
 use crate::error::{ensure, over_limit};
 use crate::graph::Source;
@@ -73,7 +77,7 @@ pub(crate) enum Def {
         data: Weight,
     },
     Node(Arc<OpNode>),
-    /// A parameter of a Scan's body, or a result of an If or a Scan.
+    /// A parameter of a Scan's body, or a result of an If, a Scan or a kernel.
     Region,
 }
 
@@ -207,6 +211,17 @@ impl Program {
     pub fn push_existing(&mut self, node: Arc<OpNode>) {
         node.for_each_output(&mut |out| self.values[out.0 as usize].def = Def::Node(node.clone()));
         self.body.push(Inst::Node(node));
+    }
+
+    pub fn kernels(&self) -> impl Iterator<Item = &Kernel> {
+        self.body.iter().filter_map(|inst| match inst {
+            Inst::Kernel(kernel) => Some(&**kernel),
+            _ => None,
+        })
+    }
+
+    pub fn calls_kernels(&self) -> bool {
+        self.kernels().next().is_some()
     }
 
     /// The tensors that leave a call: outputs, then the new values of states.

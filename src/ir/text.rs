@@ -47,6 +47,9 @@ impl Program {
             match inst {
                 Inst::Node(node) => write!(f, "{node}")?,
                 Inst::Check(size) => write!(f, "check {size}")?,
+                Inst::Kernel(kernel) => {
+                    write!(f, "{results} = kernel {} {}", kernel.name, list(&inst.operands()))?
+                }
                 Inst::If(choice) => write!(f, "{results} = if {}", choice.condition)?,
                 Inst::Scan(scan) => write!(
                     f,

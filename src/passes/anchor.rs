@@ -15,7 +15,8 @@ use crate::wire::{IntOrVid, OpNode};
 use crate::{DType, Result};
 
 pub(crate) fn anchor_states(program: &mut Program) -> Result<()> {
-    if program.states.is_empty() {
+    // Each delegate of a program that calls kernels is anchored once it is cut out.
+    if program.states.is_empty() || program.calls_kernels() {
         return Ok(());
     }
     drop_unread_states(program);

@@ -27,6 +27,7 @@ mod stored;
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use self::anchor::anchor_states;
 use self::rewrite::{Rule, rewrite};
 use crate::error::Within;
 use crate::ir::Program;

@@ -147,6 +147,9 @@ impl Rewriter<'_> {
         if let Inst::Scan(scan) = &mut inst {
             scan.initial.iter_mut().chain(&mut scan.sequences).for_each(|x| *x = self.current(*x));
         }
+        if let Inst::Kernel(kernel) = &mut inst {
+            kernel.operands_mut().for_each(|x| *x = self.current(*x));
+        }
         let params = inst.params().to_vec();
         inst.blocks_mut()
             .iter_mut()

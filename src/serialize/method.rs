@@ -1,4 +1,6 @@
-//! What the writer is given: a method's signature, its graph and its constants.
+//! What the writer is given: each method's plan, and the graphs and constants of its delegates.
+
+use std::sync::Arc;
 
 use crate::DType;
 use crate::ir::Literal;
@@ -43,5 +45,74 @@ impl Method {
     pub(super) fn is_constant(&self) -> bool {
         self.inputs.iter().chain(&self.outputs).all(Port::is_fixed)
             && self.graph.instruction_chains.iter().all(|chain| chain.instructions.is_empty())
+    }
+}
+
+/// A method as ExecuTorch runs it: delegates and kernels, which name values by their index.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Plan {
+    pub name: String,
+    /// A list comes after its items.
+    pub values: Vec<PlanValue>,
+    pub inputs: Vec<usize>,
+    pub outputs: Vec<usize>,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum PlanValue {
+    Port(Port),
+    Constant(Weight),
+    Ints(Vec<usize>),
+    Floats(Vec<f64>),
+    Bools(Vec<bool>),
+    Tensors(Vec<usize>),
+    OptionalTensors(Vec<Option<usize>>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Step {
+    /// The arguments are its inputs and then its outputs, without the fixed ones.
+    Delegate {
+        method: Box<Method>,
+        args: Vec<usize>,
+    },
+    Kernel {
+        name: Arc<str>,
+        overload: Arc<str>,
+        args: Vec<usize>,
+    },
+}
+
+impl Plan {
+    pub fn add(&mut self, value: PlanValue) -> usize {
+        self.values.push(value);
+        self.values.len() - 1
+    }
+
+    pub fn graphs(&self) -> impl Iterator<Item = &MLXGraph> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Delegate { method, .. } => Some(&method.graph),
+            Step::Kernel { .. } => None,
+        })
+    }
+}
+
+impl From<Method> for Plan {
+    fn from(method: Method) -> Self {
+        let ports = || method.inputs.iter().chain(&method.outputs);
+        let args = ports().enumerate().filter(|(_, port)| !port.is_fixed());
+        let args = args.map(|(index, _)| index).collect();
+        let mut plan = Plan {
+            name: method.name.clone(),
+            values: ports().cloned().map(PlanValue::Port).collect(),
+            inputs: (0..method.inputs.len()).collect(),
+            outputs: (method.inputs.len()..ports().count()).collect(),
+            steps: Vec::new(),
+        };
+        if !method.is_constant() {
+            plan.steps.push(Step::Delegate { method: Box::new(method), args });
+        }
+        plan
     }
 }

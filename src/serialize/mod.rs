@@ -3,6 +3,7 @@
 mod atomic;
 mod header;
 mod limits;
+mod memory;
 mod method;
 mod named_data;
 mod package;
@@ -17,11 +18,11 @@ pub(crate) mod tests;
 pub(crate) use crate::ir::Literal;
 pub(crate) use atomic::is_same_place;
 pub use atomic::save_atomically;
-pub(crate) use method::{Method, Port};
+pub(crate) use method::{Method, Plan, PlanValue, Port, Step};
 pub(crate) use package::Package;
 pub(crate) use ptd::WeightsFile;
 pub(crate) use pte_file::PteFile;
-pub(crate) use slots::lay_out;
+pub(crate) use slots::{lay_out, tensor_port};
 
 /// The name under which the MLX delegate registers with ExecuTorch.
 pub(crate) const BACKEND_ID: &str = "MLXBackend";

@@ -1,11 +1,11 @@
 //! Lays methods out as a `.pte` file, and writes it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::Write;
 
 use super::header::{self, SEGMENT_ALIGNMENT};
 use super::named_data::NamedData;
-use super::{Method, limits, plan, stream};
+use super::{Method, Plan, PlanValue, Step, limits, plan, stream};
 use crate::error::{Within, ensure, invalid, over_limit};
 use crate::weights::Weight;
 use crate::wire::delegate::{NamedSlot, SlotType, SlotVariant};
@@ -14,50 +14,53 @@ use crate::{DType, Result};
 
 /// Methods that are checked and laid out, with their weights still unread.
 ///
-/// The file is the program, then the delegate blobs, then the named data. The same methods always
-/// give the same bytes.
-#[derive(Clone, Debug)]
+/// The file is the program, the kernels' constants, the delegate blobs and then the named data. The
+/// same methods always give the same bytes.
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Package {
     /// The file up to its first segment.
     head: Vec<u8>,
     /// Each segment's offset from the end of the head, and its data.
     segments: Vec<(u64, Weight)>,
-    /// The segment of each method that has a blob.
-    blobs: Vec<(String, usize)>,
+    /// The segment of each method that has a blob, or `None` if it calls kernels.
+    blobs: Vec<(String, Option<usize>)>,
     /// The segment of each key.
     keys: Vec<(String, usize)>,
 }
 
 impl Package {
     /// Reads only those weights that seem to be copies of each other.
-    pub(crate) fn new(methods: Vec<Method>) -> Result<Self> {
-        let mut package =
-            Self { head: Vec::new(), segments: Vec::new(), blobs: Vec::new(), keys: Vec::new() };
-        // The runtime takes a file without a constant segment for one in a retired format.
-        package.add_segment(Weight::from_bytes(DType::U8, &[0], Vec::new())?)?;
+    pub(crate) fn new(methods: Vec<impl Into<Plan>>) -> Result<Self> {
+        let plans: Vec<Plan> = methods.into_iter().map(Into::into).collect();
+        let mut package = Self::default();
+        let constants = package.add_constants(&plans)?;
+        let offsets = package.segments.iter().map(|(offset, _)| *offset).collect();
         let mut program = Program {
-            constant_segment: Some(SubsegmentOffsets { segment_index: 0, offsets: vec![0] }),
+            constant_segment: Some(SubsegmentOffsets { segment_index: 0, offsets }),
+            segments: vec![DataSegment { offset: 0, size: package.segments_len() }],
             ..Default::default()
         };
+        // The file has one segment for all the constants.
+        let number = |segment: usize| (segment - constants.len()) as u32;
 
         let (mut data, mut names) = (NamedData::default(), HashSet::new());
-        for mut method in methods {
-            let name = method.name.clone();
+        for mut plan in plans {
+            let name = plan.name.clone();
             ensure!(!name.contains('\0'), invalid!("the method name {name:?} contains a NUL"));
             ensure!(names.insert(name.clone()), invalid!("two methods are named {name:?}"));
-            let plan = package
-                .add_blob(&mut method, &mut data)
-                .and_then(|segment| plan::build(&method, segment));
-            program.execution_plan.push(plan.within(|| format!("method {name:?}"))?);
+            let built = package.add_blobs(&mut plan, &mut data).and_then(|blobs| {
+                plan::build(&plan, &blobs.into_iter().map(number).collect::<Vec<_>>(), &constants)
+            });
+            program.execution_plan.push(built.within(|| format!("method {name:?}"))?);
         }
         for (key, weight) in data.entries {
             let segment = package.add_segment(weight)?;
             let entry =
-                program::NamedData { key: Some(key.clone()), segment_index: segment as u32 };
+                program::NamedData { key: Some(key.clone()), segment_index: number(segment) };
             program.named_data.push(entry);
             package.keys.push((key, segment));
         }
-        for (offset, weight) in &package.segments {
+        for (offset, weight) in &package.segments[1 + constants.len()..] {
             program.segments.push(DataSegment { offset: *offset, size: weight.byte_len() as u64 });
         }
         limits::check_count(most_tables(&program), "FlatBuffer tables in its container")?;
@@ -65,11 +68,40 @@ impl Package {
         Ok(package)
     }
 
-    /// Gives the method's constants their keys and encodes its graph. Returns the blob's segment.
-    fn add_blob(&mut self, method: &mut Method, data: &mut NamedData) -> Result<Option<u32>> {
-        if method.is_constant() {
-            return Ok(None);
+    /// Adds the weights that kernels read, and numbers them.
+    fn add_constants(&mut self, plans: &[Plan]) -> Result<HashMap<Weight, u32>> {
+        // Number 0 is reserved, and a file without it is taken for one in a retired format.
+        self.add_segment(Weight::from_bytes(DType::U8, &[0], Vec::new())?)?;
+        let mut numbers = HashMap::new();
+        for value in plans.iter().flat_map(|plan| &plan.values) {
+            if let PlanValue::Constant(weight) = value
+                && !numbers.contains_key(weight)
+            {
+                numbers.insert(weight.clone(), self.add_segment(weight.clone())? as u32);
+            }
         }
+        Ok(numbers)
+    }
+
+    /// Returns the segment of each delegate's blob.
+    fn add_blobs(&mut self, plan: &mut Plan, data: &mut NamedData) -> Result<Vec<usize>> {
+        let mut segments = Vec::new();
+        for step in &mut plan.steps {
+            if let Step::Delegate { method, .. } = step {
+                segments.push(self.add_blob(method, data)?);
+            }
+        }
+        let is_whole = |step: &Step| matches!(step, Step::Delegate { .. });
+        if !plan.steps.iter().all(is_whole) {
+            self.blobs.push((plan.name.clone(), None));
+        } else if let [segment] = *segments {
+            self.blobs.push((plan.name.clone(), Some(segment)));
+        }
+        Ok(segments)
+    }
+
+    /// Gives the method's constants their keys and encodes its graph. Returns the blob's segment.
+    fn add_blob(&mut self, method: &mut Method, data: &mut NamedData) -> Result<usize> {
         for (idx, (name, weight)) in (0..).zip(&method.constants) {
             method.graph.named_slots.push(NamedSlot {
                 name: data.add(&method.name, name, weight)?,
@@ -78,9 +110,7 @@ impl Package {
         }
         limits::check_method(method)?;
         let blob = header::wrap_graph(&method.graph.encode());
-        let segment = self.add_segment(Weight::from_bytes(DType::U8, &[blob.len()], blob)?)?;
-        self.blobs.push((method.name.clone(), segment));
-        Ok(Some(segment as u32))
+        self.add_segment(Weight::from_bytes(DType::U8, &[blob.len()], blob)?)
     }
 
     fn add_segment(&mut self, weight: Weight) -> Result<usize> {
@@ -116,7 +146,7 @@ impl Package {
         let kept = self.segments.len() - self.keys.len();
         let mut program = Program::decode(&self.head)?;
         program.named_data.clear();
-        program.segments.truncate(kept);
+        program.segments.truncate(program.segments.len() - self.keys.len());
         let mut package = Self { keys: Vec::new(), ..self.clone() };
         package.segments.truncate(kept);
         package.head = header::wrap_program(&program.encode(), package.segments_len());
@@ -127,7 +157,9 @@ impl Package {
     pub(crate) fn blob(&self, method: &str) -> Result<Vec<u8>> {
         let found = self.blobs.iter().find(|(name, _)| name == method);
         let (_, segment) = found.ok_or_else(|| invalid!("no method {method:?} has a delegate"))?;
-        Ok(self.segments[*segment].1.read()?.bytes().to_vec())
+        let segment = segment
+            .ok_or_else(|| invalid!("{method:?} runs ops on the CPU, so it is not one blob"))?;
+        Ok(self.segments[segment].1.read()?.bytes().to_vec())
     }
 
     /// The data that the blobs look up, by key.
@@ -136,8 +168,13 @@ impl Package {
     }
 }
 
-/// An upper bound on the tables of a program of ours: 3 for a value, and 7 for the rest of a plan.
+/// An upper bound on the tables of a program of ours: 3 for a value, 4 for an instruction, and 3
+/// for the rest of a plan.
 fn most_tables(program: &Program) -> u64 {
-    let plans: usize = program.execution_plan.iter().map(|plan| 7 + 3 * plan.values.len()).sum();
+    let tables = |plan: &program::ExecutionPlan| {
+        let instructions: usize = plan.chains.iter().map(|chain| chain.instructions.len()).sum();
+        3 + 3 * plan.values.len() + 4 * instructions
+    };
+    let plans: usize = program.execution_plan.iter().map(tables).sum();
     (2 + plans + program.segments.len() + program.named_data.len()) as u64
 }

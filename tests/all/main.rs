@@ -8,6 +8,7 @@ mod cli;
 mod constants;
 mod coverage;
 mod examples;
+mod fallback;
 mod fusions;
 mod op_list;
 mod outputs;

@@ -43,6 +43,15 @@ pub struct Options {
     /// Turn off every optimising pass
     #[arg(long)]
     no_optimize: bool,
+    /// Refuse an op that the delegate cannot run, even if it has a CPU kernel
+    #[arg(long)]
+    no_fallback: bool,
+    /// Run the matching ops on the CPU: add, aten.add.Tensor or 'conv*'
+    #[arg(long, value_name = "PATTERN")]
+    keep_on_cpu: Vec<String>,
+    /// Declare a CPU kernel of your own: 'my::op.out(Tensor x, *, Tensor(a!) out)'
+    #[arg(long, value_name = "SCHEMA")]
+    kernel: Vec<String>,
     #[command(flatten)]
     precision: crate::precision::Options,
 }
@@ -51,6 +60,9 @@ impl Options {
     pub fn compiler(&self) -> Compiler {
         let compiler =
             self.precision.apply(Compiler::new().target(self.target).optimize(!self.no_optimize));
+        let compiler = self.keep_on_cpu.iter().fold(compiler, Compiler::keep_on_cpu);
+        let compiler =
+            self.kernel.iter().fold(compiler, Compiler::kernel).fallback(!self.no_fallback);
         self.default_bound.into_iter().fold(compiler, Compiler::default_bound)
     }
 }

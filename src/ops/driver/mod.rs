@@ -1,6 +1,7 @@
 //! Runs the handlers over a graph, and checks each result against the type that PyTorch recorded.
 
 mod dtypes;
+mod fallback;
 mod liveness;
 mod recorded;
 mod refusals;
@@ -22,13 +23,16 @@ use super::python::Tables;
 use super::quantized::MEMBER_OP;
 use crate::ErrorKind;
 use crate::error::{Within, internal};
+use crate::fallback::{Options, Signature};
 use crate::graph::{Arg, Graph, Node, ValueId};
 
 /// Builds a functional graph's program in `cx`, or fails with a list of all that is refused.
-pub(crate) fn lower(cx: &Cx, graph: &Graph) -> Result<()> {
+pub(crate) fn lower(cx: &Cx, graph: &Graph, fallback: &Options) -> Result<()> {
     let driver = Driver {
         cx,
         graph,
+        fallback,
+        kernels: fallback.kernels()?,
         liveness: Liveness::of(graph),
         values: RefCell::new(vec![None; graph.values.len()]),
         symbols: RefCell::default(),
@@ -48,6 +52,9 @@ pub(crate) fn lower(cx: &Cx, graph: &Graph) -> Result<()> {
 struct Driver<'a> {
     cx: &'a Cx,
     graph: &'a Graph,
+    fallback: &'a Options,
+    /// Those that the user declared.
+    kernels: Vec<Signature>,
     liveness: Liveness,
     values: RefCell<Vec<Option<Value>>>,
     /// What each of the graph's symbols is in the program.
@@ -62,9 +69,11 @@ struct Driver<'a> {
 
 impl Driver<'_> {
     fn run(&self, nodes: &[Node]) -> Result<()> {
+        let is_outermost = std::ptr::eq(nodes, self.graph.nodes.as_slice());
         for node in nodes.iter().filter(|node| self.liveness.needs(node)) {
             self.cx.program_mut().origin = Some(Arc::new(node.source.clone()));
-            let Err(error) = self.node(node) else { continue };
+            let outcome = if is_outermost { self.node_or_kernel(node) } else { self.node(node) };
+            let Err(error) = outcome else { continue };
             let refusal = Refusal { op: node.op.clone(), source: node.source.clone(), error };
             ensure!(
                 !matches!(refusal.error.kind(), ErrorKind::Internal | ErrorKind::Io)

@@ -93,6 +93,10 @@ fn tensor_slot(slot: Tid) -> SlotVariant {
 
 fn port(ty: &Type) -> Result<Port> {
     ensure!(!ty.is_empty(), unsupported!("the runtime cannot pass {ty}, which has no element"));
+    tensor_port(ty)
+}
+
+pub(crate) fn tensor_port(ty: &Type) -> Result<Port> {
     Ok(Port::Tensor {
         dtype: ty.dtype,
         sizes: ty
@@ -169,6 +173,7 @@ impl Emitter<'_> {
             }
             .into(),
             Inst::Scan(scan) => self.scan(scan, chain)?,
+            Inst::Kernel(kernel) => return Err(internal!("{} is in a delegate", kernel.name)),
         };
         chain.push(node);
         Ok(())

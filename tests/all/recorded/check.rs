@@ -11,8 +11,10 @@ use crate::support::bytes;
 /// What went wrong, if anything did.
 type Outcome = Result<(), String>;
 
-fn compiler(case: &Case, target: Target) -> Compiler {
-    case.default_bound.into_iter().fold(Compiler::new().target(target), Compiler::default_bound)
+pub fn compiler(case: &Case, target: Target) -> Compiler {
+    case.default_bound
+        .into_iter()
+        .fold(Compiler::new().target(target).fallback(false), Compiler::default_bound)
 }
 
 pub fn compile(case: &Case, pt2: &Path, target: Target) -> aten_mlx::Result<Compiled> {
@@ -66,12 +68,16 @@ fn compile_and_run(
     if needed > target {
         return Err(format!("the file needs ExecuTorch {needed}"));
     }
-    let mut interpreter = Interpreter::from_bytes(pte.clone()).map_err(|error| describe(&error))?;
+    run_calls(case, pte.clone()).map(|()| pte)
+}
+
+pub fn run_calls(case: &Case, pte: Vec<u8>) -> Outcome {
+    let mut interpreter = Interpreter::from_bytes(pte).map_err(|error| describe(&error))?;
     for (k, call) in case.calls.iter().enumerate() {
         run(&mut interpreter, call, case.exact)
             .map_err(|problem| format!("call {k}: {problem}"))?;
     }
-    Ok(pte)
+    Ok(())
 }
 
 fn run(interpreter: &mut Interpreter, call: &Call, exact: bool) -> Outcome {

@@ -54,6 +54,16 @@ impl Program {
         path
     }
 
+    /// A compiler with the program's options, unless it is meant to be refused.
+    pub fn compiler(&self) -> Option<aten_mlx::Compiler> {
+        self.case.refused.is_none().then(|| check::compiler(self.case, Target::default()))
+    }
+
+    /// Compares each call of a `.pte` file with PyTorch's answer.
+    pub fn run(&self, pte: Vec<u8>) -> Result<(), String> {
+        check::run_calls(self.case, pte)
+    }
+
     /// The `.pte` file for the newest target.
     pub fn compile(&self) -> Vec<u8> {
         crate::support::bytes(&check::compile(self.case, &self.pt2(), Target::default()).unwrap())

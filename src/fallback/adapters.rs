@@ -1,0 +1,65 @@
+//! Restates the composite ops that export writes as the ops for which kernels exist.
+
+use std::sync::Arc;
+
+use crate::Result;
+use crate::error::{ensure, unsupported};
+use crate::ops::{Cx, Value};
+
+const CONVOLUTION: &str = "aten.convolution.default";
+const SOFTMAX: &str = "aten._softmax.default";
+const LOG_SOFTMAX: &str = "aten._log_softmax.default";
+
+/// The op whose kernel computes this one.
+pub(crate) fn kernel_op(op: &str) -> &str {
+    match op {
+        "aten.conv1d.default"
+        | "aten.conv2d.default"
+        | "aten.conv_transpose1d.default"
+        | "aten.conv_transpose2d.input" => CONVOLUTION,
+        "aten.softmax.int" => SOFTMAX,
+        "aten.log_softmax.int" => LOG_SOFTMAX,
+        other => other,
+    }
+}
+
+/// Completes the arguments, and names the op that takes them.
+pub(crate) fn adapt(cx: &Cx, op: &str, args: &mut Vec<(Arc<str>, Value)>) -> Result<String> {
+    let find = |name: &str| args.iter().find(|(key, _)| &**key == name).map(|(_, value)| value);
+    let rank = |name| find(name).and_then(Value::as_tensor).map(|x| cx.rank(x));
+    let defaults: Vec<(&str, Value)> = match kernel_op(op) {
+        CONVOLUTION => {
+            let rank = rank("input").filter(|&own| Some(own) == rank("weight"));
+            let Some(rank @ (3 | 4)) = rank else {
+                return Err(unsupported!("the kernel takes only batches with 1 or 2 spatial axes"));
+            };
+            let each = |value: i64| Value::from(vec![value; rank - 2]);
+            vec![
+                ("bias", Value::None),
+                ("stride", each(1)),
+                ("padding", each(0)),
+                ("dilation", each(1)),
+                ("transposed", op.contains("transpose").into()),
+                ("output_padding", each(0)),
+                ("groups", 1.into()),
+            ]
+        }
+        SOFTMAX | LOG_SOFTMAX => {
+            let own = find("self").and_then(Value::as_tensor).map(|x| cx.dtype(x));
+            if let Some(Value::DType(dtype)) = find("dtype") {
+                ensure!(Some(*dtype) == own, unsupported!("the kernel does not change the dtype"));
+            }
+            vec![("half_to_float", false.into())]
+        }
+        // Export passes a number to the overload for tensors.
+        _ if find("other").is_some_and(|other| other.as_tensor().is_none())
+            && !op.ends_with("Scalar") =>
+        {
+            return Ok(op.replace(".Tensor", ".Scalar"));
+        }
+        _ => Vec::new(),
+    };
+    let missing: Vec<_> = defaults.into_iter().filter(|(name, _)| find(name).is_none()).collect();
+    args.extend(missing.into_iter().map(|(name, value)| (name.into(), value)));
+    Ok(kernel_op(op).into())
+}
