@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::Result;
 use crate::error::{ensure, unsupported};
+use crate::graph::split_overload;
 use crate::ops::{Cx, Value};
+use crate::{DType, Result};
 
 const CONVOLUTION: &str = "aten.convolution.default";
 const SOFTMAX: &str = "aten._softmax.default";
@@ -25,6 +26,7 @@ pub(crate) fn kernel_op(op: &str) -> &str {
 
 /// Completes the arguments, and names the op that takes them.
 pub(crate) fn adapt(cx: &Cx, op: &str, args: &mut Vec<(Arc<str>, Value)>) -> Result<String> {
+    refuse_known_faults(cx, op, args)?;
     let find = |name: &str| args.iter().find(|(key, _)| &**key == name).map(|(_, value)| value);
     let rank = |name| find(name).and_then(Value::as_tensor).map(|x| cx.rank(x));
     let defaults: Vec<(&str, Value)> = match kernel_op(op) {
@@ -62,4 +64,27 @@ pub(crate) fn adapt(cx: &Cx, op: &str, args: &mut Vec<(Arc<str>, Value)>) -> Res
     let missing: Vec<_> = defaults.into_iter().filter(|(name, _)| find(name).is_none()).collect();
     args.extend(missing.into_iter().map(|(name, value)| (name.into(), value)));
     Ok(kernel_op(op).into())
+}
+
+/// Where a portable kernel fails, or does not give PyTorch's answer.
+fn refuse_known_faults(cx: &Cx, op: &str, args: &[(Arc<str>, Value)]) -> Result<()> {
+    let find = |name: &str| args.iter().find(|(key, _)| &**key == name).map(|(_, value)| value);
+    let tensor = |name| find(name).and_then(Value::as_tensor);
+    let dtypes = || args.iter().filter_map(|(_, value)| Some(cx.dtype(value.as_tensor()?)));
+    let is_integral = dtypes().all(|dtype| !dtype.is_float());
+    let lack = match split_overload(op).0.trim_start_matches("aten.") {
+        "remainder" | "pow" if is_integral => "integers",
+        "div" if is_integral && find("rounding_mode").is_some() => "integers",
+        "gather" | "scatter" | "scatter_add"
+            if tensor("index").is_some_and(|x| cx.dtype(x) != DType::I64) =>
+        {
+            "indices other than int64"
+        }
+        "logit" if dtypes().any(DType::is_half) => "halves",
+        _ if find("dim").is_some() && tensor("self").is_some_and(|x| cx.rank(x) == 0) => {
+            "an axis of a 0-d tensor"
+        }
+        _ => return Ok(()),
+    };
+    Err(unsupported!("the portable kernel mishandles {lack}"))
 }

@@ -1,7 +1,9 @@
 //! Lays methods out as a `.pte` file, and writes it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::io::Write;
+
+use indexmap::IndexMap;
 
 use super::header::{self, SEGMENT_ALIGNMENT};
 use super::named_data::NamedData;
@@ -69,10 +71,10 @@ impl Package {
     }
 
     /// Adds the weights that kernels read, and numbers them.
-    fn add_constants(&mut self, plans: &[Plan]) -> Result<HashMap<Weight, u32>> {
+    fn add_constants(&mut self, plans: &[Plan]) -> Result<IndexMap<Weight, u32>> {
         // Number 0 is reserved, and a file without it is taken for one in a retired format.
         self.add_segment(Weight::from_bytes(DType::U8, &[0], Vec::new())?)?;
-        let mut numbers = HashMap::new();
+        let mut numbers = IndexMap::new();
         for value in plans.iter().flat_map(|plan| &plan.values) {
             if let PlanValue::Constant(weight) = value
                 && !numbers.contains_key(weight)

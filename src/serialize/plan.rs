@@ -1,8 +1,6 @@
 //! The `ExecutionPlan` of a method: its values, and its calls of delegates and kernels.
 
-use std::collections::HashMap;
-
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
 use super::{BACKEND_ID, Literal, Plan, PlanValue, Port, Step, limits, memory};
 use crate::error::{Within, ensure, over_limit};
@@ -19,7 +17,7 @@ use crate::{DType, Result};
 pub(super) fn build(
     plan: &Plan,
     blobs: &[u32],
-    constants: &HashMap<Weight, u32>,
+    constants: &IndexMap<Weight, u32>,
 ) -> Result<ExecutionPlan> {
     let place = |index: usize| {
         let position = |ports: &[usize]| ports.iter().position(|&port| port == index);
@@ -86,7 +84,7 @@ fn indices(values: &[usize]) -> Vec<i32> {
 }
 
 /// A value, and the bytes of planned memory that it needs.
-fn value(value: &PlanValue, constants: &HashMap<Weight, u32>) -> Result<(KernelTypes, u64)> {
+fn value(value: &PlanValue, constants: &IndexMap<Weight, u32>) -> Result<(KernelTypes, u64)> {
     let unplanned = match value {
         PlanValue::Port(Port::Tensor { dtype, sizes, dynamic }) => {
             return tensor(*dtype, sizes, *dynamic).map(|(tensor, len)| (tensor.into(), len));

@@ -67,7 +67,7 @@ mod tests {
         });
         graph.outputs.push(Output::User(Arg::Value(stride)));
         let cx = Compiler::new().context();
-        crate::ops::lower(&cx, &graph).unwrap();
+        crate::ops::lower(&cx, &graph, &Default::default()).unwrap();
         assert!(matches!(*cx.program().outputs, [ir::Output::Fixed(Literal::Int(12))]));
     }
 }
