@@ -1,7 +1,7 @@
 //! The result of a compile, and the ways to write it.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::error::{ensure, invalid};
 use crate::report::Observer;
@@ -14,11 +14,14 @@ pub struct Compiled {
     pub(crate) package: Package,
     pub(crate) report: Report,
     pub(crate) observer: Observer,
+    /// The files that it was compiled from, which saving must not replace.
+    pub(crate) archives: Vec<PathBuf>,
 }
 
 impl Compiled {
     /// Writes the `.pte` file. A failure leaves whatever was at `path` as it was.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.check_destination(path.as_ref())?;
         save_atomically(path, |out| self.write(out))
     }
 
@@ -36,7 +39,16 @@ impl Compiled {
             !is_same_place(program, weights),
             invalid!("{} cannot be both the program and its weights", program.display())
         );
+        [program, weights].into_iter().try_for_each(|path| self.check_destination(path))?;
         save_atomically(program, |pte| save_atomically(weights, |ptd| self.write_split(pte, ptd)))
+    }
+
+    fn check_destination(&self, path: &Path) -> Result<()> {
+        ensure!(
+            !self.archives.iter().any(|archive| is_same_place(archive, path)),
+            invalid!("{} is the model being compiled; name another output", path.display())
+        );
+        Ok(())
     }
 
     /// Streams out what [`Self::save_split`] saves. After an error, discard what was written.

@@ -1,6 +1,6 @@
 //! Takes models through the stages, and gathers them as the methods of one program.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use crate::compiler::FORWARD;
@@ -32,16 +32,17 @@ pub struct Methods {
     compiler: Compiler,
     methods: Vec<Plan>,
     report: Report,
+    archives: Vec<PathBuf>,
 }
 
 impl Methods {
     pub(crate) fn new(compiler: Compiler) -> Self {
-        Self { compiler, methods: Vec::new(), report: Report::new() }
+        Self { compiler, methods: Vec::new(), report: Report::new(), archives: Vec::new() }
     }
 
     /// Adds an archive's one model as `forward`, or its several models under their own names.
     pub fn archive(mut self, path: impl AsRef<Path>) -> Result<Self> {
-        let archive = self.stage(Stage::Read, |_| Archive::open(&path))?;
+        let archive = self.open(path.as_ref())?;
         match &archive.model_names()[..] {
             [only] => self.add_model(FORWARD, &archive, only),
             names => names.iter().try_for_each(|name| {
@@ -54,7 +55,7 @@ impl Methods {
 
     /// Adds an archive's one model as the method `name`.
     pub fn archive_as(mut self, name: &str, path: impl AsRef<Path>) -> Result<Self> {
-        let archive = self.stage(Stage::Read, |_| Archive::open(&path));
+        let archive = self.open(path.as_ref());
         let archive = archive.within(|| format!("method {name:?}"))?;
         match &archive.model_names()[..] {
             [only] => self.add_model(name, &archive, only),
@@ -108,7 +109,12 @@ impl Methods {
             weight_bytes: package.named_data().map(|(_, weight)| weight.byte_len() as u64).sum(),
             ..self.report
         };
-        Ok(Compiled { package, report, observer: self.compiler.observer })
+        Ok(Compiled { package, report, observer: self.compiler.observer, archives: self.archives })
+    }
+
+    fn open(&mut self, path: &Path) -> Result<Archive> {
+        self.archives.push(path.to_owned());
+        self.stage(Stage::Read, |_| Archive::open(path))
     }
 
     fn add_model(&mut self, name: &str, archive: &Archive, model: &str) -> Result<()> {

@@ -187,3 +187,23 @@ fn ops_lists_what_the_library_supports() {
         assert!(listed.contains(&op), "{op} is not listed");
     }
 }
+
+#[test]
+fn the_model_is_never_replaced_by_its_output() {
+    let folder = TempDir::new().unwrap();
+    let model = fs::read(in_crate("examples/circle.pt2")).unwrap();
+    fs::write(folder.path().join("model.pt2"), &model).unwrap();
+    aten_mlx(&folder, &[&"compile", &"model.pt2", &"-o", &"./model.pt2"])
+        .failed_with(1, "is the model being compiled");
+    assert_eq!(fs::read(folder.path().join("model.pt2")).unwrap(), model);
+}
+
+#[test]
+fn timings_name_every_stage() {
+    let (folder, model) = (TempDir::new().unwrap(), in_crate("examples/circle.pt2"));
+    let ended =
+        aten_mlx(&folder, &[&"compile", &model, &"-o", &"out.pte", &"--timings"]).succeeded();
+    let lines = ended.stderr.lines().filter(|line| line.ends_with(" ms"));
+    let stages: Vec<_> = lines.filter_map(|line| line.split(' ').next()).collect();
+    assert_eq!(stages, ["Read", "Functionalize", "Lower", "Passes", "LayOut", "Write", "Total"]);
+}

@@ -7,6 +7,8 @@ use std::time::Instant;
 use aten_mlx::{Compiler, Constant, Result, Target};
 use clap::builder::PossibleValuesParser;
 
+use crate::progress::Bar;
+
 const EVERY_PASS: &str = "all";
 
 /// Compile torch.export archives to a .pte file
@@ -27,6 +29,9 @@ pub struct Args {
     /// Print the program after this pass, if it runs
     #[arg(long, value_name = "PASS", value_parser = pass_name())]
     dump_ir: Option<String>,
+    /// Print how long each stage took
+    #[arg(long)]
+    timings: bool,
     #[command(flatten)]
     options: Options,
 }
@@ -84,7 +89,8 @@ fn named_model(argument: &Path) -> Option<(&str, &str)> {
 
 pub fn run(args: Args) -> Result<()> {
     let start = Instant::now();
-    let mut compiler = args.options.compiler();
+    let bar = Bar::new();
+    let mut compiler = args.options.compiler().progress(bar.callback());
     for (name, value) in args.constant {
         compiler = compiler.constant(name, value);
     }
@@ -105,12 +111,23 @@ pub fn run(args: Args) -> Result<()> {
         };
     }
     let compiled = methods.finish()?;
+    let compile_time = start.elapsed();
     for warning in compiled.warnings() {
-        crate::eprint(format_args!("warning: {warning}"));
+        bar.suspend(|| crate::eprint(format_args!("warning: {warning}")));
     }
     match &args.weights {
         Some(weights) => compiled.save_split(&args.output, weights)?,
         None => compiled.save(&args.output)?,
+    }
+    bar.finish();
+    if args.timings {
+        let stages =
+            compiled.report().times.iter().map(|(stage, time)| (format!("{stage:?}"), *time));
+        let rest =
+            [("Write".into(), start.elapsed() - compile_time), ("Total".into(), start.elapsed())];
+        for (name, time) in stages.chain(rest) {
+            crate::eprint(format_args!("{name:<14}{:>10.1} ms", time.as_secs_f64() * 1e3));
+        }
     }
     if io::stderr().is_terminal() {
         let (output, report) = (args.output.display(), compiled.report());

@@ -5,6 +5,7 @@ mod compile;
 mod inspect;
 mod ops;
 mod precision;
+mod progress;
 mod run;
 
 use std::fmt::Display;
