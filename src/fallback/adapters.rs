@@ -80,6 +80,9 @@ fn refuse_known_faults(cx: &Cx, op: &str, args: &[(Arc<str>, Value)]) -> Result<
         {
             "indices other than int64"
         }
+        "roll" if find("dims").is_none_or(|dims| dims.clone().flatten().is_empty()) => {
+            "a roll without axes"
+        }
         "logit" if dtypes().any(DType::is_half) => "halves",
         _ if find("dim").is_some() && tensor("self").is_some_and(|x| cx.rank(x) == 0) => {
             "an axis of a 0-d tensor"
