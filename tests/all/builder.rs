@@ -157,7 +157,9 @@ fn a_handler_overrides_an_op_of_an_archive_and_can_call_it() -> Result<()> {
     let refusing = Compiler::new().handler("aten.sigmoid.default", |_, _| {
         Err::<Tensor, _>(Error::new(ErrorKind::Unsupported, "not on this device"))
     });
-    assert_fails(run(refusing), "not on this device");
+    let on_the_cpu = refusing.compile(in_crate("examples/circle.pt2"))?;
+    assert!(on_the_cpu.warnings()[0].contains("not on this device"));
+    assert_fails(run(refusing.fallback(false)), "not on this device");
     let mistyped =
         Compiler::new().handler("aten.sigmoid", |ops, call| ops.isinf(call.get("self")?));
     assert_fails(run(mistyped), "PyTorch recorded float32");
