@@ -1,7 +1,9 @@
 //! Cuts a program into delegates and the kernel calls between them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
 use super::stages::Stages;
@@ -34,7 +36,7 @@ pub(crate) fn plan_method(name: &str, mut program: Program, target: Target) -> R
         program: &program,
         stages,
         plan: Plan { name: name.into(), ..Plan::default() },
-        values: HashMap::new(),
+        values: HashMap::default(),
         parts: (0..count).map(|_| Part::default()).collect(),
     };
     cut.signature()?;
@@ -210,8 +212,12 @@ impl Cut<'_> {
     }
 
     /// The instructions of a delegate with those that it repeats, and the tensors that it is given.
-    fn contents(&self, stage: usize, part: &Part) -> (BTreeSet<usize>, IndexSet<Tensor>) {
-        let (mut insts, mut inputs) = (BTreeSet::new(), IndexSet::new());
+    fn contents(
+        &self,
+        stage: usize,
+        part: &Part,
+    ) -> (BTreeSet<usize>, IndexSet<Tensor, RandomState>) {
+        let (mut insts, mut inputs) = (BTreeSet::new(), IndexSet::default());
         let mut read = |x: Tensor, work: &mut Vec<usize>| match self.stages.maker(x) {
             Some(maker) if self.stages.is_repeated[maker] => work.push(maker),
             Some(maker) if self.stages.of_inst[maker] < stage => _ = inputs.insert(x),

@@ -3,7 +3,7 @@
 //! A stage is one delegate and then the kernels that can run once it has. So there are as many
 //! stages as the longest chain of dependencies changes sides.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use crate::Result;
 use crate::error::unsupported;

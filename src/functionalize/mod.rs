@@ -17,7 +17,7 @@ mod tests;
 mod views;
 mod wrapped;
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 use self::aliases::Aliases;
 use self::effects::Effect;
@@ -35,7 +35,7 @@ pub(crate) fn functionalize(graph: &mut Graph) -> Result<()> {
     let inputs: Vec<ValueId> = graph.inputs.iter().filter_map(input_value).collect();
     let mut pass = Pass::new(graph, &inputs);
     pass.run(nodes)?;
-    let mut updated = HashSet::new();
+    let mut updated = HashSet::default();
     for output in &mut outputs {
         match output {
             Output::User(arg) => pass.read_arg(arg),

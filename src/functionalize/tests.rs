@@ -67,11 +67,11 @@ impl Model {
 
     fn define(&mut self, tensor: Strided) -> Strided {
         let strides = tensor.strides.iter().map(|&stride| Size::from(stride)).collect();
-        let recorded = Recorded::Tensor(TensorRecord {
+        let recorded = Recorded::Tensor(std::sync::Arc::new(TensorRecord {
             dtype: DType::I64,
             shape: tensor.shape.iter().map(|&size| Some(size.into())).collect(),
             layout: Some(Layout { strides, offset: tensor.offset.into() }),
-        });
+        }));
         Strided { id: self.graph.add_value(ValueInfo { name: "x".into(), recorded }), ..tensor }
     }
 

@@ -66,7 +66,8 @@ pub(crate) struct ValueInfo {
 /// What PyTorch knew of a value. Its symbols are the graph's own, and lowering binds them.
 #[derive(Clone, Debug)]
 pub(crate) enum Recorded {
-    Tensor(TensorRecord),
+    /// Shared, since most are repeats of a few.
+    Tensor(Arc<TensorRecord>),
     Int(Size),
     /// A truth value, a float, or a size that no integer expression describes.
     Unknown,
@@ -138,7 +139,7 @@ impl Node {
 
 /// Splits `aten.add.Tensor` into `aten.add` and `Tensor`.
 pub(crate) fn split_overload(op: &str) -> (&str, &str) {
-    match op.match_indices('.').nth(1) {
+    match op.bytes().enumerate().filter(|&(_, byte)| byte == b'.').nth(1) {
         Some((dot, _)) => (&op[..dot], &op[dot + 1..]),
         None => (op, "default"),
     }

@@ -1,6 +1,6 @@
 //! Drops the instructions that nothing needs.
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 use super::{Inst, Output, Program};
 use crate::size::Size;
@@ -19,8 +19,8 @@ impl Program {
         let mut needed = Needed {
             program: self,
             values: vec![false; self.value_count()],
-            sizes: HashSet::new(),
-            symbols: HashSet::new(),
+            sizes: HashSet::default(),
+            symbols: HashSet::default(),
         };
         self.results().for_each(|result| needed.values[result.0 as usize] = true);
         for output in &self.outputs {

@@ -1,7 +1,8 @@
 //! Copies part of a program into a new one, at a cost that depends on that part alone.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::{Def, Input, Inst, Program, Tensor};
 
@@ -15,7 +16,7 @@ pub(crate) struct Excerpt<'a> {
 impl<'a> Excerpt<'a> {
     pub fn of(source: &'a Program) -> Self {
         let program = Program { symbol_count: source.symbol_count, ..Program::default() };
-        Self { source, copies: HashMap::new(), program }
+        Self { source, copies: HashMap::default(), program }
     }
 
     /// Makes a value, which must not have been copied yet, the next input.

@@ -5,6 +5,7 @@
 
 mod dead_code;
 mod excerpt;
+mod history;
 mod infer;
 mod inst;
 mod kernel;
@@ -13,10 +14,10 @@ mod peak;
 mod text;
 mod verify;
 
-use std::collections::HashSet;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use foldhash::HashSet;
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
@@ -51,6 +52,7 @@ pub(crate) struct Program {
     pub outputs: Vec<Output>,
     /// The origin of the values added from now on.
     pub origin: Option<Arc<Source>>,
+    pub history: history::History,
 }
 
 #[derive(Clone, Debug)]
@@ -75,6 +77,8 @@ pub(crate) enum Def {
     Constant {
         name: Arc<str>,
         data: Weight,
+        /// The one element, once [`Program::number`] has read it.
+        number: OnceLock<Option<f64>>,
     },
     Node(Arc<OpNode>),
     /// A parameter of a Scan's body, or a result of an If, a Scan or a kernel.
@@ -121,6 +125,15 @@ impl Program {
         &self.values[tensor.0 as usize].def
     }
 
+    /// The element of a constant that has just one.
+    pub fn number(&self, tensor: Tensor) -> Option<f64> {
+        let Def::Constant { data, number, .. } = self.def(tensor) else { return None };
+        *number.get_or_init(|| {
+            (data.byte_len() == data.dtype().size()).then_some(())?;
+            data.read().ok()?.to_f64().ok()?.pop()
+        })
+    }
+
     /// The graph node that the value was made for.
     pub fn origin_of(&self, tensor: Tensor) -> Option<&Arc<Source>> {
         self.values[tensor.0 as usize].origin.as_ref()
@@ -143,7 +156,8 @@ impl Program {
 
     pub fn add_constant(&mut self, name: Arc<str>, data: Weight) -> Tensor {
         let shape = data.shape().iter().map(|&size| Size::from(size)).collect();
-        self.add_value(Type { dtype: data.dtype(), shape }, Def::Constant { name, data })
+        let ty = Type { dtype: data.dtype(), shape };
+        self.add_value(ty, Def::Constant { name, data, number: OnceLock::new() })
     }
 
     /// A symbol that no instruction or input defines yet.
@@ -203,6 +217,7 @@ impl Program {
             next += 1;
         });
         let node = Arc::new(node);
+        self.history.note(&node);
         self.body.push(Inst::Node(node.clone()));
         Ok(types.into_iter().map(|ty| self.add_value(ty, Def::Node(node.clone()))).collect())
     }
@@ -210,6 +225,7 @@ impl Program {
     /// Appends a node whose results exist already, such as one whose operands were replaced.
     pub fn push_existing(&mut self, node: Arc<OpNode>) {
         node.for_each_output(&mut |out| self.values[out.0 as usize].def = Def::Node(node.clone()));
+        self.history.note(&node);
         self.body.push(Inst::Node(node));
     }
 

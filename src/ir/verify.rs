@@ -6,7 +6,7 @@
 //! - Every node is known to the target.
 //! - Branches agree with their If in dtype and rank, and carried values and states keep their type.
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 use super::{Block, Def, Input, Inst, Output, Program, Tensor};
 use crate::error::{Within, ensure, internal, unsupported};
@@ -24,7 +24,7 @@ struct Verifier<'a> {
 impl Program {
     pub fn verify(&self, target: Target) -> Result<()> {
         let visible = vec![false; self.value_count()];
-        let mut verifier = Verifier { program: self, target, visible, symbols: HashSet::new() };
+        let mut verifier = Verifier { program: self, target, visible, symbols: HashSet::default() };
         for input in &self.inputs {
             match input {
                 Input::Tensor(tensor) => verifier.define(*tensor)?,

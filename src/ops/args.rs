@@ -46,8 +46,8 @@ impl<'a> Args<'a> {
 
     /// `None` if the argument is absent or None. `self|input` names one that overloads name apart.
     pub fn opt<T: FromValue>(&self, name: &str) -> Result<Option<T>> {
-        let mut values = self.values.iter();
-        let found = values.find(|(key, ..)| name.split('|').any(|name| name == &**key));
+        let names = || name.as_bytes().split(|&byte| byte == b'|');
+        let found = self.values.iter().find(|(key, ..)| names().any(|name| name == key.as_bytes()));
         let Some((key, value, read)) = found else { return Ok(None) };
         read.set(true);
         Option::from_value(value).within(|| format!("argument {key:?}"))

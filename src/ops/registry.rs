@@ -1,7 +1,8 @@
 //! Which handler serves which op.
 
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
+
+use foldhash::HashMap;
 
 use super::{Args, Cx, Value};
 use crate::Result;

@@ -15,6 +15,11 @@ const DEPTH: u32 = 6;
 /// The coefficients of a polynomial, lowest first.
 type Cubic = [f64; 4];
 
+/// Every match holds such a node.
+pub(super) fn is_sign(node: &OpNode) -> bool {
+    matches!(node, Sigmoid(_) | Tanh(_) | Erf(_))
+}
+
 pub(super) fn rule(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<Tensor>> {
     let Multiply(n) = node else { return Ok(None) };
     let found = either_order(n.a, n.b, |x, gate| match &*cx.node(gate)? {

@@ -4,8 +4,7 @@
 //! view of an input, or is still waiting to be computed from one, would see what the caller puts
 //! there next. This must be the last pass, since any other would undo what it adds.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use crate::ir::kinds::is_view;
@@ -51,7 +50,7 @@ fn output_tensors(program: &Program) -> impl Iterator<Item = (usize, Tensor)> {
 /// The caller cannot see a state, so one that never reaches an output or a check has no use.
 fn drop_unread_states(program: &mut Program) {
     let mut work: Vec<Tensor> = output_tensors(program).map(|(_, x)| x).collect();
-    let mut makers = HashMap::new();
+    let mut makers = HashMap::default();
     for (index, inst) in program.body.iter().enumerate() {
         makers.extend(inst.results().into_iter().map(|result| (result, index)));
         if inst.has_effect() || inst.results().is_empty() {

@@ -11,6 +11,11 @@ use crate::wire::OpNode::{self, *};
 /// How many nodes may lie between the first product and the softmax.
 const DEPTH: u32 = 8;
 
+/// Every match holds such a node.
+pub(super) fn is_sign(node: &OpNode) -> bool {
+    matches!(node, Softmax(_))
+}
+
 pub(super) fn rule(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<Tensor>> {
     let Addmm(n) = node else { return Ok(None) };
     let Some((rows, of_masked_rows)) = softmax_of(cx, n.mat1).filter(|_| n.bias.is_none()) else {

@@ -5,7 +5,7 @@
 //! So what no parameter feeds (positions, rotary angles, masks) stays float32, and so do
 //! reductions, state, and whatever is combined with those, up to the next layer.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::rewrite::{Rewriter, rewrite};
 use crate::error::{ensure, invalid};
@@ -19,7 +19,7 @@ const HALF_RANGE: std::ops::RangeInclusive<f64> = 6.2e-5..=65504.0;
 
 pub(super) fn cast_model(cx: &Cx, dtype: DType) -> Result<()> {
     ensure!(dtype.is_half(), invalid!("a model can be cast to float16 or bfloat16, not {dtype}"));
-    let mut cast = Cast { dtype, halves: HashMap::new(), rounded: HashMap::new() };
+    let mut cast = Cast { dtype, halves: HashMap::default(), rounded: HashMap::default() };
     rewrite(cx, &mut |cx, node, out| cast.redo(cx, node, out))?;
     if cast.halves.is_empty() {
         cx.warn(format!("the model has no float32 layer to cast to {dtype}"));
@@ -109,7 +109,7 @@ impl Cast {
         }
         let def = cx.program().def(x).clone();
         let half = match &def {
-            Def::Constant { name, data } => {
+            Def::Constant { name, data, .. } => {
                 cx.program_mut().add_constant(name.clone(), data.cast(self.dtype)?)
             }
             Def::Node(node)

@@ -23,10 +23,9 @@ pub(super) fn uniform(cx: &Rewriter, mut x: Tensor) -> Option<f64> {
             _ => return None,
         };
     }
-    let data = cx.weight(x).filter(|data| data.byte_len() == data.dtype().size())?;
-    let number = data.read().ok()?.to_f64().ok()?[0];
+    let number = cx.program().number(x)?;
     // Larger integers may have been rounded.
-    (data.dtype().is_float() || number.abs() < 2f64.powi(53)).then_some(number)
+    (cx.dtype(x).is_float() || number.abs() < 2f64.powi(53)).then_some(number)
 }
 
 /// A small value that at most `nodes` nodes compute from constants. Any failure is left for the

@@ -8,7 +8,7 @@ use super::constants::{byte_len, known};
 use super::rewrite::Rewriter;
 use super::with_clean_up;
 use crate::Result;
-use crate::ir::{Def, Tensor};
+use crate::ir::{Def, Inst, Program, Tensor};
 use crate::ops::Cx;
 use crate::weights::Weight;
 use crate::wire::OpNode::{self, *};
@@ -20,10 +20,38 @@ const BUDGET: i64 = 16 << 20;
 
 pub(super) fn fold_constants(cx: &Cx) -> Result<()> {
     let mut folder = Folder { budget: BUDGET, permuted: HashMap::default() };
-    with_clean_up(cx, &mut |cx, node, out| {
+    let may_match = may_fold(&cx.program(), &cx.program().body);
+    with_clean_up(cx, may_match, &mut |cx, node, out| {
         let folded = lazy(cx, node, out).or_else(|| folder.compute(cx, node, out));
         folded.map_or_else(|| folder.store_permuted(cx, node), |constant| Ok(Some(constant)))
     })
+}
+
+/// Whether some node reads constants alone, or reads a Transpose that it could do without.
+fn may_fold(program: &Program, insts: &[Inst]) -> bool {
+    insts.iter().any(|inst| {
+        let Inst::Node(node) = inst else {
+            return inst.blocks().iter().any(|block| may_fold(program, &block.insts));
+        };
+        let inputs = node.inputs();
+        let is_constant = |&x: &Tensor| viewed_constant(program, x).is_some();
+        let is_permuted = |x: &Tensor| is_transpose(program, *x) && is_constant(x);
+        !is_free(node) && inputs.iter().all(is_constant)
+            || !reads_either_order(node) && inputs.iter().any(is_permuted)
+    })
+}
+
+/// These cost nothing at run time, and the later passes look for them.
+fn is_free(node: &OpNode) -> bool {
+    matches!(node, BroadcastTo(_) | Transpose(_))
+}
+
+fn reads_either_order(node: &OpNode) -> bool {
+    matches!(node, Addmm(_) | GatherMm(_))
+}
+
+fn is_transpose(program: &Program, x: Tensor) -> bool {
+    matches!(program.def(x), Def::Node(node) if matches!(**node, Transpose(_)))
 }
 
 struct Folder {
@@ -34,7 +62,7 @@ struct Folder {
 
 fn constant(cx: &Rewriter, x: Tensor) -> Option<(Arc<str>, Weight)> {
     match cx.program().def(x) {
-        Def::Constant { name, data } => Some((name.clone(), data.clone())),
+        Def::Constant { name, data, .. } => Some((name.clone(), data.clone())),
         _ => None,
     }
 }
@@ -71,22 +99,21 @@ fn lazy(cx: &Rewriter, node: &OpNode, out: Tensor) -> Option<Tensor> {
 }
 
 /// The constant that a value is, or is one view of.
-fn viewed_constant(cx: &Rewriter, x: Tensor) -> Option<Tensor> {
-    let x = match cx.node(x).as_deref() {
-        Some(BroadcastTo(n)) => n.x,
-        Some(Transpose(n)) => n.x,
+fn viewed_constant(program: &Program, x: Tensor) -> Option<Tensor> {
+    let x = match program.def(x) {
+        Def::Node(node) if let BroadcastTo(n) = &**node => n.x,
+        Def::Node(node) if let Transpose(n) = &**node => n.x,
         _ => x,
     };
-    cx.weight(x).map(|_| x)
+    matches!(program.def(x), Def::Constant { .. }).then_some(x)
 }
 
 impl Folder {
     fn compute(&mut self, cx: &Rewriter, node: &OpNode, out: Tensor) -> Option<Tensor> {
-        // These cost nothing at run time, and the later passes look for them.
-        if matches!(node, BroadcastTo(_) | Transpose(_)) {
+        if is_free(node) {
             return None;
         }
-        let sources = node.inputs().into_iter().map(|x| viewed_constant(cx, x));
+        let sources = node.inputs().into_iter().map(|x| viewed_constant(&cx.program(), x));
         let sources: Vec<Tensor> = sources.collect::<Option<_>>()?;
         let spent = sources.iter().filter(|&&x| cx.uses(x) == 1).filter_map(|&x| byte_len(cx, x));
         let len = byte_len(cx, out).filter(|&len| len <= self.budget)?;
@@ -100,10 +127,9 @@ impl Folder {
 
     /// Stores a transposed weight as its reader wants it. Matrix products read either order.
     fn store_permuted(&mut self, cx: &Rewriter, node: &OpNode) -> Result<Option<Tensor>> {
-        let is_transpose = |&x: &Tensor| matches!(cx.node(x).as_deref(), Some(Transpose(_)));
-        if matches!(node, Addmm(_) | GatherMm(_))
+        if reads_either_order(node)
             || !node.is_repeatable()
-            || !node.inputs().iter().any(is_transpose)
+            || !node.inputs().iter().any(|&x| is_transpose(&cx.program(), x))
         {
             return Ok(None);
         }

@@ -3,9 +3,15 @@
 use super::affine::Affine;
 use super::rewrite::Rewriter;
 use crate::ir::Tensor;
+use crate::ir::kinds::{self, Elementwise};
 use crate::wire::OpNode::{self, *};
 use crate::wire::{IntOrVidOrTid, TakeNode};
 use crate::{DType, Result};
+
+/// Every match holds such a node.
+pub(super) fn is_sign(node: &OpNode) -> bool {
+    matches!(node, Take(_)) || kinds::elementwise(node) == Some(Elementwise::Comparison)
+}
 
 pub(super) fn rule(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<Tensor>> {
     match node {

@@ -3,10 +3,11 @@
 //! The Transpose that follows a convolution sinks past every node that can work in either layout,
 //! until it meets its inverse. Transposes that stem from no convolution stay where they are.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
-use super::rewrite::{Rewriter, rewrite};
+use foldhash::HashSet;
+
+use super::rewrite::{Rewriter, rewrite_if_any};
 use super::stored::Stored;
 use crate::Result;
 use crate::ir::{Tensor, kinds};
@@ -14,8 +15,8 @@ use crate::ops::Cx;
 use crate::wire::OpNode::{self, *};
 
 pub(super) fn carry_channels_last(cx: &Cx) -> Result<()> {
-    let mut carried = HashSet::new();
-    rewrite(cx, &mut |cx, node, out| {
+    let mut carried = HashSet::default();
+    rewrite_if_any(cx, |node| kinds::convolution_weight(node).is_some(), &mut |cx, node, out| {
         if cx.is_empty(out) {
             return Ok(None);
         }

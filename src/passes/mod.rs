@@ -28,11 +28,12 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use self::anchor::anchor_states;
-use self::rewrite::{Rule, rewrite};
+use self::rewrite::{Rule, rewrite, rewrite_if_any};
 use crate::error::Within;
 use crate::ir::Program;
 use crate::ops::Cx;
 use crate::quantization::Policy;
+use crate::wire::OpNode;
 use crate::{DType, Result};
 
 /// Is shown the program after each pass, with that pass's name.
@@ -57,11 +58,17 @@ use Pass::{Always, Optional};
 const PASSES: &[(&str, Pass)] = &[
     ("simplify", Optional(clean_up)),
     ("caches", Optional(caches::write_slices)),
-    ("indices", Optional(|cx| with_clean_up(cx, &mut indices::rule))),
-    ("norms", Optional(|cx| rewrite(cx, &mut norms::rule))),
-    ("activations", Optional(|cx| rewrite(cx, &mut activations::rule))),
-    ("rope", Optional(|cx| rewrite(cx, &mut rope::rule))),
-    ("attention", Optional(|cx| with_clean_up(cx, &mut attention::rule))),
+    ("indices", Optional(|cx| with_clean_up(cx, has(cx, indices::is_sign), &mut indices::rule))),
+    ("norms", Optional(|cx| rewrite_if_any(cx, norms::is_sign, &mut norms::rule))),
+    (
+        "activations",
+        Optional(|cx| rewrite_if_any(cx, activations::is_sign, &mut activations::rule)),
+    ),
+    ("rope", Optional(|cx| rewrite_if_any(cx, rope::is_sign, &mut rope::rule))),
+    (
+        "attention",
+        Optional(|cx| with_clean_up(cx, has(cx, attention::is_sign), &mut attention::rule)),
+    ),
     ("sdpa", Optional(sdpa::trim_operands)),
     ("fold", Optional(fold::fold_constants)),
     ("layout", Optional(|cx| layout::carry_channels_last(cx).and_then(|()| clean_up(cx)))),
@@ -109,12 +116,23 @@ pub(crate) fn run(cx: &Cx, options: &Options) -> Result<()> {
 }
 
 fn clean_up(cx: &Cx) -> Result<()> {
-    with_clean_up(cx, &mut |_, _, _| Ok(None))
+    with_clean_up(cx, false, &mut |_, _, _| Ok(None))
+}
+
+fn has(cx: &Cx, is_kind: fn(&OpNode) -> bool) -> bool {
+    cx.program().may_have(is_kind)
 }
 
 /// Rewrites by a rule, and in the same walk simplifies and merges equal nodes.
-fn with_clean_up(cx: &Cx, rule: &mut Rule) -> Result<()> {
-    let mut seen = cse::Seen::default();
+///
+/// There is no walk if the rule cannot match and nothing has changed since the last one began.
+fn with_clean_up(cx: &Cx, may_match: bool, rule: &mut Rule) -> Result<()> {
+    let revision = Some(cx.program().revision());
+    let cleaned = std::mem::replace(&mut cx.program_mut().history.cleaned, revision);
+    if cleaned == revision && !may_match {
+        return Ok(());
+    }
+    let mut seen = cse::Seen::with_capacity(cx.program().body.len());
     rewrite(cx, &mut |cx, node, out| {
         for rule in [&mut simplify::rule as &mut Rule, &mut masks::rule, &mut *rule] {
             if let Some(better) = rule(cx, node, out)? {

@@ -6,6 +6,11 @@ use crate::ir::{Tensor, node};
 use crate::wire::OpNode::{self, *};
 use crate::{DType, Result};
 
+/// Every match holds such a node.
+pub(super) fn is_sign(node: &OpNode) -> bool {
+    matches!(node, Var(_) | Mean(_) | RMSNorm(_) | LayerNorm(_))
+}
+
 pub(super) fn rule(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<Tensor>> {
     let found = match node {
         Multiply(n) => either_order(n.a, n.b, |x, by| {

@@ -1,6 +1,6 @@
 //! Makes products and lookups read packed weights, in place of dequantising them on every call.
 
-use super::rewrite::{Rewriter, rewrite};
+use super::rewrite::{Rewriter, rewrite_if_any};
 use crate::ir::{Tensor, node};
 use crate::ops::{Cx, Packed};
 use crate::wire::{AddmmNode, DequantizeNode, GatherMmNode, IntOrVidOrTid, OpNode, TakeNode};
@@ -14,12 +14,16 @@ const TILE: i32 = 32;
 const MAX_STEPS: usize = 8;
 
 pub(super) fn use_packed_weights(cx: &Cx) -> Result<()> {
-    rewrite(cx, &mut |cx, node, _| match node {
-        OpNode::Addmm(n) => product(cx, n),
-        OpNode::GatherMm(n) => gathered_product(cx, n),
-        OpNode::Take(n) => lookup(cx, n),
-        _ => Ok(None),
-    })
+    rewrite_if_any(
+        cx,
+        |node| matches!(node, OpNode::Dequantize(_)),
+        &mut |cx, node, _| match node {
+            OpNode::Addmm(n) => product(cx, n),
+            OpNode::GatherMm(n) => gathered_product(cx, n),
+            OpNode::Take(n) => lookup(cx, n),
+            _ => Ok(None),
+        },
+    )
 }
 
 /// A value that is a Dequantize's result but for casts, transposes and one factor.

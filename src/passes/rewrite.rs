@@ -4,9 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::ops::Deref;
 use std::sync::Arc;
 
+use smallvec::{SmallVec, smallvec};
+
 use crate::Result;
 use crate::error::{ensure, internal};
-use crate::ir::{Block, Def, Inst, Output, Tensor};
+use crate::ir::{Block, Def, Inst, Output, Program, Tensor};
 use crate::ops::Cx;
 use crate::wire::OpNode;
 
@@ -19,14 +21,15 @@ pub(super) type Rule<'r> = dyn FnMut(&Rewriter, &OpNode, Tensor) -> Result<Optio
 /// Offers every node to the rule in order, with its operands already rewritten. What the rule
 /// builds is offered too. A replacement must have the type of what it replaces.
 pub(super) fn rewrite(cx: &Cx, rule: &mut Rule) -> Result<()> {
-    cx.program_mut().remove_dead_code();
+    sweep(&mut cx.program_mut());
     let rewriter = Rewriter {
         cx,
-        values: RefCell::default(),
+        values: vec![Tracked::default(); cx.program().value_count()].into(),
         open_blocks: vec![true].into(),
         depth_of_regions: Cell::new(0),
     };
     let body = std::mem::take(&mut cx.program_mut().body);
+    cx.program_mut().body.reserve(body.len());
     let count = &mut |x| rewriter.edit(x, |value| value.uses += 1);
     body.iter().for_each(|inst| inst.for_each_read(count));
     cx.program().results().for_each(count);
@@ -39,6 +42,20 @@ pub(super) fn rewrite(cx: &Cx, rule: &mut Rule) -> Result<()> {
     }
     program.states.iter_mut().for_each(|state| state.after = rewriter.current(state.after));
     Ok(())
+}
+
+/// Rewrites by a rule that can match only where there is a node of some kinds.
+pub(super) fn rewrite_if_any(cx: &Cx, is_kind: fn(&OpNode) -> bool, rule: &mut Rule) -> Result<()> {
+    sweep(&mut cx.program_mut());
+    if cx.program().may_have(is_kind) { rewrite(cx, rule) } else { Ok(()) }
+}
+
+/// Removes the dead code, unless no rewrite can have left any.
+fn sweep(program: &mut Program) {
+    let revision = Some(program.revision());
+    if std::mem::replace(&mut program.history.swept, revision) != revision {
+        program.remove_dead_code();
+    }
 }
 
 /// Tries a match on the operands of a commutative node, both ways round.
@@ -135,8 +152,10 @@ impl Rewriter<'_> {
             node.for_each_input(&mut |x| is_stale |= self.current(x) != x);
             if is_stale {
                 Arc::make_mut(&mut node).for_each_input_mut(&mut |x| *x = self.current(*x));
+                self.program_mut().push_existing(node.clone());
+            } else {
+                self.program_mut().body.push(Inst::Node(node.clone()));
             }
-            self.program_mut().push_existing(node.clone());
             return match *results {
                 [out] if depth < MAX_DEPTH && self.uses(out) > 0 => {
                     self.offer(&node, out, rule, block, depth)
@@ -185,11 +204,8 @@ impl Rewriter<'_> {
         let replacement = rule(self, node, out)?;
         let built = self.program_mut().body.split_off(start);
         let Some(new) = replacement.filter(|&new| new != out) else { return Ok(()) };
-        let (before, after) = (self.program().ty(out).clone(), self.program().ty(new).clone());
-        ensure!(
-            before.agrees_with(&after),
-            internal!("a rewrite of `{node}` turns {before} into {after}")
-        );
+        self.check_replacement(node, out, new)?;
+        self.program_mut().history.replacements += 1;
         let uses = self.uses(out);
         self.count(new, uses as isize);
         self.count(out, -(uses as isize));
@@ -197,9 +213,19 @@ impl Rewriter<'_> {
         built.into_iter().try_for_each(|inst| self.visit(inst, rule, block, depth + 1))
     }
 
+    fn check_replacement(&self, node: &OpNode, out: Tensor, new: Tensor) -> Result<()> {
+        let program = self.program();
+        let (before, after) = (program.ty(out), program.ty(new));
+        ensure!(
+            before.agrees_with(after),
+            internal!("a rewrite of `{node}` turns {before} into {after}")
+        );
+        Ok(())
+    }
+
     /// Changes a value's uses, and those of its operands if it dies or comes to life.
     fn count(&self, x: Tensor, change: isize) {
-        let mut work = vec![(x, change)];
+        let mut work: SmallVec<[_; 8]> = smallvec![(x, change)];
         while let Some((x, change)) = work.pop() {
             let before = self.uses(x);
             let after = before.saturating_add_signed(change);

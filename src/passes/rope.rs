@@ -11,6 +11,11 @@ use crate::{DType, Result};
 /// How many views and casts may lie between two steps of a table.
 const MAX_VIEWS: usize = 8;
 
+/// Every match holds such a node.
+pub(super) fn is_sign(node: &OpNode) -> bool {
+    matches!(node, Cos(_))
+}
+
 pub(super) fn rule(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<Tensor>> {
     let Add(sum) = node else { return Ok(None) };
     let found = either_order(sum.a, sum.b, |plain, turned| Rotation::of(cx, plain, turned));

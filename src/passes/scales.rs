@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::rewrite::{Rewriter, rewrite};
+use super::rewrite::{Rewriter, rewrite_if_any};
 use super::stored::Stored;
 use crate::ir::{Tensor, kinds};
 use crate::ops::Cx;
@@ -22,7 +22,9 @@ const GREATEST: f64 = 4096.0;
 const LEAST_HALF_FACTOR: f64 = 1.0 / 1024.0;
 
 pub(super) fn fold_scales(cx: &Cx) -> Result<()> {
-    rewrite(cx, &mut |cx, node, out| {
+    let is_layer =
+        |node: &OpNode| matches!(node, Addmm(_)) || kinds::convolution_weight(node).is_some();
+    rewrite_if_any(cx, is_layer, &mut |cx, node, out| {
         let chain = matches!(node, Multiply(_) | Add(_) | AsType(_)).then(|| Chain::to(cx, out));
         let Some(chain) = chain.flatten() else { return Ok(None) };
         match chain.affine(cx)? {

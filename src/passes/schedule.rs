@@ -17,6 +17,9 @@ type Needs = SmallVec<[usize; 4]>;
 pub(super) fn schedule(program: &mut Program) {
     program.remove_dead_code();
     let order = pulled_order(program);
+    if order.is_sorted() && order.len() == program.body.len() {
+        return;
+    }
     let old = Pressure::of(program, program.body.iter());
     let new = Pressure::of(program, order.iter().map(|&position| &program.body[position]));
     if new != old && new.values <= old.values && new.bytes <= old.bytes {

@@ -23,7 +23,8 @@ pub(super) fn trim_operands(cx: &Cx) -> Result<()> {
         |inst: &Inst| if let Inst::Check(truth) = inst { Some(truth.clone()) } else { None };
     // These hold on every call that succeeds.
     let checked: HashSet<Size> = cx.program().body.iter().filter_map(check).collect();
-    with_clean_up(cx, &mut |cx, node, out| match node {
+    let may_match = cx.program().may_have(|node| matches!(node, Sdpa(_) | Any(_)));
+    with_clean_up(cx, may_match, &mut |cx, node, out| match node {
         Sdpa(n) => {
             let mut trimmed = n.clone();
             take_scales(cx, &mut trimmed)?;

@@ -1,10 +1,10 @@
 //! Runs the linear layers that read one value, such as query, key and value, as one product.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
-use super::rewrite::{Rewriter, rewrite};
+use super::rewrite::{Rewriter, rewrite, rewrite_if_any};
 use super::stored::Stored;
 use crate::ir::{Tensor, node};
 use crate::ops::Cx;
@@ -20,7 +20,7 @@ pub(super) fn join_siblings(cx: &Cx) -> Result<()> {
     if groups.is_empty() {
         return Ok(());
     }
-    let mut places = HashMap::new();
+    let mut places = HashMap::default();
     for (index, group) in groups.iter().enumerate() {
         let mut start = 0;
         for linear in group {
@@ -100,8 +100,9 @@ impl Linear {
 
 /// Every linear layer that could join others, in order.
 fn linears(cx: &Cx) -> Result<Vec<Linear>> {
-    let mut found = IndexMap::<Tensor, Linear>::new();
-    rewrite(cx, &mut |cx, node, out| {
+    let mut found = IndexMap::<Tensor, Linear, RandomState>::default();
+    let is_product = |node: &OpNode| matches!(node, OpNode::Addmm(_) | OpNode::QuantizedMatmul(_));
+    rewrite_if_any(cx, is_product, &mut |cx, node, out| {
         // A quantised layer's bias is an Add of its own.
         if let OpNode::Add(n) = node
             && let Some(linear) = found.get_mut(&n.a).filter(|linear| linear.bias.is_none())
@@ -118,7 +119,7 @@ fn linears(cx: &Cx) -> Result<Vec<Linear>> {
 
 /// The sets of two or more siblings.
 fn groups(linears: Vec<Linear>) -> Vec<Vec<Linear>> {
-    let (mut groups, mut open) = (Vec::<Vec<Linear>>::new(), HashMap::new());
+    let (mut groups, mut open) = (Vec::<Vec<Linear>>::new(), HashMap::default());
     for linear in linears {
         let bytes = linear.tables[0].data.byte_len();
         let (index, total) = open.entry(linear.family.clone()).or_insert((0, usize::MAX));

@@ -18,7 +18,7 @@ pub(super) struct Stored {
 impl Stored {
     /// A constant that has elements.
     pub fn of(cx: &Rewriter, x: Tensor) -> Option<Self> {
-        let Def::Constant { name, data } = cx.program().def(x).clone() else { return None };
+        let Def::Constant { name, data, .. } = cx.program().def(x).clone() else { return None };
         (data.byte_len() > 0).then(|| Self { name, data, has_one_use: cx.uses(x) == 1 })
     }
 

@@ -17,7 +17,7 @@ pub(super) struct Converter<'p> {
     pub graph: Graph,
     sizes: Sizes,
     /// By their JSON text.
-    records: HashMap<&'p str, TensorRecord>,
+    records: HashMap<&'p str, Arc<TensorRecord>>,
     text: &'p Arc<String>,
     interned: HashSet<Arc<str>>,
 }
@@ -26,16 +26,29 @@ pub(super) struct Converter<'p> {
 pub(super) struct Scope<'p> {
     source: &'p schema::Graph<'p>,
     values: HashMap<&'p str, ValueId>,
+    /// The position of the recorded type after the last one found.
+    next_type: usize,
 }
 
 impl<'p> Scope<'p> {
     pub fn new(source: &'p schema::Graph<'p>) -> Self {
-        Self { source, values: HashMap::with_capacity(source.tensor_values.len()) }
+        Self { source, values: HashMap::with_capacity(source.tensor_values.len()), next_type: 0 }
     }
 
     pub fn get(&self, name: &str) -> Result<ValueId> {
         let found = self.values.get(name).copied();
         found.ok_or_else(|| invalid!("{name:?} is used but not defined before"))
+    }
+
+    /// Export lists the types in order of definition, which spares nearly every search.
+    fn type_of(&mut self, name: &str) -> Option<&'p RawValue> {
+        let types = &self.source.tensor_values;
+        let position = match types.get_index(self.next_type) {
+            Some((next, _)) if &**next == name => self.next_type,
+            _ => types.get_index_of(name)?,
+        };
+        self.next_type = position + 1;
+        Some(types[position])
     }
 
     fn tensors(&self, names: &[Named]) -> Result<Arg> {
@@ -194,7 +207,7 @@ impl<'p> Converter<'p> {
     }
 
     pub fn define_tensor(&mut self, scope: &mut Scope<'p>, name: &'p str) -> Result<ValueId> {
-        let meta = scope.source.tensor_values.get(name);
+        let meta = scope.type_of(name);
         let meta = meta.ok_or_else(|| invalid!("the tensor {name:?} has no recorded type"))?;
         let record = self.tensor_record(meta).within(|| format!("{name:?}"))?;
         self.define(scope, name, Recorded::Tensor(record))
@@ -223,7 +236,7 @@ impl<'p> Converter<'p> {
         self.graph.add_value(ValueInfo { name: Arc::default(), recorded })
     }
 
-    fn tensor_record(&mut self, text: &'p RawValue) -> Result<TensorRecord> {
+    fn tensor_record(&mut self, text: &'p RawValue) -> Result<Arc<TensorRecord>> {
         if let Some(record) = self.records.get(text.get()) {
             return Ok(record.clone());
         }
@@ -239,7 +252,7 @@ impl<'p> Converter<'p> {
             .filter(|strides| strides.len() == shape.len())
             .zip(self.sizes.get(&meta.storage_offset)?)
             .map(|(strides, offset)| Layout { strides, offset });
-        let record = TensorRecord { dtype, shape, layout };
+        let record = Arc::new(TensorRecord { dtype, shape, layout });
         self.records.insert(text.get(), record.clone());
         Ok(record)
     }

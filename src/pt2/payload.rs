@@ -1,7 +1,8 @@
 //! Finds a model's parameters, buffers and constants, without reading their elements.
 
-use std::collections::HashMap;
 use std::rc::Rc;
+
+use foldhash::HashMap;
 
 use super::schema::{PayloadConfig, PayloadMeta, SymInt, TensorMeta};
 use super::torch_save::{Saved, Stored};
@@ -20,8 +21,11 @@ pub(super) struct Payloads {
 impl Payloads {
     /// `model` is `None` for the layout of torch 2.6 and 2.7.
     pub fn open(zip: &Zip, model: Option<&str>) -> Result<Self> {
-        let mut payloads =
-            Self { tensors: HashMap::new(), unpickled: HashMap::new(), scratch: Scratch::new(zip) };
+        let mut payloads = Self {
+            tensors: HashMap::default(),
+            unpickled: HashMap::default(),
+            scratch: Scratch::new(zip),
+        };
         for (kind, flat_entry) in
             [("constants", "serialized_constants.pt"), ("weights", "serialized_state_dict.pt")]
         {

@@ -4,6 +4,7 @@ use std::borrow::{Borrow, Cow};
 use std::ops::Deref;
 
 use foldhash::HashMap;
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::{Error as _, IgnoredAny};
@@ -78,7 +79,7 @@ pub(super) struct Graph<'a> {
     pub outputs: Vec<Argument<'a>>,
     pub nodes: Vec<Node<'a>>,
     /// Each is a [`TensorMeta`], left as text because most are repeats of a few.
-    pub tensor_values: HashMap<Text<'a>, &'a RawValue>,
+    pub tensor_values: IndexMap<Text<'a>, &'a RawValue, RandomState>,
     pub sym_int_values: HashMap<Text<'a>, SymInt<'a>>,
 }
 
@@ -246,7 +247,7 @@ pub(super) enum OutputSpec<'a> {
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
 pub(super) struct PayloadConfig<'a> {
-    pub config: IndexMap<Text<'a>, PayloadMeta<'a>>,
+    pub config: IndexMap<Text<'a>, PayloadMeta<'a>, RandomState>,
 }
 
 #[derive(Deserialize)]

@@ -1,7 +1,8 @@
 //! Reads a program's inputs and outputs, and so the whole of it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::ReadOptions;
 use super::bounds::Sizes;
@@ -25,7 +26,7 @@ pub(super) fn read_program<'p>(
     let (sizes, warning) = Sizes::new(program, options)?;
     let converter = Converter::new(text, sizes);
     let mut reader =
-        Reader { converter, scope: Scope::new(source), payloads, held: HashMap::new() };
+        Reader { converter, scope: Scope::new(source), payloads, held: HashMap::default() };
     let inputs =
         signature.input_specs.iter().map(|spec| reader.input(spec)).collect::<Result<_>>()?;
     let input_count = reader.converter.graph.values.len();
@@ -90,7 +91,7 @@ impl<'p> Reader<'p> {
             InputSpec::Token { arg } => {
                 let record =
                     TensorRecord { dtype: DType::F32, shape: vec![Some(Size::ZERO)], layout: None };
-                let value = converter.define(scope, &arg.name, Recorded::Tensor(record))?;
+                let value = converter.define(scope, &arg.name, Recorded::Tensor(record.into()))?;
                 let data = Weight::from_storage(
                     Storage::in_memory(Vec::new()),
                     DType::F32,
@@ -136,7 +137,8 @@ impl<'p> Reader<'p> {
 }
 
 fn check_stored(recorded: &Recorded, data: &Weight) -> Result<()> {
-    let Recorded::Tensor(TensorRecord { dtype, shape, .. }) = recorded else { return Ok(()) };
+    let Recorded::Tensor(record) = recorded else { return Ok(()) };
+    let TensorRecord { dtype, shape, .. } = &**record;
     let agrees = |(recorded, &stored): (&Option<Size>, &usize)| {
         recorded.as_ref().is_none_or(|recorded| !recorded.known_ne(stored))
     };

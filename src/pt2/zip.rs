@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::{Arc, OnceLock};
 
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use rawzip::{CompressionMethod, FileReader, RangeReader, ReaderAt, ZipLocator};
 
@@ -24,7 +25,7 @@ const PICKLE_ALLOWANCE: u64 = 1 << 20;
 pub(super) struct Zip {
     file: Arc<File>,
     len: u64,
-    entries: IndexMap<String, Entry>,
+    entries: IndexMap<String, Entry, RandomState>,
     /// Goes before an entry's name in messages.
     place: String,
 }
@@ -64,7 +65,7 @@ impl Zip {
             .locate_in_reader(window, &mut buffer, len)
             .map_err(|(_, error)| damaged(error))?;
         let mut records = archive.entries(&mut buffer);
-        let mut entries = IndexMap::new();
+        let mut entries = IndexMap::default();
         let mut unclaimed = len;
         while let Some(record) = records.next_entry().map_err(damaged)? {
             let name = String::from_utf8_lossy(record.file_path().as_bytes()).replace('\\', "/");

@@ -1,7 +1,7 @@
 //! The weights of a package under their keys, each distinct one stored once.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 
 use crate::Result;
@@ -10,7 +10,7 @@ use crate::weights::Weight;
 #[derive(Default)]
 pub(super) struct NamedData {
     /// In order of first use.
-    pub entries: IndexMap<String, Weight>,
+    pub entries: IndexMap<String, Weight, RandomState>,
     by_identity: HashMap<Weight, usize>,
     by_fingerprint: HashMap<u64, usize>,
 }

@@ -34,6 +34,17 @@ pub(super) fn read(source: &Weight, to: DType, first: usize, out: &mut [u8]) -> 
     Ok(())
 }
 
+/// Converts one real element. It comes and goes in the first of eight bytes.
+pub(crate) fn cast_element(from: DType, element: [u8; 8], to: DType) -> Result<[u8; 8]> {
+    if from == to {
+        return Ok(element);
+    }
+    check(from, to)?;
+    let mut bytes = [0; 8];
+    convert(from, &element[..from.size()], to, &mut bytes[..to.size()]);
+    Ok(bytes)
+}
+
 fn convert(from: DType, input: &[u8], to: DType, output: &mut [u8]) {
     let (from, to) = if from.is_complex() { (F64, F32) } else { (from, to) };
     let (mut floats, mut integers) = (Vec::new(), Vec::new());

@@ -22,6 +22,7 @@ use std::sync::Arc;
 
 use crate::error::{ensure, invalid, over_limit};
 use crate::{Array, DType, Result};
+pub(crate) use cast::cast_element;
 pub(crate) use quantize::Codes;
 pub(crate) use storage::Storage;
 use view::{Base, View};

@@ -133,5 +133,7 @@ pub fn run(args: Args) -> Result<()> {
         let (output, report) = (args.output.display(), compiled.report());
         crate::eprint(format_args!("{output}: {report} ({:.2} s)", start.elapsed().as_secs_f64()));
     }
+    // The process is about to end, which frees a large program faster.
+    std::mem::forget(compiled);
     Ok(())
 }

@@ -1,7 +1,9 @@
 //! Tensors from nothing.
 
+use std::collections::hash_map::Entry;
+
 use crate::ops::prelude::*;
-use crate::weights::Weight;
+use crate::weights::{Weight, cast_element};
 use crate::wire::{FloatOrVid, IntOrVid};
 use crate::{Array, Element};
 
@@ -21,19 +23,22 @@ impl Cx {
 
     /// A number as a 0-d tensor.
     pub(super) fn number(&self, number: &Value, dtype: DType) -> Result<Tensor> {
-        let exact = match number {
-            Value::Float(value) => Array::from_slice(&[], &[*value])?,
+        let (from, exact) = match number {
+            Value::Float(value) => (DType::F64, value.to_le_bytes()),
             Value::Bool(size) | Value::Int(size) => match size.fixed() {
-                Some(value) => Array::from_slice(&[], &[value])?,
+                Some(value) => (DType::I64, value.to_le_bytes()),
                 None => return self.dynamic_number(size, dtype),
             },
             other => return Err(invalid!("expected a number, not {}", other.kind())),
         };
-        let array = Weight::from_array(exact).cast(dtype)?.read()?;
-        let mut scalars = self.scalars.borrow_mut();
-        Ok(*scalars.entry((dtype, array.bytes().to_vec())).or_insert_with(|| {
-            self.program_mut().add_constant("scalar".into(), Weight::from_array(array))
-        }))
+        let bytes = cast_element(from, exact, dtype)?;
+        Ok(match self.scalars.borrow_mut().entry((dtype, bytes)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(place) => {
+                let data = Weight::from_bytes(dtype, &[], bytes[..dtype.size()].to_vec())?;
+                *place.insert(self.program_mut().add_constant("scalar".into(), data))
+            }
+        })
     }
 
     fn dynamic_number(&self, size: &Size, dtype: DType) -> Result<Tensor> {

@@ -23,9 +23,10 @@ mod state;
 mod views;
 
 use std::cell::{Ref, RefCell, RefMut};
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
@@ -48,8 +49,8 @@ pub(crate) struct Cx {
     /// The bound that the user gave for sizes that have none.
     pub(super) default_bound: Option<i64>,
     /// The 0-d constants so far, by dtype and bytes.
-    scalars: RefCell<HashMap<(DType, Vec<u8>), Tensor>>,
-    warnings: RefCell<IndexSet<String>>,
+    scalars: RefCell<HashMap<(DType, [u8; 8]), Tensor>>,
+    warnings: RefCell<IndexSet<String, RandomState>>,
 }
 
 impl Cx {

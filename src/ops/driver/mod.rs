@@ -11,8 +11,9 @@ mod state;
 mod subclasses;
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 pub(super) use self::dtypes::FLOAT64_WARNING;
 use self::liveness::Liveness;

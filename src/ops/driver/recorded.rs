@@ -7,6 +7,13 @@ use crate::ir::{Def, Type};
 use crate::ops::args::FromValue;
 use crate::ops::prelude::*;
 
+fn is_fixed_as_recorded(ty: &Type, record: &TensorRecord) -> bool {
+    let ours = ty.shape.iter().map(|size| size.fixed().map(|_| size));
+    ty.dtype == record.dtype.on_device()
+        && ours.eq(record.shape.iter().map(Option::as_ref))
+        && record.shape.iter().all(Option::is_some)
+}
+
 impl Driver<'_> {
     /// A recorded size in the program's terms, if all its symbols are bound.
     pub(super) fn translate(&self, recorded: &Size) -> Option<Size> {
@@ -30,7 +37,7 @@ impl Driver<'_> {
             }
             (Recorded::Tensor(record), Value::Tensor(x)) => self.reconcile_tensor(record, *x)?,
             (Recorded::Tensor(record), Value::Complex(parts)) if record.dtype.is_complex() => {
-                let record = TensorRecord { dtype: DType::F32, ..record.clone() };
+                let record = TensorRecord { dtype: DType::F32, ..TensorRecord::clone(record) };
                 for part in parts.iter() {
                     self.reconcile_tensor(&record, Tensor::from_value(part)?)?;
                 }
@@ -69,6 +76,9 @@ impl Driver<'_> {
     }
 
     fn reconcile_tensor(&self, record: &TensorRecord, x: Tensor) -> Result<()> {
+        if is_fixed_as_recorded(self.cx.program().ty(x), record) {
+            return Ok(());
+        }
         let ty = self.cx.program().ty(x).clone();
         let sizes = ty.shape.iter().zip(&record.shape).map(|(size, recorded)| match recorded {
             Some(recorded) => self.reconcile_size(recorded, size),

@@ -4,7 +4,9 @@
 //! output's slot holds intermediates until its own value is due.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap, HashMap};
+use std::collections::{BTreeSet, BinaryHeap};
+
+use foldhash::HashMap;
 
 use crate::ir::{Def, Input, Inst, Output, Program, Tensor};
 use crate::wire::Tid;

@@ -81,7 +81,7 @@ pub(crate) fn lay_out(name: &str, mut program: Program, target: Target) -> Resul
         ..MLXGraph::default()
     };
     let constants = slots.owners.iter().filter_map(|&owner| match program.def(owner) {
-        Def::Constant { name, data } => Some((name.to_string(), data.clone())),
+        Def::Constant { name, data, .. } => Some((name.to_string(), data.clone())),
         _ => None,
     });
     Ok(Method { name: name.into(), inputs, outputs, graph, constants: constants.collect() })

@@ -1,7 +1,6 @@
 //! Computes sizes with the runtime's five integer nodes, each where it is first needed.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use crate::Result;

@@ -1,0 +1,45 @@
+//! What a program remembers of its changes, so that a walk which would find nothing is left out.
+
+use std::mem::{Discriminant, discriminant};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::Program;
+use crate::wire::OpNode;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct History {
+    /// The first node of each kind.
+    samples: HashMap<Discriminant<OpNode>, Arc<OpNode>>,
+    /// How many values rewrites have replaced.
+    pub replacements: usize,
+    /// When a rewrite last removed the dead code.
+    pub swept: Option<Revision>,
+    /// When the last walk that simplifies and merges nodes began.
+    pub cleaned: Option<Revision>,
+}
+
+/// Differs after any rewrite that built or replaced a value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Revision {
+    values: usize,
+    replacements: usize,
+}
+
+impl History {
+    pub(super) fn note(&mut self, node: &Arc<OpNode>) {
+        self.samples.entry(discriminant(&**node)).or_insert_with(|| node.clone());
+    }
+}
+
+impl Program {
+    pub fn revision(&self) -> Revision {
+        Revision { values: self.value_count(), replacements: self.history.replacements }
+    }
+
+    /// Whether a node of such a kind was ever made. The test must not look at the node's fields.
+    pub fn may_have(&self, is_kind: impl Fn(&OpNode) -> bool) -> bool {
+        self.history.samples.values().any(|node| is_kind(node))
+    }
+}
