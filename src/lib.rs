@@ -75,6 +75,7 @@ pub use inspect::{Check, CheckedModel, Inspection, UnsupportedNode};
 pub use interpret::Interpreter;
 pub use methods::Methods;
 pub use ops::supported_ops;
+pub use pt2::sample_inputs;
 pub use quantization::{Layer, Quantization};
 pub use report::{Fallback, Progress, Report, Stage};
 pub use serialize::save_atomically;

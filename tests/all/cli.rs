@@ -207,3 +207,24 @@ fn timings_name_every_stage() {
     let stages: Vec<_> = lines.filter_map(|line| line.split(' ').next()).collect();
     assert_eq!(stages, ["Read", "Functionalize", "Lower", "Passes", "LayOut", "Write", "Total"]);
 }
+
+#[test]
+fn verify_compares_with_pytorch_or_with_the_plain_program() {
+    let folder = TempDir::new().unwrap();
+    let [pt2, io] = ["examples/circle.pt2", "examples/circle.io.safetensors"].map(in_crate);
+    for ended in [
+        aten_mlx(&folder, &[&"verify", &pt2, &"--expect", &io]),
+        aten_mlx(&folder, &[&"verify", &pt2]),
+    ] {
+        assert!(ended.succeeded().stdout.trim_end().ends_with("agrees"));
+    }
+    let rounded = aten_mlx(&folder, &[&"verify", &pt2, &"--expect", &io, &"--dtype", &"bf16"]);
+    assert!(rounded.status == 1 && rounded.stdout.contains("differ"), "{}", rounded.stdout);
+    aten_mlx(&folder, &[&"verify", &"model.pte"]).failed_with(1, "pass --expect");
+}
+
+#[test]
+fn completions_know_the_flags() {
+    let ended = aten_mlx(&TempDir::new().unwrap(), &[&"completions", &"bash"]).succeeded();
+    assert!(ended.stdout.contains("--quantize"));
+}

@@ -5,6 +5,8 @@ mod builder;
 mod checks;
 #[cfg(feature = "cli")]
 mod cli;
+#[cfg(feature = "cli")]
+mod compatibility;
 mod constants;
 mod coverage;
 mod examples;

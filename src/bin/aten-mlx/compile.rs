@@ -63,8 +63,12 @@ pub struct Options {
 
 impl Options {
     pub fn compiler(&self) -> Compiler {
-        let compiler =
-            self.precision.apply(Compiler::new().target(self.target).optimize(!self.no_optimize));
+        self.precision.apply(self.exact_compiler())
+    }
+
+    /// Without the options that trade precision for size.
+    pub fn exact_compiler(&self) -> Compiler {
+        let compiler = Compiler::new().target(self.target).optimize(!self.no_optimize);
         let compiler = self.keep_on_cpu.iter().fold(compiler, Compiler::keep_on_cpu);
         let compiler =
             self.kernel.iter().fold(compiler, Compiler::kernel).fallback(!self.no_fallback);

@@ -2,11 +2,13 @@
 
 mod calls;
 mod compile;
+mod completions;
 mod inspect;
 mod ops;
 mod precision;
 mod progress;
 mod run;
+mod verify;
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
@@ -20,17 +22,28 @@ use clap::Parser;
 const FAILED: u8 = 1;
 const OUR_BUG: u8 = 3;
 
+const EXAMPLES: &str = "\
+Examples:
+  aten-mlx compile model.pt2 -o model.pte
+  aten-mlx compile llama.pt2 -o llama.pte --quantize 4w --constant get_max_seq_len=2048
+  aten-mlx verify model.pt2 --expect io.safetensors
+  aten-mlx inspect model.pte
+
+Exit status: 0 done, 1 refused or failed, 2 wrong usage, 3 a bug in aten-mlx.";
+
 /// Compiles PyTorch ATen graphs ahead of time for ExecuTorch's MLX delegate.
 #[derive(Parser)]
 #[command(
     version,
-    after_help = "Exit status: 0 done, 1 refused or failed, 2 wrong usage, 3 a bug in aten-mlx."
+    after_help = EXAMPLES
 )]
 enum Command {
     Compile(compile::Args),
+    Verify(verify::Args),
     Run(run::Args),
     Inspect(inspect::Args),
     Ops(ops::Args),
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -38,6 +51,8 @@ impl Command {
         match self {
             Self::Compile(args) => compile::run(args),
             Self::Ops(args) => ops::run(args),
+            Self::Verify(args) => verify::run(args),
+            Self::Completions(args) => completions::run(args),
             Self::Run(args) => run::run(args),
             Self::Inspect(args) => inspect::run(args),
         }
