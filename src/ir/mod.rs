@@ -22,7 +22,7 @@ use indexmap::IndexSet;
 use smallvec::SmallVec;
 
 pub(crate) use self::excerpt::Excerpt;
-pub(crate) use self::infer::broadcast_shapes;
+pub(crate) use self::infer::{MAX_GATHER_INDICES, broadcast_shapes};
 pub(crate) use self::inst::{Block, If, Inst, Scan};
 pub(crate) use self::kernel::{Kernel, KernelArg};
 pub(crate) use self::peak::peak_of;

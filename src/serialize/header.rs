@@ -48,21 +48,23 @@ impl FileLayout {
 /// Everything that precedes `segments_len` bytes of segments: the encoded `Program` with the
 /// extended header spliced in, and padding.
 pub(super) fn wrap_program(program: &[u8], segments_len: u64) -> Vec<u8> {
-    let (start, body) = program.split_at(EXTENSION_START);
-    let root = u32::from_le_bytes([start[0], start[1], start[2], start[3]]);
     let program_len = (program.len() + EXTENSION_LEN) as u64;
-    let segment_base = program_len.next_multiple_of(SEGMENT_ALIGNMENT);
-    let mut bytes = [
-        &(root + EXTENSION_LEN as u32).to_le_bytes(),
-        &start[4..],
-        b"eh00",
-        &(EXTENSION_LEN as u32).to_le_bytes(),
-        &program_len.to_le_bytes(),
-        &segment_base.to_le_bytes(),
-        &segments_len.to_le_bytes(),
-        body,
-    ]
-    .concat();
+    extend(program, b"eh00", &[program_len], segments_len)
+}
+
+/// Splices an extended header into a FlatBuffer, and pads it to where its segments begin. The
+/// header is the tag, its own length, the `fields`, and the segments' offset and length.
+pub(super) fn extend(table: &[u8], tag: &[u8; 4], fields: &[u64], segments_len: u64) -> Vec<u8> {
+    let (start, body) = table.split_at(EXTENSION_START);
+    let root = u32::from_le_bytes([start[0], start[1], start[2], start[3]]);
+    let added = 8 * (fields.len() as u32 + 3);
+    let segment_base = (table.len() as u64 + u64::from(added)).next_multiple_of(SEGMENT_ALIGNMENT);
+    let mut bytes =
+        [&(root + added).to_le_bytes(), &start[4..], tag, &added.to_le_bytes()].concat();
+    for field in fields.iter().chain(&[segment_base, segments_len]) {
+        bytes.extend(field.to_le_bytes());
+    }
+    bytes.extend(body);
     bytes.resize(segment_base as usize, 0);
     bytes
 }

@@ -61,23 +61,8 @@ fn layout(weight: &Weight) -> Option<TensorLayout> {
 
 /// The encoded table with the extended header spliced in, and padding.
 fn wrap(table: &[u8], segments_len: u64) -> Vec<u8> {
-    let (prefix, body) = table.split_at(PREFIX_LEN);
-    let root = u32::from_le_bytes([prefix[0], prefix[1], prefix[2], prefix[3]]);
-    let segment_base = ((HEADER_LEN + body.len()) as u64).next_multiple_of(SEGMENT_ALIGNMENT);
-    let mut bytes = [
-        &(root + EXTENSION_LEN as u32).to_le_bytes(),
-        &prefix[4..],
-        b"FH01",
-        &(EXTENSION_LEN as u32).to_le_bytes(),
-        &(HEADER_LEN as u64).to_le_bytes(),
-        &(body.len() as u64).to_le_bytes(),
-        &segment_base.to_le_bytes(),
-        &segments_len.to_le_bytes(),
-        body,
-    ]
-    .concat();
-    bytes.resize(segment_base as usize, 0);
-    bytes
+    let body_len = (table.len() - PREFIX_LEN) as u64;
+    super::header::extend(table, b"FH01", &[HEADER_LEN as u64, body_len], segments_len)
 }
 
 /// The data of each key of a `.ptd` file, unread.

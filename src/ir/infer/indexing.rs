@@ -8,7 +8,7 @@ use crate::wire::{IntOrVidOrTid, OpNode};
 use crate::{DType, Result};
 
 /// Metal binds each index tensor as a buffer of its own.
-const MAX_GATHER_INDICES: usize = 20;
+pub(crate) const MAX_GATHER_INDICES: usize = 20;
 
 impl Infer<'_> {
     pub(super) fn indexing(&self) -> Result<Option<Type>> {

@@ -11,6 +11,7 @@ mod shapes;
 
 use smallvec::{SmallVec, smallvec};
 
+pub(crate) use self::indexing::MAX_GATHER_INDICES;
 use super::kinds::{self, Elementwise};
 use super::{Program, Tensor, Type};
 use crate::error::{ensure, internal, invalid};

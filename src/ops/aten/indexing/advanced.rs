@@ -1,9 +1,7 @@
 //! Indexing with several tensors, as in NumPy.
 
+use crate::ir::MAX_GATHER_INDICES;
 use crate::ops::prelude::*;
-
-/// Metal binds each index tensor of a Gather as a buffer of its own.
-const MAX_GATHER_INDICES: usize = 20;
 
 pub(super) fn register(ops: &mut Registry) {
     ops.aten("index _unsafe_index", |cx, args| {
