@@ -104,6 +104,7 @@ fn print_table(table: &Table) -> String {
         })
     };
     let (refs, muts) = (arms("&"), arms("&mut "));
+    let visitors = if is_node(table) { print_visitors(table) } else { String::new() };
     let (derives, comparison) = if fields.iter().any(is_float) {
         ("", print_comparison_by_bits(&name, fields))
     } else {
@@ -117,7 +118,34 @@ impl Default for {name} {{ fn default() -> Self {{ Self {{ {defaults}}} }} }}
     fn layout(&self) -> &'static rt::Layout {{ const {{ &rt::Layout {{ name: {schema_name:?}, fields: &[\n{descriptions}    ] }} }} }}
     fn value(&self, index: usize) -> Option<&dyn rt::Value> {{ match index {{ {refs}_ => None }} }}
     fn value_mut(&mut self, index: usize) -> Option<&mut dyn rt::Value> {{ match index {{ {muts}_ => None }} }}
-}}\n\n"
+{visitors}}}\n\n"
+    )
+}
+
+fn is_node(table: &Table) -> bool {
+    table.name.ends_with("Node")
+}
+
+/// Scan's body writes its `outputs`, and the node itself then reads them.
+fn is_result(table: &Table, field: &Field) -> bool {
+    is_node(table)
+        && table.name != "ScanNode"
+        && matches!(field.name.as_str(), "out" | "outs" | "outputs")
+}
+
+/// Every pass walks the slots of every node, which is too slow by way of the list of fields.
+fn print_visitors(table: &Table) -> String {
+    let body = |method: &str, borrow: &str| {
+        let [operands, results] = [false, true].map(|wanted| {
+            let fields = table.fields.iter().filter(|field| is_result(table, field) == wanted);
+            each(fields, |field| format!("rt::Value::{method}({borrow}self.{}, _visit); ", field.name))
+        });
+        format!("match role {{ rt::Role::Result => {{ {results}}} _ => {{ {operands}}} }}")
+    };
+    let (shared, unique) = (body("visit", "&"), body("visit_mut", "&mut "));
+    format!(
+        "    fn slots(&self, role: rt::Role, _visit: &mut dyn FnMut(rt::Slot)) {{ {shared} }}
+    fn slots_mut<'a>(&'a mut self, role: rt::Role, _visit: &mut dyn FnMut(rt::SlotMut<'a>)) {{ {unique} }}\n"
     )
 }
 
@@ -183,13 +211,9 @@ fn describe(table: &Table, field: &Field) -> String {
         (Presence::DefaultReal(value), _) => format!("Default({})", value.to_bits()),
         (Presence::DefaultInteger(value), _) => format!("Default({})", value.cast_unsigned()),
     };
-    // Scan's body writes its `outputs`, and the node itself then reads them.
-    let is_result = table.name.ends_with("Node")
-        && table.name != "ScanNode"
-        && matches!(field.name.as_str(), "out" | "outs" | "outputs");
     let role = match field.element {
         Type::Union(_) => "Union",
-        _ if is_result => "Result",
+        _ if is_result(table, field) => "Result",
         _ if field.force_align.is_some() => "AlignedBytes",
         _ => "Plain",
     };

@@ -82,6 +82,9 @@ impl Inst {
 
     /// Visits every value that it or its blocks read.
     pub fn for_each_read(&self, visit: &mut dyn FnMut(Tensor)) {
+        if let Inst::Node(node) = self {
+            return node.for_each_input(visit);
+        }
         self.operands().into_iter().for_each(&mut *visit);
         for block in self.blocks() {
             block.insts.iter().for_each(|inst| inst.for_each_read(visit));

@@ -17,7 +17,7 @@ mod write;
 mod rt {
     pub(super) use super::read::decode;
     pub(super) use super::table::{Field, Layout, Presence, Role, Table, Union, union_value};
-    pub(super) use super::value::{Bits, Value, enum_value};
+    pub(super) use super::value::{Bits, Slot, SlotMut, Value, enum_value};
     pub(super) use super::write::encode;
 }
 
@@ -30,6 +30,7 @@ macro_rules! generated {
             clippy::derivable_impls,
             clippy::enum_variant_names,
             clippy::match_single_binding,
+            clippy::single_match,
         )]
         pub(crate) mod $name {
             use super::rt;

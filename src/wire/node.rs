@@ -21,7 +21,7 @@ impl OpNode {
         self.member().0
     }
 
-    pub(crate) fn for_each_input(&self, visit: &mut dyn FnMut(Tid)) {
+    pub(crate) fn for_each_input(&self, visit: &mut (impl FnMut(Tid) + ?Sized)) {
         self.tensors(Role::Plain, visit);
     }
 
@@ -36,11 +36,11 @@ impl OpNode {
         !matches!(self, Self::RandomBits(_) | Self::UpdateAndAttend(_) | Self::MetalKernel(_))
     }
 
-    pub(crate) fn for_each_input_mut(&mut self, visit: &mut dyn FnMut(&mut Tid)) {
+    pub(crate) fn for_each_input_mut(&mut self, visit: &mut (impl FnMut(&mut Tid) + ?Sized)) {
         self.tensors_mut(Role::Plain, visit);
     }
 
-    pub(crate) fn for_each_output(&self, visit: &mut dyn FnMut(Tid)) {
+    pub(crate) fn for_each_output(&self, visit: &mut (impl FnMut(Tid) + ?Sized)) {
         self.tensors(Role::Result, visit);
     }
 
@@ -50,16 +50,16 @@ impl OpNode {
         count
     }
 
-    pub(crate) fn for_each_output_mut(&mut self, visit: &mut dyn FnMut(&mut Tid)) {
+    pub(crate) fn for_each_output_mut(&mut self, visit: &mut (impl FnMut(&mut Tid) + ?Sized)) {
         self.tensors_mut(Role::Result, visit);
     }
 
-    pub(crate) fn for_each_vid_input(&self, visit: &mut dyn FnMut(Vid)) {
+    pub(crate) fn for_each_vid_input(&self, visit: &mut (impl FnMut(Vid) + ?Sized)) {
         self.scalars(Role::Plain, visit);
     }
 
     pub(crate) fn for_each_vid_input_mut(&mut self, visit: &mut dyn FnMut(&mut Vid)) {
-        self.slots_mut(Role::Plain, &mut |slot| {
+        self.member_mut().slots_mut(Role::Plain, &mut |slot| {
             if let SlotMut::Scalar(vid) = slot {
                 visit(vid);
             }
@@ -73,10 +73,8 @@ impl OpNode {
     }
 
     pub(crate) fn vid_output_mut(&mut self) -> Option<&mut Vid> {
-        let table = self.member_mut();
-        let index = table.layout().fields.iter().position(|field| field.role == Role::Result)?;
         let mut output = None;
-        table.value_mut(index)?.visit_mut(&mut |slot| {
+        self.member_mut().slots_mut(Role::Result, &mut |slot| {
             if let SlotMut::Scalar(vid) = slot {
                 output = Some(vid);
             }
@@ -84,47 +82,28 @@ impl OpNode {
         output
     }
 
-    fn tensors(&self, role: Role, visit: &mut dyn FnMut(Tid)) {
-        self.slots(role, &mut |slot| {
+    fn tensors(&self, role: Role, visit: &mut (impl FnMut(Tid) + ?Sized)) {
+        self.member().1.slots(role, &mut |slot| {
             if let Slot::Tensor(tid) = slot {
                 visit(tid);
             }
         });
     }
 
-    fn tensors_mut(&mut self, role: Role, visit: &mut dyn FnMut(&mut Tid)) {
-        self.slots_mut(role, &mut |slot| {
+    fn tensors_mut(&mut self, role: Role, visit: &mut (impl FnMut(&mut Tid) + ?Sized)) {
+        self.member_mut().slots_mut(role, &mut |slot| {
             if let SlotMut::Tensor(tid) = slot {
                 visit(tid);
             }
         });
     }
 
-    fn scalars(&self, role: Role, visit: &mut dyn FnMut(Vid)) {
-        self.slots(role, &mut |slot| {
+    fn scalars(&self, role: Role, visit: &mut (impl FnMut(Vid) + ?Sized)) {
+        self.member().1.slots(role, &mut |slot| {
             if let Slot::Scalar(vid) = slot {
                 visit(vid);
             }
         });
-    }
-
-    fn slots(&self, role: Role, visit: &mut dyn FnMut(Slot)) {
-        for (field, value) in self.member().1.fields() {
-            if field.role == role {
-                value.visit(visit);
-            }
-        }
-    }
-
-    fn slots_mut(&mut self, role: Role, visit: &mut dyn FnMut(SlotMut)) {
-        let table = self.member_mut();
-        for (index, field) in table.layout().fields.iter().enumerate() {
-            if field.role == role
-                && let Some(value) = table.value_mut(index)
-            {
-                value.visit_mut(&mut |slot| visit(slot));
-            }
-        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! How generated types describe themselves, so that one copy of each algorithm serves them all.
 
 use super::read::{Place, Reader};
-use super::value::Value;
+use super::value::{Slot, SlotMut, Value};
 use super::write::{Encoded, Writer};
 use crate::Result;
 
@@ -56,6 +56,9 @@ pub(super) trait Table {
     fn layout(&self) -> &'static Layout;
     fn value(&self, index: usize) -> Option<&dyn Value>;
     fn value_mut(&mut self, index: usize) -> Option<&mut dyn Value>;
+    /// Visits the slots that a node writes, or else those that it reads. Other tables have none.
+    fn slots(&self, _role: Role, _visit: &mut dyn FnMut(Slot)) {}
+    fn slots_mut<'a>(&'a mut self, _role: Role, _visit: &mut dyn FnMut(SlotMut<'a>)) {}
 }
 
 impl dyn Table + '_ {

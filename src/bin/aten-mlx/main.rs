@@ -18,6 +18,10 @@ use std::process::ExitCode;
 use aten_mlx::{Error, ErrorKind, Result};
 use clap::Parser;
 
+/// A large graph is millions of small allocations, which this keeps in order and in few pages.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// The input was refused, or the work failed. Wrong usage is 2, which `clap` reports.
 const FAILED: u8 = 1;
 const OUR_BUG: u8 = 3;
