@@ -108,9 +108,9 @@ impl<'p> Converter<'p> {
         let name = node_name(node);
         let first = results.iter().flatten().next().map(|&value| &self.graph.value(value).name);
         let name = first.filter(|first| &***first == name).map_or_else(|| name.into(), Arc::clone);
-        let trace = node.metadata.map(|metadata| {
-            let start = metadata.get().as_ptr().addr() - self.text.as_ptr().addr();
-            Trace { text: self.text.clone(), span: start..start + metadata.get().len() }
+        let trace = node.metadata.and_then(|metadata| {
+            let start = metadata.get().as_ptr().addr().checked_sub(self.text.as_ptr().addr())?;
+            Some(Trace { text: self.text.clone(), span: start..start + metadata.get().len() })
         });
         Ok(Node { op: self.intern(op_name(target)), args, results, source: Source { name, trace } })
     }

@@ -3,6 +3,7 @@
 mod bounds;
 mod convert;
 mod expression;
+mod halves;
 mod identify;
 mod payload;
 mod pickle;
@@ -16,7 +17,7 @@ mod zip;
 
 use std::fs::File;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::array::Array;
 use crate::dtype::DType;
@@ -91,21 +92,17 @@ impl Archive {
     /// Reads a model's graph. Its weights stay in the file.
     pub fn graph(&self, name: &str, options: &ReadOptions) -> Result<Graph> {
         self.check_model(name)?;
-        let entry = if self.flat { FLAT_PROGRAM.into() } else { format!("models/{name}.json") };
-        let mut text = Arc::new(read_text(&self.zip, &entry)?);
-        let program = match schema::parse_program(&text) {
-            Ok(program) => Ok(program),
-            Err(error) => match schema::quote_non_finite(&text) {
-                Some(quoted) => {
-                    text = Arc::new(quoted);
-                    schema::parse_program(&text)
-                }
-                None => Err(error),
-            },
-        };
-        let program = program.within(|| &entry)?;
-        let payloads = Payloads::open(&self.zip, (!self.flat).then_some(name))?;
-        signature::read_program(&program, &text, payloads, options).within(|| &entry)
+        let entry: String = if self.flat { FLAT_PROGRAM.into() } else { format!("models/{name}.json") };
+        let entry = entry.as_str();
+        let is_large = self.zip.storage(entry)?.len() >= halves::LEAST_FOR_A_THREAD as u64;
+        let texts = &mut Texts::default();
+        let (parsed, payloads) = halves::both(
+            is_large,
+            move || Texts::read(texts, &self.zip, entry),
+            || Payloads::open(&self.zip, (!self.flat).then_some(name)),
+        );
+        let ((program, text), payloads) = (parsed?, payloads?);
+        signature::read_program(&program, text, payloads, options).within(|| entry)
     }
 
     /// The arguments with which a model was exported, flattened; none if they were not saved.
@@ -130,6 +127,32 @@ impl Archive {
             invalid!("the archive has no model named {name:?}; it has {:?}", self.models)
         );
         Ok(())
+    }
+}
+
+/// What a parsed program borrows from.
+#[derive(Default)]
+struct Texts {
+    stored: Arc<String>,
+    outline: OnceLock<String>,
+    quoted: Arc<String>,
+}
+
+impl Texts {
+    /// The program, and the text that holds its nodes.
+    fn read(&mut self, zip: &Zip, entry: &str) -> Result<(schema::Program<'_>, &Arc<String>)> {
+        self.stored = Arc::new(read_text(zip, entry)?);
+        let parsed = match halves::parse(&self.stored, &self.outline) {
+            Some(program) => program.of_known_version(),
+            None => schema::parse_program(&self.stored),
+        };
+        if parsed.is_err()
+            && let Some(quoted) = schema::quote_non_finite(&self.stored)
+        {
+            self.quoted = Arc::new(quoted);
+            return Ok((schema::parse_program(&self.quoted).within(|| entry)?, &self.quoted));
+        }
+        Ok((parsed.within(|| entry)?, &self.stored))
     }
 }
 

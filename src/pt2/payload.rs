@@ -1,6 +1,6 @@
 //! Finds a model's parameters, buffers and constants, without reading their elements.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -12,9 +12,9 @@ use crate::weights::Weight;
 
 /// The tensors by their names in the model. One that is unreadable matters only if it is used.
 pub(super) struct Payloads {
-    tensors: HashMap<String, Rc<Result<Stored>>>,
+    tensors: HashMap<String, Arc<Result<Stored>>>,
     /// By entry, so that none is read twice.
-    unpickled: HashMap<String, Rc<Result<Stored>>>,
+    unpickled: HashMap<String, Arc<Result<Stored>>>,
     scratch: Scratch,
 }
 
@@ -66,16 +66,17 @@ impl Payloads {
         let text = super::read_text(zip, entry)?;
         let config: PayloadConfig = serde_json::from_str(&text)
             .map_err(|error| invalid!("{entry}: not a valid list of tensors: {error}"))?;
+        self.tensors.reserve(config.config.len());
         for (name, meta) in &config.config {
-            let path = format!("data/{folder}/{}", &*meta.path_name);
+            let path = ["data/", folder, "/", &meta.path_name].concat();
             let tensor = self.listed(zip, &path, meta);
             self.tensors.insert(name.to_string(), tensor);
         }
         Ok(())
     }
 
-    fn listed(&mut self, zip: &Zip, path: &str, meta: &PayloadMeta) -> Rc<Result<Stored>> {
-        let placed = |tensor: Result<Stored>| Rc::new(tensor.within(|| path.escape_debug()));
+    fn listed(&mut self, zip: &Zip, path: &str, meta: &PayloadMeta) -> Arc<Result<Stored>> {
+        let placed = |tensor: Result<Stored>| Arc::new(tensor.within(|| path.escape_debug()));
         match &meta.tensor_meta {
             None => placed(Err(invalid!("this is not a tensor"))),
             Some(_) if meta.use_pickle => {

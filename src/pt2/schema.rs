@@ -263,21 +263,36 @@ pub(super) fn parse_program(text: &str) -> Result<Program<'_>> {
     struct Versioned {
         schema_version: Version,
     }
-    let parsed = serde_json::from_str::<Program>(text);
-    let major = match &parsed {
-        Ok(program) => program.schema_version.major,
-        // Another version is the better explanation of a failure.
-        Err(_) => serde_json::from_str::<Versioned>(text)
-            .map_or(SCHEMA_MAJOR, |program| program.schema_version.major),
-    };
-    ensure!(
-        major == SCHEMA_MAJOR,
-        unsupported!(
-            "the export schema is version {major}, and only {SCHEMA_MAJOR} is read; \
-             export the model again with a torch from 2.6 to 2.15"
-        )
-    );
-    parsed.map_err(|error| invalid!("not a valid exported program: {error}"))
+    match serde_json::from_str::<Program>(text) {
+        Ok(program) => program.of_known_version(),
+        Err(error) => {
+            // Another version is the better explanation of a failure.
+            if let Ok(program) = serde_json::from_str::<Versioned>(text) {
+                program.schema_version.check()?;
+            }
+            Err(invalid!("not a valid exported program: {error}"))
+        }
+    }
+}
+
+impl Program<'_> {
+    pub fn of_known_version(self) -> Result<Self> {
+        self.schema_version.check().map(|()| self)
+    }
+}
+
+impl Version {
+    fn check(&self) -> Result<()> {
+        ensure!(
+            self.major == SCHEMA_MAJOR,
+            unsupported!(
+                "the export schema is version {}, and only {SCHEMA_MAJOR} is read; \
+                 export the model again with a torch from 2.6 to 2.15",
+                self.major
+            )
+        );
+        Ok(())
+    }
 }
 
 /// Quotes the bare `Infinity` and `NaN` of older releases, which are not JSON, if there are any.
