@@ -157,7 +157,7 @@ impl Compiler {
     /// Runs the ops of an archive that match `pattern` on the CPU. It is a name such as `add`,
     /// `aten.add` or `aten.add.Tensor`, in which `*` stands for any text.
     pub fn keep_on_cpu(mut self, pattern: impl Into<String>) -> Self {
-        self.fallback.keep_on_cpu.push(pattern.into());
+        self.fallback.keep_on_cpu.push(wildmatch::WildMatch::new(&pattern.into()));
         self
     }
 

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 use std::str::FromStr;
 
 use crate::error::invalid;
-use crate::wire::{GatherMmNode, GatherQmmNode, OpNode};
+use crate::wire::OpNode;
 use crate::{Error, Result};
 
 /// The oldest ExecuTorch release that must be able to run a program.
@@ -85,8 +85,8 @@ impl OpNode {
     /// The oldest release that knows this node and would drop none of its fields.
     pub(crate) fn oldest_release(&self) -> Target {
         match self {
-            Self::GatherMm(GatherMmNode { sorted_indices_flag: Some(_), .. })
-            | Self::GatherQmm(GatherQmmNode { sorted_indices_flag: Some(_), .. }) => Target::V1_5,
+            Self::GatherMm(n) if n.sorted_indices_flag.is_some() => Target::V1_5,
+            Self::GatherQmm(n) if n.sorted_indices_flag.is_some() => Target::V1_5,
             _ => {
                 let tag = self.tag();
                 Target::ALL

@@ -1,6 +1,7 @@
 """Times whole compiles side by side with `cp` and, if asked, with ExecuTorch's exporter.
 
-Prints a Markdown table of medians. Caches are warm, and every run writes a new file with no fsync.
+With --graphs it times each stage on large synthetic graphs. It prints Markdown tables of medians.
+Caches are warm, and every run writes a new file with no fsync.
 """
 
 import argparse
@@ -11,11 +12,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
+
+from synthetic_graphs import SHAPES, Graph
+
+T = TypeVar("T")
 
 COPY = ["cp", "--reflink=never"] if sys.platform == "linux" else ["cp"]
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+GRAPH_NODES = (10_000, 100_000)
+STAGES = ["Read", "Functionalize", "Lower", "Passes", "LayOut", "Write", "Total"]
 
 
 @dataclass
@@ -69,6 +78,40 @@ def row(model: Path, options: argparse.Namespace, output: Path) -> list[str]:
     return cells
 
 
+def stage_times(command: list[str], output: Path) -> dict[str, float]:
+    printed = subprocess.run([*command, "--timings"], check=True, capture_output=True, text=True)
+    output.unlink()
+    lines = [line.split() for line in printed.stderr.splitlines() if line.endswith(" ms")]
+    return {stage: float(milliseconds) for stage, milliseconds, _ in lines}
+
+
+def graph_row(shape: str, options: argparse.Namespace, output: Path) -> list[str]:
+    """Each stage's time on the larger graph, and how many times that on the smaller it is."""
+    flags = ["--keep-on-cpu", "sigmoid"] if shape == "partitions" else []
+    commands = []
+    for nodes in GRAPH_NODES:
+        graph, archive = Graph(), output.with_name(f"{nodes}.pt2")
+        graph.save(SHAPES[shape](graph, nodes), archive)
+        commands.append([options.cli, "compile", str(archive), "-o", str(output), *flags])
+    rounds = [
+        [stage_times(command, output) for command in commands] for _ in range(options.rounds + 1)
+    ][1:]
+    cells = [f"`{shape}`"]
+    for stage in STAGES:
+        small, large = (statistics.median(runs[size][stage] for runs in rounds) for size in (0, 1))
+        cells.append(f"{large:.0f} ({large / max(small, 0.1):.1f})")
+    return cells
+
+
+def print_table(
+    header: list[str], subjects: Iterable[T], cells: Callable[[T, Path], list[str]]
+) -> None:
+    print("| " + " | ".join(header) + " |\n|---" + "|--:" * (len(header) - 1) + "|")
+    for subject in subjects:
+        with tempfile.TemporaryDirectory() as folder:
+            print("| " + " | ".join(cells(subject, Path(folder, "out"))) + " |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path, metavar="MODEL.pt2")
@@ -76,17 +119,19 @@ def main() -> None:
     parser.add_argument("--flags", default="", help="for compile, as --flags='--quantize 4w'")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--peer", action="store_true", help="also time ExecuTorch's exporter, once")
+    parser.add_argument("--graphs", action="store_true", help="time the large synthetic graphs")
     parser.add_argument("--export", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.export:
         export_with_executorch(*options.export)
         return
-    header = ["Model", "File", "`cp`", "Compile", "1.5 `cp` + 60 ms", "Peak memory"]
-    header += ["Peer"] * options.peer
-    print("| " + " | ".join(header) + " |\n|---" + "|--:" * (len(header) - 1) + "|")
-    for model in options.models:
-        with tempfile.TemporaryDirectory() as folder:
-            print("| " + " | ".join(row(model, options, Path(folder, "out"))) + " |", flush=True)
+    if options.models:
+        header = ["Model", "File", "`cp`", "Compile", "1.5 `cp` + 60 ms", "Peak memory"]
+        header += ["Peer"] * options.peer
+        print_table(header, options.models, lambda model, output: row(model, options, output))
+    if options.graphs:
+        header = ["Shape", *STAGES]
+        print_table(header, SHAPES, lambda shape, output: graph_row(shape, options, output))
 
 
 if __name__ == "__main__":

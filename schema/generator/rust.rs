@@ -9,8 +9,8 @@ const OPERAND_TABLES: [&str; 4] = ["IntOrVid", "FloatOrVid", "VidOrTid", "IntOrV
 /// Stays an integer, as in the delegate, so that one `DType` conversion serves both.
 const DTYPE_ENUM: &str = "ScalarType";
 
-/// A union member with more vectors than this is boxed, to keep the union small.
-const MAX_UNBOXED_VECTORS: usize = 4;
+/// A larger member of a union is boxed, so that a shared node fits in one cache line.
+const MAX_UNBOXED_BYTES: usize = 32;
 
 pub fn print(schema: &Schema) -> String {
     let enums = schema.enums.iter().filter(|item| item.name != DTYPE_ENUM).map(print_enum);
@@ -60,12 +60,11 @@ fn print_union(schema: &Schema, Enum { name, members, .. }: &Enum) -> String {
         let variant = table.strip_suffix("Node").unwrap_or(table);
         let fields =
             schema.tables.iter().filter(|item| item.name == *table).flat_map(|item| &item.fields);
-        let (payload, wrap, unwrap) =
-            if fields.filter(|field| field.is_vector).count() > MAX_UNBOXED_VECTORS {
-                (format!("Box<{table}>"), "Box::new(table)", "table.as_ref()")
-            } else {
-                (table.clone(), "table", "table")
-            };
+        let (payload, wrap, unwrap) = if fields.map(rough_size).sum::<usize>() > MAX_UNBOXED_BYTES {
+            (format!("Box<{table}>"), "Box::new(table)", "table.as_ref()")
+        } else {
+            (table.clone(), "table", "table")
+        };
         let unwrap_mut = unwrap.replace("as_ref", "as_mut");
         variants += &format!("    {variant}({payload}),\n");
         refs += &format!("        Self::{variant}(table) => ({tag}, {unwrap}),\n");
@@ -89,6 +88,18 @@ impl rt::Union for {name} {{
 rt::union_value!({name});
 {froms}\n"
     )
+}
+
+/// About how many bytes a field takes in its struct.
+fn rough_size(field: &Field) -> usize {
+    match &field.element {
+        _ if field.is_vector => 24,
+        Type::String => 24,
+        Type::Object(name) if !matches!(name.as_str(), "Tid" | "Vid") => 16,
+        Type::Scalar("i64" | "u64" | "f64") => 8,
+        _ if field.presence == Presence::Optional => 8,
+        _ => 4,
+    }
 }
 
 fn print_table(table: &Table) -> String {
@@ -138,7 +149,9 @@ fn print_visitors(table: &Table) -> String {
     let body = |method: &str, borrow: &str| {
         let [operands, results] = [false, true].map(|wanted| {
             let fields = table.fields.iter().filter(|field| is_result(table, field) == wanted);
-            each(fields, |field| format!("rt::Value::{method}({borrow}self.{}, _visit); ", field.name))
+            each(fields, |field| {
+                format!("rt::Value::{method}({borrow}self.{}, _visit); ", field.name)
+            })
         });
         format!("match role {{ rt::Role::Result => {{ {results}}} _ => {{ {operands}}} }}")
     };

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
@@ -36,7 +35,7 @@ pub(crate) fn plan_method(name: &str, mut program: Program, target: Target) -> R
         program: &program,
         stages,
         plan: Plan { name: name.into(), ..Plan::default() },
-        values: HashMap::default(),
+        values: vec![None; program.value_count()],
         parts: (0..count).map(|_| Part::default()).collect(),
     };
     cut.signature()?;
@@ -64,7 +63,7 @@ struct Cut<'a> {
     stages: Stages<'a>,
     plan: Plan,
     /// The plan's value for each tensor that exists outside the delegates.
-    values: HashMap<Tensor, usize>,
+    values: Vec<Option<u32>>,
     parts: Vec<Part>,
 }
 
@@ -138,8 +137,8 @@ impl Cut<'_> {
 
     /// The plan's value for a tensor. If a delegate makes it, that delegate now puts it there.
     fn tensor(&mut self, x: Tensor) -> Result<usize> {
-        if let Some(&value) = self.values.get(&x) {
-            return Ok(value);
+        if let Some(value) = self.values[x.0 as usize] {
+            return Ok(value as usize);
         }
         let (ty, def) = (self.program.ty(x), self.program.def(x));
         ensure!(
@@ -153,7 +152,7 @@ impl Cut<'_> {
             Def::Constant { data, .. } => PlanValue::Constant(data.clone()),
             _ => PlanValue::Port(tensor_port(ty)?),
         });
-        self.values.insert(x, value);
+        self.values[x.0 as usize] = Some(value as u32);
         let is_delegated = match self.stages.maker(x) {
             Some(maker) => !matches!(self.program.body[maker], Inst::Kernel(_)),
             None => matches!(def, Def::State),

@@ -16,7 +16,7 @@ const MAX_ROUNDS: usize = 64;
 pub(super) struct Stages<'a> {
     program: &'a Program,
     /// The position in the body of what makes each value, or defines each symbol.
-    makers: HashMap<Tensor, usize>,
+    makers: Vec<Option<u32>>,
     definers: HashMap<u32, usize>,
     /// Whether an instruction is repeated in each delegate that needs it: it defines a symbol, or
     /// follows from constants and sizes alone.
@@ -28,7 +28,8 @@ pub(super) struct Stages<'a> {
 
 impl<'a> Stages<'a> {
     pub fn assign(program: &'a Program) -> Result<Self> {
-        let (makers, definers, is_repeated, of_inst) = Default::default();
+        let (definers, is_repeated, of_inst) = Default::default();
+        let makers = vec![None; program.value_count()];
         let of_state = program.states.iter().map(|state| (state.before, 0)).collect();
         let mut stages = Self { program, makers, definers, is_repeated, of_inst, of_state };
         program.body.iter().enumerate().for_each(|(position, inst)| stages.index(position, inst));
@@ -73,7 +74,7 @@ impl<'a> Stages<'a> {
             _ => false,
         };
         self.is_repeated.push(is_repeated);
-        self.makers.extend(inst.results().into_iter().map(|result| (result, position)));
+        inst.results().into_iter().for_each(|x| self.makers[x.0 as usize] = Some(position as u32));
     }
 
     fn level(&mut self) {
@@ -94,7 +95,7 @@ impl<'a> Stages<'a> {
     }
 
     pub fn maker(&self, x: Tensor) -> Option<usize> {
-        self.makers.get(&x).copied()
+        self.makers[x.0 as usize].map(|position| position as usize)
     }
 
     /// The first stage in which a kernel, or else a delegate, can read the value.

@@ -8,7 +8,7 @@ use super::tensor::Tensor;
 use super::{dispatch, host_cache};
 use crate::Result;
 use crate::error::{Within, ensure, invalid, over_limit};
-use crate::wire::{IndexCopyNode, MLXGraph, OpNode, ScanNode, SliceUpdateNode, Tid};
+use crate::wire::{MLXGraph, OpNode, ScanNode, Tid};
 
 /// The runtime's cap on tensor slots, and on value slots.
 const MAX_SLOTS: u64 = 1_000_000;
@@ -74,9 +74,7 @@ impl Runner<'_> {
             self.slots.values.insert(vid, dispatch::integer(node, self.slots)?);
             return Ok(());
         }
-        if let OpNode::SliceUpdate(SliceUpdateNode { dst, .. })
-        | OpNode::IndexCopy(IndexCopyNode { dst, .. }) = node
-        {
+        if let Some(dst) = node.updated() {
             ensure!(
                 !self.ranges.constants.contains(&dst.0),
                 invalid!("the runtime cannot update a constant; it needs IdCopy first")

@@ -87,7 +87,7 @@ fn calls(plan: &ExecutionPlan) -> Result<Vec<Call>> {
     for instruction in plan.chains.iter().flat_map(|chain| &chain.instructions) {
         match &instruction.instr_args {
             Some(InstructionArguments::DelegateCall(call)) => {
-                calls.push(Call::Delegate(call.clone()))
+                calls.push(Call::Delegate(DelegateCall::clone(call)))
             }
             Some(InstructionArguments::FreeCall(_)) => {}
             Some(InstructionArguments::KernelCall(call)) => {

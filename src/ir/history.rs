@@ -16,7 +16,7 @@ pub(crate) struct History {
     pub replacements: usize,
     /// When a rewrite last removed the dead code.
     pub swept: Option<Revision>,
-    /// When the last walk that simplifies and merges nodes began.
+    /// When the last walk that simplifies and merges nodes ended.
     pub cleaned: Option<Revision>,
 }
 

@@ -15,6 +15,7 @@ mod text;
 mod verify;
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashSet;
@@ -41,6 +42,9 @@ pub(crate) const MAX_SIZE_COMPLEXITY: usize = 2_000;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Program {
     values: Vec<ValueData>,
+    types: Vec<Type>,
+    /// The graph nodes that values were made for.
+    sources: Vec<Source>,
     sizes: IndexSet<Size>,
     symbol_count: u32,
     /// The names of the constants that were trained, as opposed to buffers and tables.
@@ -51,16 +55,22 @@ pub(crate) struct Program {
     pub body: Vec<Inst>,
     pub outputs: Vec<Output>,
     /// The origin of the values added from now on.
-    pub origin: Option<Arc<Source>>,
+    pub origin: Option<Origin>,
     pub history: history::History,
 }
 
+/// Small, since each pass over a large program reads them all.
 #[derive(Clone, Debug)]
 struct ValueData {
-    ty: Type,
+    /// A position in `Program::types`.
+    ty: u32,
     def: Def,
-    origin: Option<Arc<Source>>,
+    origin: Option<Origin>,
 }
+
+/// The graph node that a value was made for. Origins are ordered as their nodes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Origin(NonZeroU32);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Type {
@@ -118,7 +128,7 @@ pub(crate) struct State {
 
 impl Program {
     pub fn ty(&self, tensor: Tensor) -> &Type {
-        &self.values[tensor.0 as usize].ty
+        &self.types[self.values[tensor.0 as usize].ty as usize]
     }
 
     pub fn def(&self, tensor: Tensor) -> &Def {
@@ -134,9 +144,14 @@ impl Program {
         })
     }
 
-    /// The graph node that the value was made for.
-    pub fn origin_of(&self, tensor: Tensor) -> Option<&Arc<Source>> {
-        self.values[tensor.0 as usize].origin.as_ref()
+    pub fn origin_of(&self, tensor: Tensor) -> Option<Origin> {
+        self.values[tensor.0 as usize].origin
+    }
+
+    /// Makes a graph node the origin of the values added from now on.
+    pub fn begin(&mut self, source: Source) {
+        self.sources.push(source);
+        self.origin = NonZeroU32::new(self.sources.len() as u32).map(Origin);
     }
 
     /// One more than the greatest value id, dead values included.
@@ -146,12 +161,24 @@ impl Program {
 
     /// Restates a value's shape in other terms, which must be equal on every call.
     pub fn restate_shape(&mut self, tensor: Tensor, shape: Shape) {
-        self.values[tensor.0 as usize].ty.shape = shape;
+        self.values[tensor.0 as usize].ty = self.add_type(Type::new(self.ty(tensor).dtype, shape));
     }
 
     pub fn add_value(&mut self, ty: Type, def: Def) -> Tensor {
-        self.values.push(ValueData { ty, def, origin: self.origin.clone() });
+        let ty = self.add_type(ty);
+        self.values.push(ValueData { ty, def, origin: self.origin });
         Tid(self.values.len() as u32 - 1)
+    }
+
+    /// Most values have the type of one just before them.
+    fn add_type(&mut self, ty: Type) -> u32 {
+        const RECENT: usize = 8;
+        let mut recent = self.types.len().saturating_sub(RECENT)..self.types.len();
+        let found = recent.rfind(|&position| self.types[position] == ty);
+        found.unwrap_or_else(|| {
+            self.types.push(ty);
+            self.types.len() - 1
+        }) as u32
     }
 
     pub fn add_constant(&mut self, name: Arc<str>, data: Weight) -> Tensor {

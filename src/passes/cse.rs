@@ -2,40 +2,49 @@
 
 use std::hash::BuildHasher;
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::HashMap;
 
 use super::rewrite::Rewriter;
 use crate::ir::Tensor;
 use crate::wire::OpNode;
 
-/// The results so far, by the hash of their nodes. Whole nodes as keys would outgrow the caches.
-pub(super) struct Seen(HashMap<u64, Tensor>);
+/// The results so far. Whole nodes as keys would outgrow the caches.
+#[derive(Default)]
+pub(super) struct Seen {
+    /// For each value, the first node whose newest operand it is. Most nodes are found here, close
+    /// to the ones before them, and are never hashed.
+    by_operand: Vec<Option<Tensor>>,
+    by_hash: HashMap<u32, Tensor>,
+}
 
 impl Seen {
-    pub fn with_capacity(nodes: usize) -> Self {
-        Self(HashMap::with_capacity(nodes))
-    }
-
     /// The result of an equal node that has run on the way here.
     pub fn twin(&mut self, cx: &Rewriter, node: &OpNode, out: Tensor) -> Option<Tensor> {
         if !node.is_repeatable() {
             return None;
         }
-        let key = without_results(node);
-        let mut hash = self.0.hasher().hash_one(&key);
-        loop {
-            let first = self.0.entry(hash).or_insert(out);
-            if *first == out {
-                return None;
-            }
-            if cx.node(*first).is_some_and(|node| without_results(&node) == key) {
-                if !cx.is_visible(*first) {
-                    *first = out;
-                }
-                return (*first != out).then_some(*first);
-            }
-            hash = hash.wrapping_add(1);
+        let newest = node.inputs().into_iter().max().map_or(0, |x| x.0 as usize);
+        if newest >= self.by_operand.len() {
+            self.by_operand.resize(cx.program().value_count(), None);
         }
+        let mut first = self.by_operand[newest].get_or_insert(out);
+        if *first == out {
+            return None;
+        }
+        let key = without_results(node);
+        let mut hash = self.by_hash.hasher().hash_one(&key) as u32;
+        while *first != out {
+            if cx.node(*first).is_some_and(|node| without_results(&node) == key) {
+                if cx.is_visible(*first) {
+                    return Some(*first);
+                }
+                *first = out;
+            } else {
+                hash = hash.wrapping_add(1);
+                first = self.by_hash.entry(hash).or_insert(out);
+            }
+        }
+        None
     }
 }
 

@@ -125,14 +125,13 @@ fn has(cx: &Cx, is_kind: fn(&OpNode) -> bool) -> bool {
 
 /// Rewrites by a rule, and in the same walk simplifies and merges equal nodes.
 ///
-/// There is no walk if the rule cannot match and nothing has changed since the last one began.
+/// There is no walk if the rule cannot match and nothing has changed since the last one.
 fn with_clean_up(cx: &Cx, may_match: bool, rule: &mut Rule) -> Result<()> {
-    let revision = Some(cx.program().revision());
-    let cleaned = std::mem::replace(&mut cx.program_mut().history.cleaned, revision);
-    if cleaned == revision && !may_match {
+    let revision = || Some(cx.program().revision());
+    if cx.program().history.cleaned == revision() && !may_match {
         return Ok(());
     }
-    let mut seen = cse::Seen::with_capacity(cx.program().body.len());
+    let mut seen = cse::Seen::default();
     rewrite(cx, &mut |cx, node, out| {
         for rule in [&mut simplify::rule as &mut Rule, &mut masks::rule, &mut *rule] {
             if let Some(better) = rule(cx, node, out)? {
@@ -140,7 +139,10 @@ fn with_clean_up(cx: &Cx, may_match: bool, rule: &mut Rule) -> Result<()> {
             }
         }
         Ok(seen.twin(cx, node, out))
-    })
+    })?;
+    let cleaned = revision();
+    cx.program_mut().history.cleaned = cleaned;
+    Ok(())
 }
 
 impl Default for Options {

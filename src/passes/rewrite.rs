@@ -78,8 +78,8 @@ pub(super) struct Rewriter<'a> {
 
 #[derive(Clone, Copy, Default)]
 struct Tracked {
-    uses: usize,
-    block: usize,
+    uses: u32,
+    block: u32,
     replacement: Option<Tensor>,
 }
 
@@ -102,12 +102,12 @@ impl Rewriter<'_> {
 
     /// How many operands and results, of all the instructions that are needed, name the value.
     pub fn uses(&self, x: Tensor) -> usize {
-        self.edit(x, |value| value.uses)
+        self.edit(x, |value| value.uses as usize)
     }
 
     /// Whether a value that was met earlier can be read here.
     pub fn is_visible(&self, x: Tensor) -> bool {
-        self.open_blocks.borrow()[self.edit(x, |value| value.block)]
+        self.open_blocks.borrow()[self.block_of(x)]
     }
 
     /// Whether the walk is inside an If or a Scan.
@@ -125,7 +125,7 @@ impl Rewriter<'_> {
 
     /// A number for the block that defines a value met earlier.
     pub fn block_of(&self, x: Tensor) -> usize {
-        self.edit(x, |value| value.block)
+        self.edit(x, |value| value.block as usize)
     }
 
     /// What has taken the value's place, or the value itself.
@@ -146,7 +146,7 @@ impl Rewriter<'_> {
 
     fn visit(&self, mut inst: Inst, rule: &mut Rule, block: usize, depth: u32) -> Result<()> {
         let results = inst.results();
-        results.iter().for_each(|&x| self.edit(x, |value| value.block = block));
+        results.iter().for_each(|&x| self.edit(x, |value| value.block = block as u32));
         if let Inst::Node(mut node) = inst {
             let mut is_stale = false;
             node.for_each_input(&mut |x| is_stale |= self.current(x) != x);
@@ -181,7 +181,7 @@ impl Rewriter<'_> {
         let id = self.open_blocks.borrow().len();
         self.open_blocks.borrow_mut().push(true);
         self.depth_of_regions.update(|depth| depth + 1);
-        params.iter().for_each(|&param| self.edit(param, |value| value.block = id));
+        params.iter().for_each(|&param| self.edit(param, |value| value.block = id as u32));
         let outer = std::mem::take(&mut self.program_mut().body);
         block.insts.drain(..).try_for_each(|inst| self.visit(inst, rule, id, 0))?;
         block.insts = std::mem::replace(&mut self.program_mut().body, outer);
@@ -199,7 +199,7 @@ impl Rewriter<'_> {
         block: usize,
         depth: u32,
     ) -> Result<()> {
-        let (start, origin) = (self.program().body.len(), self.program().origin_of(out).cloned());
+        let (start, origin) = (self.program().body.len(), self.program().origin_of(out));
         self.program_mut().origin = origin;
         let replacement = rule(self, node, out)?;
         let built = self.program_mut().body.split_off(start);
@@ -229,7 +229,7 @@ impl Rewriter<'_> {
         while let Some((x, change)) = work.pop() {
             let before = self.uses(x);
             let after = before.saturating_add_signed(change);
-            self.edit(x, |value| value.uses = after);
+            self.edit(x, |value| value.uses = after as u32);
             if (before == 0) != (after == 0)
                 && let Some(node) = self.node(x).filter(|node| node.output_count() == 1)
             {

@@ -5,6 +5,7 @@
 
 use std::cmp::Reverse;
 
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::ir::kinds::is_view;
@@ -12,7 +13,7 @@ use crate::ir::{Inst, Program, Tensor, peak_of};
 use crate::size::product;
 
 /// The positions of the instructions that must come before one. All are earlier than its own.
-type Needs = SmallVec<[usize; 4]>;
+type Needs = SmallVec<[u32; 4]>;
 
 pub(super) fn schedule(program: &mut Program) {
     program.remove_dead_code();
@@ -45,7 +46,7 @@ fn pulled_order(program: &Program) -> Vec<usize> {
         is_met[root] = true;
         let mut path = vec![root];
         while let Some(&position) = path.last() {
-            match needs[position].pop() {
+            match needs[position].pop().map(|next| next as usize) {
                 Some(next) if std::mem::replace(&mut is_met[next], true) => {}
                 Some(next) => path.push(next),
                 None => order.extend(path.pop()),
@@ -58,25 +59,25 @@ fn pulled_order(program: &Program) -> Vec<usize> {
 /// Each list ends with its longest chain: a short one that ran first would wait for it in a slot.
 fn needs(program: &Program) -> Vec<Needs> {
     let mut makers = vec![None; program.value_count()];
-    let mut readers = vec![Needs::new(); program.value_count()];
-    let mut replaces = vec![None; program.value_count()];
-    program.states.iter().for_each(|state| replaces[index(state.after)] = Some(state.before));
-    let (mut all, mut depths) = (Vec::new(), Vec::<usize>::new());
-    for (position, inst) in program.body.iter().enumerate() {
+    let replaces: HashMap<_, _> =
+        program.states.iter().map(|state| (state.after, state.before)).collect();
+    let mut readers: HashMap<_, _> = replaces.values().map(|&x| (x, Needs::new())).collect();
+    let (mut all, mut depths) = (Vec::with_capacity(program.body.len()), Vec::<u32>::new());
+    for (position, inst) in (0..).zip(&program.body) {
         let mut needs = Needs::new();
         for result in inst.results() {
             makers[index(result)] = Some(position);
             // An update lands in its state's slot only once the old value has been read.
-            if let Some(before) = replaces[index(result)] {
-                needs.append(&mut readers[index(before)]);
+            if let Some(readers) = replaces.get(&result).and_then(|old| readers.get_mut(old)) {
+                needs.append(readers);
             }
         }
         inst.for_each_read(&mut |x| match makers[index(x)] {
             Some(maker) => needs.push(maker),
-            None => readers[index(x)].push(position),
+            None => readers.get_mut(&x).into_iter().for_each(|readers| readers.push(position)),
         });
-        needs.sort_unstable_by_key(|&maker| (depths[maker], Reverse(maker)));
-        depths.push(needs.last().map_or(0, |&maker| depths[maker] + 1));
+        needs.sort_unstable_by_key(|&maker| (depths[maker as usize], Reverse(maker)));
+        depths.push(needs.last().map_or(0, |&maker| depths[maker as usize] + 1));
         all.push(needs);
     }
     all

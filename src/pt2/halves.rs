@@ -40,7 +40,8 @@ pub(super) fn parse<'a>(text: &'a str, outline: &'a OnceLock<String>) -> Option<
         let types_key = text.rfind(TYPES)?;
         let (types, end) = value_at(text, types_key + TYPES.len())?;
         let parts = [&text[..nodes_start], "[]", TYPES, "{}", &text[end..]];
-        let mut program: Program = serde_json::from_str(outline.get_or_init(|| parts.concat())).ok()?;
+        let mut program: Program =
+            serde_json::from_str(outline.get_or_init(|| parts.concat())).ok()?;
         let graph = &mut program.graph_module.graph;
         (graph.nodes.is_empty() && graph.tensor_values.is_empty()).then_some(())?;
         graph.tensor_values = types;

@@ -92,7 +92,8 @@ impl Archive {
     /// Reads a model's graph. Its weights stay in the file.
     pub fn graph(&self, name: &str, options: &ReadOptions) -> Result<Graph> {
         self.check_model(name)?;
-        let entry: String = if self.flat { FLAT_PROGRAM.into() } else { format!("models/{name}.json") };
+        let entry: String =
+            if self.flat { FLAT_PROGRAM.into() } else { format!("models/{name}.json") };
         let entry = entry.as_str();
         let is_large = self.zip.storage(entry)?.len() >= halves::LEAST_FOR_A_THREAD as u64;
         let texts = &mut Texts::default();

@@ -11,25 +11,27 @@ use crate::weights::Weight;
 pub(super) struct NamedData {
     /// In order of first use.
     pub entries: IndexMap<String, Weight, RandomState>,
-    by_identity: HashMap<Weight, usize>,
     by_fingerprint: HashMap<u64, usize>,
+    /// Those that have the fingerprint of another, so that none is read twice.
+    compared: HashMap<Weight, usize>,
 }
 
 impl NamedData {
     /// Stores a weight unless one with the same bytes is there, and returns its key.
     pub(super) fn add(&mut self, method: &str, name: &str, weight: &Weight) -> Result<String> {
-        let index = match self.by_identity.get(weight) {
-            Some(&index) => index,
-            None => {
-                let next = self.entries.len();
-                let twin = *self.by_fingerprint.entry(weight.fingerprint()).or_insert(next);
-                let is_copy = twin != next && self.entries[twin].same_bytes(weight)?;
-                if !is_copy {
-                    self.entries.insert(self.unused_key(method, name), weight.clone());
-                }
-                *self.by_identity.entry(weight.clone()).or_insert(if is_copy { twin } else { next })
-            }
+        let next = self.entries.len();
+        let twin = *self.by_fingerprint.entry(weight.fingerprint()).or_insert(next);
+        let index = if twin == next || self.entries[twin] == *weight {
+            twin
+        } else if let Some(&index) = self.compared.get(weight) {
+            index
+        } else {
+            let index = if self.entries[twin].same_bytes(weight)? { twin } else { next };
+            *self.compared.entry(weight.clone()).or_insert(index)
         };
+        if index == next {
+            self.entries.insert(self.unused_key(method, name), weight.clone());
+        }
         Ok(self.entries.keys()[index].clone())
     }
 

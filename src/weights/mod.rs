@@ -17,7 +17,7 @@ mod storage;
 mod tests;
 mod view;
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use crate::error::{ensure, invalid, over_limit};
@@ -276,7 +276,8 @@ impl Weight {
     /// A digest of the transforms and of the sources' recorded checksums, which reads no file.
     /// Weights that share it very likely have the same bytes.
     pub(crate) fn fingerprint(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
+        let state = foldhash::quality::FixedState::default();
+        let mut hasher = state.build_hasher();
         self.byte_len().hash(&mut hasher);
         match &self.0.source {
             Source::View(view) => view.fingerprint(self.dtype(), self.shape(), &mut hasher),

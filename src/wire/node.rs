@@ -31,6 +31,15 @@ impl OpNode {
         inputs
     }
 
+    /// The destination of an update, which the runtime refuses to take from a constant's slot.
+    pub(crate) fn updated(&self) -> Option<Tid> {
+        match self {
+            Self::SliceUpdate(update) => Some(update.dst),
+            Self::IndexCopy(update) => Some(update.dst),
+            _ => None,
+        }
+    }
+
     /// Whether the same operands always give the same results, and nothing else happens.
     pub(crate) fn is_repeatable(&self) -> bool {
         !matches!(self, Self::RandomBits(_) | Self::UpdateAndAttend(_) | Self::MetalKernel(_))

@@ -15,7 +15,7 @@ impl Driver<'_> {
     pub(super) fn node_or_kernel(&self, node: &Node) -> Result<()> {
         let op = &node.op;
         if let Some(pattern) = self.fallback.pattern_for(op) {
-            match self.kernel(node, &format!("it matches {pattern:?}")) {
+            match self.kernel(node, &format!("it matches {:?}", pattern.pattern())) {
                 Ok(()) => return Ok(()),
                 Err(error) => self.cx.warn(format!("{op} cannot be kept on the CPU: {error}")),
             }

@@ -11,7 +11,6 @@ mod state;
 mod subclasses;
 
 use std::cell::{Cell, RefCell};
-use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -72,7 +71,7 @@ impl Driver<'_> {
     fn run(&self, nodes: &[Node]) -> Result<()> {
         let is_outermost = std::ptr::eq(nodes, self.graph.nodes.as_slice());
         for node in nodes.iter().filter(|node| self.liveness.needs(node)) {
-            self.cx.program_mut().origin = Some(Arc::new(node.source.clone()));
+            self.cx.program_mut().begin(node.source.clone());
             let outcome = if is_outermost { self.node_or_kernel(node) } else { self.node(node) };
             let Err(error) = outcome else { continue };
             let refusal = Refusal { op: node.op.clone(), source: node.source.clone(), error };

@@ -64,7 +64,7 @@ impl<'a> Site<'a> {
         );
         // What a region learns of sizes holds only within it.
         let outer_symbols = driver.symbols.borrow().clone();
-        let origin = driver.cx.program().origin.clone();
+        let origin = driver.cx.program().origin;
         for (&param, operand) in region.params.iter().zip(operands) {
             driver.learn_symbols(param, &operand);
             driver.set(param, operand);

@@ -8,8 +8,11 @@ use crate::ir::{Def, Inst, Output, Program, Tensor, node};
 use crate::wire::OpNode;
 
 pub(super) fn insert(program: &mut Program) -> Result<()> {
-    let body = std::mem::take(&mut program.body);
-    append(program, body)?;
+    let is_update = |node: &OpNode| node.updated().is_some();
+    if program.may_have(is_update) || program.body.iter().any(|inst| !inst.blocks().is_empty()) {
+        let body = std::mem::take(&mut program.body);
+        append(program, body)?;
+    }
     // A state's slot is rebound at the end, so its old value must leave through another.
     for index in 0..program.outputs.len() {
         if let Output::Tensor(x) = program.outputs[index]
@@ -54,13 +57,8 @@ fn append(program: &mut Program, insts: Vec<Inst>) -> Result<()> {
 
 /// The runtime throws when the destination of an update is a constant's slot.
 fn append_node(program: &mut Program, mut node: Arc<OpNode>) -> Result<()> {
-    let destination = match &*node {
-        OpNode::SliceUpdate(update) => Some(update.dst),
-        OpNode::IndexCopy(update) => Some(update.dst),
-        _ => None,
-    };
-    if let Some(constant) = destination.filter(|&x| matches!(program.def(x), Def::Constant { .. }))
-    {
+    let is_constant = |&x: &Tensor| matches!(program.def(x), Def::Constant { .. });
+    if let Some(constant) = node.updated().filter(is_constant) {
         let copied = copy(program, constant)?;
         Arc::make_mut(&mut node).for_each_input_mut(&mut |input| {
             if *input == constant {
