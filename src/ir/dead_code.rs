@@ -1,4 +1,4 @@
-//! Drops the instructions that nothing needs.
+//! Drops the instructions that nothing needs, and counts the uses of what is left.
 
 use foldhash::HashSet;
 
@@ -8,28 +8,39 @@ use crate::wire::Vid;
 
 struct Needed<'a> {
     program: &'a Program,
-    values: Vec<bool>,
+    uses: Vec<u32>,
     sizes: HashSet<Vid>,
     symbols: HashSet<u32>,
 }
 
 impl Program {
-    pub fn remove_dead_code(&mut self) {
+    /// Returns how many operands and results name each value.
+    pub fn remove_dead_code(&mut self) -> &[u32] {
+        if self.history.swept != Some(self.revision()) {
+            self.history.uses = self.sweep();
+            self.history.swept = Some(self.revision());
+        }
+        &self.history.uses
+    }
+
+    fn sweep(&mut self) -> Vec<u32> {
         let mut body = std::mem::take(&mut self.body);
         let mut needed = Needed {
             program: self,
-            values: vec![false; self.value_count()],
+            uses: vec![0; self.value_count()],
             sizes: HashSet::default(),
             symbols: HashSet::default(),
         };
-        self.results().for_each(|result| needed.values[result.0 as usize] = true);
+        self.results().for_each(|result| needed.uses[result.0 as usize] += 1);
         for output in &self.outputs {
             if let Output::Int(size) = output {
                 needed.add_size(size);
             }
         }
         needed.sweep(&mut body);
+        let uses = needed.uses;
         self.body = body;
+        uses
     }
 }
 
@@ -57,15 +68,15 @@ impl Needed<'_> {
             let defined = self.program.size(vid).as_linear();
             return defined.is_some_and(|(_, symbol, _)| self.symbols.contains(&symbol.id));
         }
-        inst.results().iter().any(|result| self.values[result.0 as usize]) || inst.has_effect()
+        inst.results().iter().any(|result| self.uses[result.0 as usize] > 0) || inst.has_effect()
     }
 
     fn add_reads(&mut self, inst: &mut Inst) {
         for block in inst.blocks_mut() {
-            block.results.iter().for_each(|result| self.values[result.0 as usize] = true);
+            block.results.iter().for_each(|result| self.uses[result.0 as usize] += 1);
             self.sweep(&mut block.insts);
         }
-        inst.operands().iter().for_each(|operand| self.values[operand.0 as usize] = true);
+        inst.operands().iter().for_each(|operand| self.uses[operand.0 as usize] += 1);
         match inst {
             Inst::Node(node) => node.for_each_vid_input(&mut |vid| {
                 if self.sizes.insert(vid) {

@@ -14,17 +14,19 @@ pub(crate) struct History {
     samples: HashMap<Discriminant<OpNode>, Arc<OpNode>>,
     /// How many values rewrites have replaced.
     pub replacements: usize,
-    /// When a rewrite last removed the dead code.
-    pub swept: Option<Revision>,
+    /// When the dead code was last removed, and the uses of each value then.
+    pub(super) swept: Option<Revision>,
+    pub(super) uses: Vec<u32>,
     /// When the last walk that simplifies and merges nodes ended.
     pub cleaned: Option<Revision>,
 }
 
-/// Differs after any rewrite that built or replaced a value.
+/// Differs after any pass that built or replaced a value, or dropped a state.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Revision {
     values: usize,
     replacements: usize,
+    states: usize,
 }
 
 impl History {
@@ -35,7 +37,11 @@ impl History {
 
 impl Program {
     pub fn revision(&self) -> Revision {
-        Revision { values: self.value_count(), replacements: self.history.replacements }
+        Revision {
+            values: self.value_count(),
+            replacements: self.history.replacements,
+            states: self.states.len(),
+        }
     }
 
     /// Whether a node of such a kind was ever made. The test must not look at the node's fields.

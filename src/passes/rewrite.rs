@@ -8,7 +8,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::Result;
 use crate::error::{ensure, internal};
-use crate::ir::{Block, Def, Inst, Output, Program, Tensor};
+use crate::ir::{Block, Def, Inst, Output, Tensor};
 use crate::ops::Cx;
 use crate::wire::OpNode;
 
@@ -21,18 +21,16 @@ pub(super) type Rule<'r> = dyn FnMut(&Rewriter, &OpNode, Tensor) -> Result<Optio
 /// Offers every node to the rule in order, with its operands already rewritten. What the rule
 /// builds is offered too. A replacement must have the type of what it replaces.
 pub(super) fn rewrite(cx: &Cx, rule: &mut Rule) -> Result<()> {
-    sweep(&mut cx.program_mut());
+    let tracked = |&uses: &u32| Tracked { uses, ..Tracked::default() };
+    let values: Vec<_> = cx.program_mut().remove_dead_code().iter().map(tracked).collect();
     let rewriter = Rewriter {
         cx,
-        values: vec![Tracked::default(); cx.program().value_count()].into(),
+        values: values.into(),
         open_blocks: vec![true].into(),
         depth_of_regions: Cell::new(0),
     };
     let body = std::mem::take(&mut cx.program_mut().body);
     cx.program_mut().body.reserve(body.len());
-    let count = &mut |x| rewriter.edit(x, |value| value.uses += 1);
-    body.iter().for_each(|inst| inst.for_each_read(count));
-    cx.program().results().for_each(count);
     body.into_iter().try_for_each(|inst| rewriter.visit(inst, rule, 0, 0))?;
     let mut program = cx.program_mut();
     for output in &mut program.outputs {
@@ -46,16 +44,8 @@ pub(super) fn rewrite(cx: &Cx, rule: &mut Rule) -> Result<()> {
 
 /// Rewrites by a rule that can match only where there is a node of some kinds.
 pub(super) fn rewrite_if_any(cx: &Cx, is_kind: fn(&OpNode) -> bool, rule: &mut Rule) -> Result<()> {
-    sweep(&mut cx.program_mut());
+    cx.program_mut().remove_dead_code();
     if cx.program().may_have(is_kind) { rewrite(cx, rule) } else { Ok(()) }
-}
-
-/// Removes the dead code, unless no rewrite can have left any.
-fn sweep(program: &mut Program) {
-    let revision = Some(program.revision());
-    if std::mem::replace(&mut program.history.swept, revision) != revision {
-        program.remove_dead_code();
-    }
 }
 
 /// Tries a match on the operands of a commutative node, both ways round.

@@ -1,11 +1,13 @@
 //! Parses the two large parts of a program's JSON, its nodes and its types, at the same time.
 
+use std::collections::VecDeque;
 use std::sync::OnceLock;
 use std::thread;
 
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
-use super::schema::Program;
+use super::schema::{Program, Types};
 
 /// Less JSON than this is parsed sooner than a thread starts.
 pub(super) const LEAST_FOR_A_THREAD: usize = 256 << 10;
@@ -38,8 +40,8 @@ pub(super) fn parse<'a>(text: &'a str, outline: &'a OnceLock<String>) -> Option<
     let nodes_start = text.find(NODES)? + NODES.len();
     let rest = || {
         let types_key = text.rfind(TYPES)?;
-        let (types, end) = value_at(text, types_key + TYPES.len())?;
-        let parts = [&text[..nodes_start], "[]", TYPES, "{}", &text[end..]];
+        let (types, after) = types(&text[types_key + TYPES.len()..])?;
+        let parts = [&text[..nodes_start], "[]", TYPES, "{}", after];
         let mut program: Program =
             serde_json::from_str(outline.get_or_init(|| parts.concat())).ok()?;
         let graph = &mut program.graph_module.graph;
@@ -47,16 +49,38 @@ pub(super) fn parse<'a>(text: &'a str, outline: &'a OnceLock<String>) -> Option<
         graph.tensor_values = types;
         Some((program, types_key))
     };
-    let (nodes, rest) = both(true, || value_at(text, nodes_start), rest);
-    let ((nodes, nodes_end), (mut program, types_key)) = (nodes?, rest?);
+    let (nodes, rest) = both(true, || value(&text[nodes_start..]), rest);
+    let ((nodes, after_nodes), (mut program, types_key)) = (nodes?, rest?);
     program.graph_module.graph.nodes = nodes;
-    (nodes_end == types_key).then_some(program)
+    (text.len() - after_nodes.len() == types_key).then_some(program)
 }
 
-/// The value that starts at `start`, and where it ends.
-fn value_at<'a, T: Deserialize<'a>>(text: &'a str, start: usize) -> Option<(T, usize)> {
-    let mut values = serde_json::Deserializer::from_str(&text[start..]).into_iter();
-    Some((values.next()?.ok()?, start + values.byte_offset()))
+/// The value that the text starts with, and what follows it.
+fn value<'a, T: Deserialize<'a>>(text: &'a str) -> Option<(T, &'a str)> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    Some((values.next()?.ok()?, &text[values.byte_offset()..]))
+}
+
+/// As [`value`]. Most types repeat a recent one, and comparing is far quicker than parsing.
+fn types(text: &str) -> Option<(Types<'_>, &str)> {
+    const RECENT: usize = 4;
+    let (mut types, mut recent) = (Types::default(), VecDeque::<&RawValue>::new());
+    let mut rest = text.strip_prefix('{')?;
+    loop {
+        let (name, after) = value(rest)?;
+        rest = after.strip_prefix(": ")?;
+        let repeated = recent.iter().find_map(|&ty| Some((ty, rest.strip_prefix(ty.get())?)));
+        let (ty, after) = repeated.or_else(|| value(rest))?;
+        if repeated.is_none() {
+            recent.truncate(RECENT - 1);
+            recent.push_front(ty);
+        }
+        types.insert(name, ty);
+        let Some(next) = after.strip_prefix(", ") else {
+            return Some((types, after.strip_prefix('}')?));
+        };
+        rest = next;
+    }
 }
 
 #[cfg(test)]
@@ -87,6 +111,14 @@ mod tests {
         let graph = parse(&text, &outline).unwrap().graph_module.graph;
         assert_eq!(&*graph.nodes[0].target, "cond");
         assert!(graph.tensor_values.contains_key("outer"));
+    }
+
+    #[test]
+    fn a_repeated_type_is_found_but_not_a_longer_one() {
+        let (found, after) = types(r#"{"a": [1], "b": [1, 2], "c": [1], "d": 3}!"#).unwrap();
+        let texts: Vec<_> = found.values().map(|ty| ty.get()).collect();
+        assert_eq!((texts, after), (vec!["[1]", "[1, 2]", "[1]", "3"], "!"));
+        assert!(types(r#"{"a": 1, "b": 12}"#).is_none());
     }
 
     #[test]

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use serde_json::value::RawValue;
 
 use super::schema::{PayloadConfig, PayloadMeta, SymInt, TensorMeta};
 use super::torch_save::{Saved, Stored};
 use super::zip::{Scratch, Zip};
-use crate::error::{Result, Within, ensure, invalid};
-use crate::weights::Weight;
+use crate::DType;
+use crate::error::{Error, Result, Within, ensure, invalid};
+use crate::weights::{Storage, Weight};
 
 /// The tensors by their names in the model. One that is unreadable matters only if it is used.
 pub(super) struct Payloads {
@@ -67,15 +69,22 @@ impl Payloads {
         let config: PayloadConfig = serde_json::from_str(&text)
             .map_err(|error| invalid!("{entry}: not a valid list of tensors: {error}"))?;
         self.tensors.reserve(config.config.len());
+        let mut layouts = Layouts::default();
         for (name, meta) in &config.config {
             let path = ["data/", folder, "/", &meta.path_name].concat();
-            let tensor = self.listed(zip, &path, meta);
+            let tensor = self.listed(zip, &path, meta, &mut layouts);
             self.tensors.insert(name.to_string(), tensor);
         }
         Ok(())
     }
 
-    fn listed(&mut self, zip: &Zip, path: &str, meta: &PayloadMeta) -> Arc<Result<Stored>> {
+    fn listed<'t>(
+        &mut self,
+        zip: &Zip,
+        path: &str,
+        meta: &PayloadMeta<'t>,
+        layouts: &mut Layouts<'t>,
+    ) -> Arc<Result<Stored>> {
         let placed = |tensor: Result<Stored>| Arc::new(tensor.within(|| path.escape_debug()));
         match &meta.tensor_meta {
             None => placed(Err(invalid!("this is not a tensor"))),
@@ -86,22 +95,44 @@ impl Payloads {
                 });
                 found.clone()
             }
-            Some(tensor) => placed(raw_tensor(zip, path, tensor).map(Stored::Plain)),
+            Some(text) => {
+                let layout = layouts.entry(text.get()).or_insert_with(|| Layout::parse(text));
+                let layout = layout.as_ref().map_err(Error::clone);
+                placed(layout.and_then(|layout| layout.view(zip.storage(path)?)).map(Stored::Plain))
+            }
         }
     }
 }
 
-fn raw_tensor(zip: &Zip, path: &str, meta: &TensorMeta) -> Result<Weight> {
-    let count = |size: &SymInt| match *size {
-        SymInt::Int(value) => {
-            usize::try_from(value).map_err(|_| invalid!("{value} is not a size, stride or offset"))
-        }
-        SymInt::Expression { .. } => Err(invalid!("a stored tensor has a symbolic size")),
-    };
-    let dtype = meta.checked_dtype()?;
-    let shape: Vec<usize> = meta.sizes.iter().map(count).collect::<Result<_>>()?;
-    let strides: Vec<usize> = meta.strides.iter().map(count).collect::<Result<_>>()?;
-    let storage = zip.storage(path)?;
-    ensure!(storage.len() > 0 || shape.contains(&0), super::no_elements());
-    super::stored_view(storage, dtype, &shape, &strides, count(&meta.storage_offset)?)
+/// By their JSON text, since most are repeats of a few.
+type Layouts<'t> = HashMap<&'t str, Result<Layout>>;
+
+/// Where a tensor's elements lie in its entry.
+struct Layout {
+    dtype: DType,
+    shape: Vec<usize>,
+    strides: Vec<usize>,
+    offset: usize,
+}
+
+impl Layout {
+    fn parse(text: &RawValue) -> Result<Self> {
+        let count = |size: &SymInt| match *size {
+            SymInt::Int(value) => usize::try_from(value)
+                .map_err(|_| invalid!("{value} is not a size, stride or offset")),
+            SymInt::Expression { .. } => Err(invalid!("a stored tensor has a symbolic size")),
+        };
+        let meta = TensorMeta::parse(text)?;
+        Ok(Self {
+            dtype: meta.checked_dtype()?,
+            shape: meta.sizes.iter().map(count).collect::<Result<_>>()?,
+            strides: meta.strides.iter().map(count).collect::<Result<_>>()?,
+            offset: count(&meta.storage_offset)?,
+        })
+    }
+
+    fn view(&self, storage: Storage) -> Result<Weight> {
+        ensure!(storage.len() > 0 || self.shape.contains(&0), super::no_elements());
+        super::stored_view(storage, self.dtype, &self.shape, &self.strides, self.offset)
+    }
 }

@@ -78,10 +78,12 @@ pub(super) struct Graph<'a> {
     pub inputs: Vec<Argument<'a>>,
     pub outputs: Vec<Argument<'a>>,
     pub nodes: Vec<Node<'a>>,
-    /// Each is a [`TensorMeta`], left as text because most are repeats of a few.
-    pub tensor_values: IndexMap<Text<'a>, &'a RawValue, RandomState>,
+    pub tensor_values: Types<'a>,
     pub sym_int_values: HashMap<Text<'a>, SymInt<'a>>,
 }
+
+/// Each is a [`TensorMeta`], left as text because most are repeats of a few.
+pub(super) type Types<'a> = IndexMap<Text<'a>, &'a RawValue, RandomState>;
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
@@ -255,7 +257,8 @@ pub(super) struct PayloadConfig<'a> {
 pub(super) struct PayloadMeta<'a> {
     pub path_name: Text<'a>,
     pub use_pickle: bool,
-    pub tensor_meta: Option<TensorMeta<'a>>,
+    /// A [`TensorMeta`].
+    pub tensor_meta: Option<&'a RawValue>,
 }
 
 pub(super) fn parse_program(text: &str) -> Result<Program<'_>> {

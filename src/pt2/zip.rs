@@ -6,7 +6,10 @@ use std::sync::{Arc, OnceLock};
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
-use rawzip::{CompressionMethod, FileReader, RangeReader, ReaderAt, ZipLocator};
+use rawzip::{
+    CompressionMethod, FileReader, RangeReader, ReaderAt, ZipArchive, ZipArchiveEntryWayfinder,
+    ZipLocator,
+};
 
 use crate::error::{Error, Result, Within, ensure, invalid, over_limit, unsupported};
 use crate::weights::Storage;
@@ -24,6 +27,8 @@ const PICKLE_ALLOWANCE: u64 = 1 << 20;
 
 pub(super) struct Zip {
     file: Arc<File>,
+    archive: ZipArchive<Window>,
+    start: u64,
     len: u64,
     entries: IndexMap<String, Entry, RandomState>,
     /// Goes before an entry's name in messages.
@@ -31,8 +36,8 @@ pub(super) struct Zip {
 }
 
 struct Entry {
-    /// Where the data starts in the file.
-    offset: u64,
+    /// Finding the data takes a read, which waits until the entry is used.
+    wayfinder: ZipArchiveEntryWayfinder,
     compressed_len: u64,
     len: u64,
     crc32: u32,
@@ -73,16 +78,15 @@ impl Zip {
                 continue;
             }
             ensure!(!record.flags().is_encrypted(), unsupported!("{name:?} is encrypted"));
-            let located = archive.get_entry(record.wayfinder()).map_err(damaged);
-            let (from, to) = located.within(|| format!("{name:?}"))?.compressed_data_range();
-            ensure!(to <= len, invalid!("{name:?} runs past the end of the archive"));
+            let compressed_len = record.compressed_size_hint();
+            ensure!(compressed_len <= len, past_the_end(&name));
             unclaimed = unclaimed
-                .checked_sub(to - from)
+                .checked_sub(compressed_len)
                 .ok_or_else(|| invalid!("{name:?} overlaps other entries"))?;
             ensure!(!entries.contains_key(&name), invalid!("{name:?} is in the archive twice"));
             let entry = Entry {
-                offset: start + from,
-                compressed_len: to - from,
+                wayfinder: record.wayfinder(),
+                compressed_len,
                 len: record.uncompressed_size_hint(),
                 crc32: record.crc32(),
                 method: record.compression_method(),
@@ -90,7 +94,7 @@ impl Zip {
             };
             entries.insert(name, entry);
         }
-        Ok(Self { file, len, entries, place: String::new() })
+        Ok(Self { file, archive, start, len, entries, place: String::new() })
     }
 
     /// Makes names relative to the outermost folder that holds a file with one of these names.
@@ -127,25 +131,27 @@ impl Zip {
     /// An entry's bytes, left in the file.
     pub fn storage(&self, name: &str) -> Result<Storage> {
         let entry = self.entry(name)?;
-        let storage = entry.storage.get_or_init(|| {
-            let (file, name) =
-                (self.file.clone(), format!("{}{}", self.place, name.escape_debug()));
-            if entry.method == CompressionMethod::STORE {
-                // PyTorch writes zero when it is told to skip checksums.
-                let crc32 = (entry.crc32 != 0).then_some(entry.crc32);
-                Storage::in_file(file, entry.offset, entry.len, crc32, name)
-            } else {
-                Storage::deflated(
-                    file,
-                    entry.offset,
-                    entry.compressed_len,
-                    entry.len,
-                    entry.crc32,
-                    name,
-                )
-            }
-        });
-        Ok(storage.clone())
+        if let Some(storage) = entry.storage.get() {
+            return Ok(storage.clone());
+        }
+        let (file, offset) = (self.file.clone(), self.offset_of(name, entry)?);
+        let name = format!("{}{}", self.place, name.escape_debug());
+        let storage = if entry.method == CompressionMethod::STORE {
+            // PyTorch writes zero when it is told to skip checksums.
+            let crc32 = (entry.crc32 != 0).then_some(entry.crc32);
+            Storage::in_file(file, offset, entry.len, crc32, name)
+        } else {
+            Storage::deflated(file, offset, entry.compressed_len, entry.len, entry.crc32, name)
+        };
+        Ok(entry.storage.get_or_init(|| storage).clone())
+    }
+
+    /// Where an entry's data starts in the file.
+    fn offset_of(&self, name: &str, entry: &Entry) -> Result<u64> {
+        let located = self.archive.get_entry(entry.wayfinder).map_err(damaged);
+        let (from, to) = located.within(|| format!("{name:?}"))?.compressed_data_range();
+        ensure!(to <= self.len, past_the_end(name));
+        Ok(self.start + from)
     }
 
     /// An entry's bytes, of which there may be at most `limit`.
@@ -163,7 +169,7 @@ impl Zip {
     pub fn nested(&self, name: &str, scratch: &mut Scratch) -> Result<Self> {
         let entry = self.entry(name)?;
         let (file, start) = if entry.method == CompressionMethod::STORE {
-            (self.file.clone(), entry.offset)
+            (self.file.clone(), self.offset_of(name, entry)?)
         } else {
             self.inflate(name, entry, scratch)?
         };
@@ -185,7 +191,8 @@ impl Zip {
         let start = (&*file).seek(SeekFrom::End(0))?;
         entry.check_growth(name, SPILL_ALLOWANCE.saturating_sub(start))?;
         let reader = FileReader::from(self.file.try_clone()?);
-        let deflated = RangeReader::new(reader, entry.offset..entry.offset + entry.compressed_len);
+        let offset = self.offset_of(name, entry)?;
+        let deflated = RangeReader::new(reader, offset..offset + entry.compressed_len);
         let mut inflated = flate2::read::DeflateDecoder::new(deflated).take(entry.len);
         let written = io::copy(&mut inflated, &mut &*file).map_err(|error| match error.kind() {
             io::ErrorKind::InvalidInput | io::ErrorKind::UnexpectedEof => damaged(error),
@@ -237,6 +244,10 @@ impl Entry {
 fn is_finder_litter(name: &str) -> bool {
     name.starts_with("__MACOSX/")
         || name.rsplit('/').next().is_some_and(|file| file.starts_with("._"))
+}
+
+fn past_the_end(name: &str) -> Error {
+    invalid!("{name:?} runs past the end of the archive")
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
