@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{ensure, invalid};
 use crate::report::Observer;
-use crate::serialize::{Package, WeightsFile, is_same_place};
+use crate::serialize::{Draft, Package, WeightsFile, commit, is_same_place};
 use crate::{Report, Result, save_atomically};
 
 /// A program that is ready to be written. The same input always gives the same bytes.
@@ -40,7 +40,9 @@ impl Compiled {
             invalid!("{} cannot be both the program and its weights", program.display())
         );
         [program, weights].into_iter().try_for_each(|path| self.check_destination(path))?;
-        save_atomically(program, |pte| save_atomically(weights, |ptd| self.write_split(pte, ptd)))
+        let (mut pte, mut ptd) = (Draft::new(program)?, Draft::new(weights)?);
+        self.write_split(&mut pte, &mut ptd)?;
+        commit(&[ptd, pte])
     }
 
     fn check_destination(&self, path: &Path) -> Result<()> {

@@ -78,6 +78,6 @@ pub use ops::supported_ops;
 pub use pt2::sample_inputs;
 pub use quantization::{Layer, Quantization};
 pub use report::{Fallback, Progress, Report, Stage};
-pub use serialize::save_atomically;
+pub use serialize::{abandon_saves, save_atomically};
 pub use size::Size;
 pub use target::Target;

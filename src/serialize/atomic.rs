@@ -1,47 +1,147 @@
 //! Saves a file whole or not at all.
 
 use std::fs::{self, File};
-use std::io::Write;
-use std::path::Path;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use tempfile::TempPath;
 
 use crate::Result;
 use crate::error::Within;
 
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
+
+/// The temporaries being written. Each is made, renamed and removed under this lock.
+static UNFINISHED: Mutex<Vec<TempPath>> = Mutex::new(Vec::new());
+
+fn unfinished() -> MutexGuard<'static, Vec<TempPath>> {
+    UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 /// Replaces the file at `path` with what `write` produces, or leaves it untouched on failure.
 ///
 /// The bytes go to a temporary file beside the target, which is then renamed; nothing is synced to
-/// the disk. A symbolic link is followed, and a device or a pipe is written directly.
+/// the disk. A symbolic link is followed, even to a file that does not exist yet. A device or a
+/// pipe is written directly, and a read-only file is refused.
 pub fn save_atomically(
     path: impl AsRef<Path>,
     write: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
-    let path = path.as_ref();
-    let place = || format!("cannot write {}", path.display());
-    let existing = fs::metadata(path).ok();
-    if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
-        return write(&mut File::create(path).within(place)?);
+    let mut draft = Draft::new(path.as_ref())?;
+    write(&mut draft)?;
+    commit(&[draft])
+}
+
+/// Removes the temporary files of all saves in progress, which then fail and replace nothing.
+///
+/// It is for a program that a signal is about to end; this crate installs no signal handler. Call
+/// it from an ordinary thread. While the result is held, no save can begin or return.
+#[must_use = "other saves go on once this is dropped"]
+pub fn abandon_saves() -> impl Sized {
+    let mut temporaries = unfinished();
+    temporaries.clear();
+    temporaries
+}
+
+/// A file being written, which leaves no trace unless it is committed.
+pub(crate) struct Draft<'a> {
+    path: &'a Path,
+    file: File,
+    /// `None` for a device or a pipe.
+    rename: Option<Rename>,
+}
+
+struct Rename {
+    temporary: PathBuf,
+    target: PathBuf,
+}
+
+impl Drop for Rename {
+    fn drop(&mut self) {
+        unfinished().retain(|path| **path != self.temporary);
     }
-    let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-    let folder = target.parent().unwrap_or(Path::new(""));
-    // Opened here so that it gets a new file's ordinary permissions, not a temporary's private ones.
-    let mut temporary = tempfile::Builder::new()
-        .prefix(".aten-mlx-")
-        .suffix(".tmp")
-        .make_in(folder, |path| File::create_new(path))
-        .within(place)?;
-    if let Some(metadata) = existing {
-        // Some file systems have no permissions to keep.
-        temporary.as_file().set_permissions(metadata.permissions()).ok();
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(path: &'a Path) -> Result<Self> {
+        Self::create(path).within(|| cannot_write(path))
     }
-    write(temporary.as_file_mut())?;
-    temporary.persist(&target).map_err(|failure| failure.error).within(place)?;
+
+    fn create(path: &'a Path) -> io::Result<Self> {
+        let existing = fs::metadata(path).ok();
+        if existing.as_ref().is_some_and(|metadata| !metadata.is_file()) {
+            return Ok(Self { path, file: File::create(path)?, rename: None });
+        }
+        let permissions = existing.map(|metadata| metadata.permissions());
+        // A rename would not ask.
+        if permissions.as_ref().is_some_and(|permissions| permissions.readonly()) {
+            return Err(io::Error::other("it is read-only"));
+        }
+        let target = follow_links(path)?;
+        let mut temporaries = unfinished();
+        // Opened here so that it gets a new file's ordinary permissions, not private ones.
+        let (file, temporary) = tempfile::Builder::new()
+            .prefix(".aten-mlx-")
+            .suffix(".tmp")
+            .make_in(target.parent().unwrap_or(&target), |path| File::create_new(path))?
+            .into_parts();
+        if let Some(permissions) = permissions {
+            // Some file systems have no permissions to keep.
+            file.set_permissions(permissions).ok();
+        }
+        let rename = Rename { temporary: temporary.to_path_buf(), target };
+        temporaries.push(temporary);
+        Ok(Self { path, file, rename: Some(rename) })
+    }
+}
+
+impl Write for Draft<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes).map_err(|error| {
+            io::Error::new(error.kind(), format!("{}: {error}", cannot_write(self.path)))
+        })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
+
+/// Gives complete files their names. [`abandon_saves`] cannot come between two of them.
+pub(crate) fn commit(drafts: &[Draft]) -> Result<()> {
+    let mut temporaries = unfinished();
+    for draft in drafts {
+        let Some(Rename { temporary, target }) = &draft.rename else { continue };
+        let renamed = match temporaries.iter().position(|path| **path == **temporary) {
+            Some(at) => temporaries.swap_remove(at).persist(target).map_err(io::Error::from),
+            None => Err(io::Error::other("the save was abandoned")),
+        };
+        renamed.within(|| cannot_write(draft.path))?;
+    }
     Ok(())
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+/// The absolute path of the file that `path` leads to, which need not exist.
+fn follow_links(path: &Path) -> io::Result<PathBuf> {
+    let mut path = std::path::absolute(path)?;
+    for _ in 0..=MAX_LINKS {
+        let Ok(next) = fs::read_link(&path) else { return Ok(path) };
+        path.pop();
+        path.push(next);
+    }
+    Err(io::Error::other("its symbolic links form a loop"))
 }
 
 /// Whether saving to one path would replace what was saved to the other.
 pub(crate) fn is_same_place(first: &Path, second: &Path) -> bool {
     let resolve = |path: &Path| {
-        let path = std::path::absolute(path).ok()?;
+        let path = follow_links(path).ok()?;
         let new_file = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
         path.canonicalize().ok().or_else(new_file)
     };

@@ -16,8 +16,8 @@ mod stream;
 pub(crate) mod tests;
 
 pub(crate) use crate::ir::Literal;
-pub(crate) use atomic::is_same_place;
-pub use atomic::save_atomically;
+pub(crate) use atomic::{Draft, commit, is_same_place};
+pub use atomic::{abandon_saves, save_atomically};
 pub(crate) use method::{Method, Plan, PlanValue, Port, Step};
 pub(crate) use package::Package;
 pub(crate) use ptd::WeightsFile;

@@ -114,7 +114,7 @@ enum AlignedByte {}
 impl Push for AlignedByte {
     type Output = u8;
 
-    // The trait declares this `unsafe`. It cannot be called, since the type has no values.
+    #[expect(unsafe_code, reason = "the trait demands it; the type has no value to call it on")]
     unsafe fn push(&self, _: &mut [u8], _: usize) {}
 
     fn alignment() -> PushAlignment {

@@ -21,13 +21,17 @@ pub struct Ended {
 /// Runs the binary in `folder`.
 pub fn aten_mlx(folder: &TempDir, arguments: &[&dyn AsRef<OsStr>]) -> Ended {
     let mut command = Command::new(env!("CARGO_BIN_EXE_aten-mlx"));
-    let output = command.current_dir(folder).args(arguments).output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    let status = output.status.code().expect("a signal ended it");
-    Ended { status, stdout: text(output.stdout), stderr: text(output.stderr) }
+    Ended::of(command.current_dir(folder).args(arguments))
 }
 
 impl Ended {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        let status = output.status.code().expect("a signal ended it");
+        Self { status, stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
     #[track_caller]
     pub fn succeeded(self) -> Self {
         assert_eq!(self.status, 0, "{}", self.stderr);

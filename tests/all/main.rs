@@ -12,6 +12,8 @@ mod coverage;
 mod examples;
 mod fallback;
 mod fusions;
+#[cfg(all(unix, feature = "cli"))]
+mod interrupted;
 mod op_list;
 mod outputs;
 mod passes_weights;

@@ -8,6 +8,7 @@ mod ops;
 mod precision;
 mod progress;
 mod run;
+mod signals;
 mod verify;
 
 use std::fmt::Display;
@@ -64,6 +65,7 @@ impl Command {
 }
 
 fn main() -> ExitCode {
+    signals::clean_up_when_interrupted();
     match panic::catch_unwind(|| Command::parse().run()) {
         Ok(Ok(())) => return ExitCode::SUCCESS,
         Ok(Err(error)) => {

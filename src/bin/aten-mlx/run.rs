@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use aten_mlx::{Interpreter, Result};
+use aten_mlx::{Error, ErrorKind, Interpreter, Result};
 
 use crate::calls;
 
@@ -26,7 +26,21 @@ pub struct Args {
     weights: Option<PathBuf>,
 }
 
+impl Args {
+    fn check_output(&self) -> Result<()> {
+        let output = self.output.canonicalize().ok().filter(|output| output.is_file());
+        let mut inputs = [&self.model, &self.inputs].into_iter().chain(&self.weights);
+        if output.is_some() && inputs.any(|input| input.canonicalize().ok() == output) {
+            let message =
+                format!("{} is an input of this run; name another output", self.output.display());
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        Ok(())
+    }
+}
+
 pub fn run(args: Args) -> Result<()> {
+    args.check_output()?;
     let mut interpreter = match &args.weights {
         Some(weights) => Interpreter::open_split(&args.model, weights)?,
         None => Interpreter::open(&args.model)?,
