@@ -1,11 +1,14 @@
 //! Takes models through the stages, and gathers them as the methods of one program.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use wildmatch::WildMatch;
+
 use crate::compiler::FORWARD;
 use crate::error::{Within, ensure, invalid};
-use crate::fallback::plan_method;
+use crate::fallback::{self, plan_method};
 use crate::functionalize::functionalize;
 use crate::graph::Graph;
 use crate::ops::{Cx, lower};
@@ -33,11 +36,20 @@ pub struct Methods {
     methods: Vec<Plan>,
     report: Report,
     archives: Vec<PathBuf>,
+    /// Those of `keep_on_cpu` that have named no op so far.
+    idle_patterns: Vec<WildMatch>,
 }
 
 impl Methods {
     pub(crate) fn new(compiler: Compiler) -> Self {
-        Self { compiler, methods: Vec::new(), report: Report::new(), archives: Vec::new() }
+        let idle_patterns = compiler.fallback.keep_on_cpu.clone();
+        Self {
+            compiler,
+            idle_patterns,
+            methods: Vec::new(),
+            report: Report::new(),
+            archives: Vec::new(),
+        }
     }
 
     /// Adds an archive's one model as `forward`, or its several models under their own names.
@@ -88,6 +100,9 @@ impl Methods {
 
     /// Adds the compiler's constant methods, and lays the file out.
     pub fn finish(mut self) -> Result<Compiled> {
+        self.report.warnings.extend(self.idle_patterns.iter().map(|pattern| {
+            format!("the pattern {:?} matches no op to keep on the CPU", pattern.pattern())
+        }));
         let mut methods = std::mem::take(&mut self.methods);
         let package = self.stage(Stage::LayOut, |compiler| {
             for (name, value) in &compiler.constants {
@@ -126,6 +141,11 @@ impl Methods {
     pub(crate) fn add_graph(&mut self, name: &str, mut graph: Graph) -> Result<()> {
         graph.count_ops(&mut self.report.ops);
         self.stage(Stage::Functionalize, |_| functionalize(&mut graph))?;
+        if !self.idle_patterns.is_empty() {
+            let mut ops = BTreeMap::new();
+            graph.count_ops(&mut ops);
+            self.idle_patterns.retain(|pattern| !ops.keys().any(|op| fallback::names(pattern, op)));
+        }
         let cx = self.stage(Stage::Lower, move |compiler| {
             let cx = compiler.context();
             graph.warnings.iter().for_each(|warning| cx.warn(warning));

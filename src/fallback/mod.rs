@@ -32,16 +32,15 @@ impl Options {
         self.schemas.iter().map(parse).collect()
     }
 
-    /// The first pattern that names the op, or the op whose kernel would run it.
+    /// The first pattern that names the op.
     pub fn pattern_for(&self, op: &str) -> Option<&WildMatch> {
-        let is_named = |pattern: &WildMatch, op: &str| {
-            let (base, _) = split_overload(op);
-            let forms = [op, base].into_iter();
-            let mut forms = forms.flat_map(|form| [form, form.trim_start_matches("aten.")]);
-            forms.any(|form| pattern.matches(form))
-        };
-        self.keep_on_cpu
-            .iter()
-            .find(|pattern| is_named(pattern, op) || is_named(pattern, kernel_op(op)))
+        self.keep_on_cpu.iter().find(|pattern| names(pattern, op))
     }
+}
+
+/// Whether a pattern names the op, or the op whose kernel would run it.
+pub(crate) fn names(pattern: &WildMatch, op: &str) -> bool {
+    let forms = [op, kernel_op(op)].into_iter().flat_map(|op| [op, split_overload(op).0]);
+    let mut forms = forms.flat_map(|form| [form, form.trim_start_matches("aten.")]);
+    forms.any(|form| pattern.matches(form))
 }

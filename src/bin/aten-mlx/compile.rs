@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::{self, Path, PathBuf};
 use std::time::Instant;
 
-use aten_mlx::{Compiler, Constant, Result, Target};
+use aten_mlx::{Compiled, Compiler, Constant, Result, Target};
 use clap::builder::PossibleValuesParser;
 
 use crate::progress::Bar;
@@ -66,6 +66,11 @@ impl Options {
         self.precision.apply(self.exact_compiler())
     }
 
+    /// What the user should know of a program that [`Self::compiler`] made.
+    pub fn warnings(&self, compiled: &Compiled) -> impl Iterator<Item = String> {
+        compiled.warnings().iter().cloned().chain(self.precision.warnings())
+    }
+
     /// Without the options that trade precision for size.
     pub fn exact_compiler(&self) -> Compiler {
         let compiler = Compiler::new().target(self.target).optimize(!self.no_optimize);
@@ -116,7 +121,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     let compiled = methods.finish()?;
     let compile_time = start.elapsed();
-    for warning in compiled.warnings() {
+    for warning in args.options.warnings(&compiled) {
         bar.suspend(|| crate::eprint(format_args!("warning: {warning}")));
     }
     match &args.weights {

@@ -1,5 +1,8 @@
 //! The options that trade precision for size.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use aten_mlx::{Compiler, DType, Error, ErrorKind, Layer, Quantization, Result};
 use clap::error::ErrorKind::ArgumentConflict;
 use wildmatch::WildMatch;
@@ -21,7 +24,7 @@ pub struct Options {
     /// Another format, or none, for the weights whose names match, as in '*.down_proj.*=8w'.
     /// May be repeated; the last match wins
     #[arg(long, value_name = "PATTERN=FORMAT", value_parser = rule)]
-    quantize_layer: Vec<(WildMatch, Format)>,
+    quantize_layer: Vec<Rule>,
     /// Cast a float32 model's weights and activations, but not its inputs and outputs
     #[arg(long)]
     dtype: Option<Half>,
@@ -40,15 +43,34 @@ struct Format {
     is_open: bool,
 }
 
+#[derive(Clone)]
+struct Rule {
+    pattern: WildMatch,
+    format: Format,
+    has_matched: Arc<AtomicBool>,
+}
+
+impl Rule {
+    fn matches(&self, layer: &Layer) -> bool {
+        let matches = layer.names.iter().any(|name| self.pattern.matches(name));
+        self.has_matched.fetch_or(matches, Ordering::Relaxed);
+        matches
+    }
+}
+
 fn format(text: &str) -> Result<Format> {
     let quantization = (text != "none").then(|| text.parse()).transpose()?;
     Ok(Format { quantization, is_open: text.ends_with('w') })
 }
 
-fn rule(text: &str) -> Result<(WildMatch, Format)> {
+fn rule(text: &str) -> Result<Rule> {
     let malformed = || Error::new(ErrorKind::InvalidInput, "expected PATTERN=FORMAT");
     let (pattern, name) = text.rsplit_once('=').ok_or_else(malformed)?;
-    Ok((WildMatch::new(pattern), format(name)?))
+    Ok(Rule {
+        pattern: WildMatch::new(pattern),
+        format: format(name)?,
+        has_matched: Arc::default(),
+    })
 }
 
 impl Options {
@@ -62,13 +84,11 @@ impl Options {
             compiler = compiler.quantize_embeddings(self.resolve(format));
         }
         let rules = self.quantize_layer.iter();
-        let rules: Vec<_> = rules.map(|(names, to)| (names.clone(), self.resolve(*to))).collect();
+        let rules: Vec<_> = rules.map(|rule| (rule.clone(), self.resolve(rule.format))).collect();
         if !rules.is_empty() {
             compiler = compiler.quantize_with(move |layer: &Layer| {
-                let matches =
-                    |pattern: &WildMatch| layer.names.iter().any(|name| pattern.matches(name));
-                let last = rules.iter().rfind(|(pattern, _)| matches(pattern));
-                last.map_or(layer.quantization, |&(_, quantization)| quantization)
+                let matching = rules.iter().filter(|(rule, _)| rule.matches(layer));
+                matching.fold(layer.quantization, |_, &(_, later)| later)
             });
         }
         match self.dtype {
@@ -76,6 +96,18 @@ impl Options {
             Some(Half::F16) => compiler.dtype(DType::F16),
             None => compiler,
         }
+    }
+
+    /// After a compile, a warning for each pattern that matched nothing.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let idle =
+            self.quantize_layer.iter().filter(|rule| !rule.has_matched.load(Ordering::Relaxed));
+        idle.map(|rule| {
+            let pattern = rule.pattern.pattern();
+            format!(
+                "the pattern {pattern:?} matches the whole name of no weight that can be quantised"
+            )
+        })
     }
 
     fn resolve(&self, format: Format) -> Option<Quantization> {
@@ -86,7 +118,7 @@ impl Options {
 
     fn check_group_size(&self) {
         let Some(size) = self.group_size else { return };
-        let by_name = self.quantize_layer.iter().map(|(_, format)| format);
+        let by_name = self.quantize_layer.iter().map(|rule| &rule.format);
         let formats = self.quantize.iter().chain(&self.quantize_embeddings).chain(by_name);
         let mut problem = Some("--group-size applies to none of the formats given".to_owned());
         for &format in formats {

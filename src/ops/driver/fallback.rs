@@ -33,6 +33,15 @@ impl Driver<'_> {
             .map_err(|second| unsupported!("{error}; nor can it run on the CPU: {second}"))
     }
 
+    /// Lowers a node of a region, where no kernel can be called.
+    pub(super) fn inner_node(&self, node: &Node) -> Result<()> {
+        let op = &node.op;
+        if self.fallback.pattern_for(op).is_some() {
+            self.cx.warn(format!("{op} cannot be kept on the CPU inside a branch, loop or region"));
+        }
+        self.node(node)
+    }
+
     fn kernel(&self, node: &Node, reason: &str) -> Result<()> {
         node.args.iter().try_for_each(|(_, arg)| self.admit_operand(arg))?;
         let args = node.args.iter().map(|(name, arg)| Ok((name.clone(), self.argument(arg)?)));

@@ -72,7 +72,8 @@ impl Driver<'_> {
         let is_outermost = std::ptr::eq(nodes, self.graph.nodes.as_slice());
         for node in nodes.iter().filter(|node| self.liveness.needs(node)) {
             self.cx.program_mut().begin(node.source.clone());
-            let outcome = if is_outermost { self.node_or_kernel(node) } else { self.node(node) };
+            let outcome =
+                if is_outermost { self.node_or_kernel(node) } else { self.inner_node(node) };
             let Err(error) = outcome else { continue };
             let refusal = Refusal { op: node.op.clone(), source: node.source.clone(), error };
             ensure!(
@@ -120,7 +121,7 @@ impl Driver<'_> {
             self.set(id, value);
         }
         let spare = results.filter(|value| !matches!(value, Value::None)).count();
-        ensure!(spare == 0, internal!("the handler gives {spare} results too many"));
+        ensure!(spare == 0, internal!("it gives {spare} more results than PyTorch recorded"));
         Ok(())
     }
 
