@@ -30,7 +30,7 @@ impl Compiler {
     ///
     /// `op` is `namespace.name` or `namespace::name` for every overload, or has `.overload` after
     /// it for one. The handler gives a tensor, or a list of them, with the types that PyTorch
-    /// recorded. It refuses a call by returning an [`Error`].
+    /// recorded; any other type fails the compile. It refuses a call by returning an [`Error`].
     ///
     /// The ops that it calls go to the handlers that there were before it. So an override can call
     /// the op that it replaces, and a handler must be added after those that it needs.

@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 use aten_mlx::{Compiled, Inspection};
 use serde_json::Value;
 
+/// How the compiler refuses a node whose types do not fit together.
+pub const WRONG_HANDLER: &str = "the graph is damaged, or the op's handler is wrong";
+
 /// A path below the crate's root.
 pub fn in_crate(path: impl AsRef<Path>) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)

@@ -11,6 +11,8 @@ from .cases import Batch, Sample, Tensor
 
 OUTCOMES = ("right", "refused", "wrong", "broken")
 SECONDS = 60
+# These graphs are sound, so a refusal with these words is a bug.
+WRONG_HANDLER = "the op's handler is wrong"
 
 
 class Failure(Exception):
@@ -70,5 +72,6 @@ class Scorer:
         except subprocess.TimeoutExpired:
             raise Failure("broken", f"{command} timed out") from None
         if done.returncode:
-            outcome = "refused" if (command, done.returncode) == ("compile", 1) else "broken"
-            raise Failure(outcome, done.stderr.decode(errors="replace"))
+            message = done.stderr.decode(errors="replace")
+            refused = (command, done.returncode) == ("compile", 1) and WRONG_HANDLER not in message
+            raise Failure("refused" if refused else "broken", message)

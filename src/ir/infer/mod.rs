@@ -1,8 +1,9 @@
 //! The types of a node's results, by MLX's rules.
 //!
 //! Inference accepts less than the runtime does: operands that MLX would promote, and nodes that
-//! would fall into one of its traps, are our own bug. Sizes that provably do not fit are the
-//! input's fault. Sizes that cannot be compared are taken on trust, as export guards them.
+//! would fall into one of its traps, are internal errors, which the driver rewords because a damaged
+//! graph can cause them too. Sizes that provably do not fit are the input's fault. Sizes that cannot
+//! be compared are taken on trust, as export guards them.
 
 mod indexing;
 mod layers;

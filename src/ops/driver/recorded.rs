@@ -29,7 +29,8 @@ impl Driver<'_> {
         self.translate(recorded).unwrap_or_else(|| recorded.clone())
     }
 
-    /// Checks a handler's result. A type that differs is our bug, and would give a wrong answer.
+    /// Checks a handler's result. A type that differs would give a wrong answer, so it ends the
+    /// compile and never falls back to a kernel.
     pub(super) fn reconcile(&self, id: ValueId, value: Value) -> Result<Value> {
         match (&self.graph.value(id).recorded, &value) {
             (Recorded::Tensor(record), Value::Tensor(_)) if record.dtype.is_complex() => {

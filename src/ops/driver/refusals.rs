@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use crate::error::invalid;
 use crate::graph::Source;
 use crate::inspect::counted;
 use crate::{Error, ErrorKind, Result, UnsupportedNode};
@@ -21,8 +22,16 @@ impl Refusal {
         UnsupportedNode::new(&self.op, &self.source, &self.error)
     }
 
+    /// Within a node, `Internal` means that types do not fit together. A damaged graph does that as
+    /// well as a slip in a handler, which may be the user's, and nothing here can tell which.
     pub fn into_error(self) -> Error {
-        self.error.within(format!("{} at {}", self.op, self.source))
+        let error = match self.error.kind() {
+            ErrorKind::Internal => {
+                invalid!("{}; the graph is damaged, or the op's handler is wrong", self.error)
+            }
+            _ => self.error,
+        };
+        error.within(format!("{} at {}", self.op, self.source))
     }
 }
 

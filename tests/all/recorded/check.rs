@@ -6,6 +6,7 @@ use aten_mlx::{Compiled, Compiler, Error, ErrorKind, Interpreter, Target};
 
 use super::compare::difference;
 use super::fixture::{Call, Case, Value};
+use crate::support::WRONG_HANDLER;
 use crate::support::bytes;
 
 /// What went wrong, if anything did.
@@ -103,10 +104,15 @@ fn run(interpreter: &mut Interpreter, call: &Call, exact: bool) -> Outcome {
 /// A bug of ours is never the expected error.
 fn expect_error(error: Option<Error>, fragment: &str, step: &str) -> Outcome {
     let error = error.ok_or_else(|| format!("the {step} succeeded, and should have failed"))?;
-    if error.kind() == ErrorKind::Internal || !error.to_string().contains(fragment) {
+    if blames_us(&error) || !error.to_string().contains(fragment) {
         return Err(format!("the {step} should fail with {fragment:?}, not {}", describe(&error)));
     }
     Ok(())
+}
+
+/// These graphs are sound, so where the message leaves the choice, the handler is wrong.
+fn blames_us(error: &Error) -> bool {
+    error.kind() == ErrorKind::Internal || error.to_string().contains(WRONG_HANDLER)
 }
 
 fn describe(error: &Error) -> String {
