@@ -8,7 +8,8 @@ use indexmap::IndexMap;
 
 use crate::builder::Handlers;
 use crate::error::Within;
-use crate::ops::Cx;
+use crate::graph::Graph;
+use crate::ops::{Cx, lower};
 use crate::passes;
 use crate::pt2::{Archive, ReadOptions};
 use crate::report::Observer;
@@ -207,6 +208,13 @@ impl Compiler {
 
     pub(crate) fn context(&self) -> Cx {
         Cx::new(self.handlers.0.clone(), self.target, self.read.default_bound)
+    }
+
+    pub(crate) fn lower(&self, graph: &Graph) -> Result<Cx> {
+        let cx = self.context();
+        graph.warnings.iter().for_each(|warning| cx.warn(warning));
+        cx.program_mut().parameters.extend(graph.parameters.iter().cloned());
+        lower(&cx, graph, &self.fallback).map(|()| cx)
     }
 
     /// Makes a method of each named program.

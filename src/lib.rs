@@ -37,7 +37,7 @@
 //! ```
 //!
 //! [`Compiled`] writes the result, [`Interpreter`] runs it without MLX, and [`Inspection`]
-//! describes it.
+//! describes it. [`Compiler::verify`] compares it with PyTorch's outputs.
 
 mod array;
 mod builder;
@@ -61,6 +61,7 @@ mod report;
 mod serialize;
 mod size;
 mod target;
+mod verify;
 mod weights;
 mod wire;
 
@@ -75,9 +76,9 @@ pub use inspect::{Check, CheckedModel, Inspection, UnsupportedNode};
 pub use interpret::Interpreter;
 pub use methods::Methods;
 pub use ops::supported_ops;
-pub use pt2::sample_inputs;
 pub use quantization::{Layer, Quantization};
 pub use report::{Fallback, Progress, Report, Stage};
 pub use serialize::{abandon_saves, save_atomically};
 pub use size::Size;
 pub use target::Target;
+pub use verify::{Example, Verification};

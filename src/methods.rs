@@ -11,7 +11,7 @@ use crate::error::{Within, ensure, invalid};
 use crate::fallback::{self, plan_method};
 use crate::functionalize::functionalize;
 use crate::graph::Graph;
-use crate::ops::{Cx, lower};
+use crate::ops::Cx;
 use crate::pt2::Archive;
 use crate::serialize::{Package, Plan};
 use crate::{Builder, Compiled, Compiler, Progress, Report, Result, Stage, passes};
@@ -146,12 +146,7 @@ impl Methods {
             graph.count_ops(&mut ops);
             self.idle_patterns.retain(|pattern| !ops.keys().any(|op| fallback::names(pattern, op)));
         }
-        let cx = self.stage(Stage::Lower, move |compiler| {
-            let cx = compiler.context();
-            graph.warnings.iter().for_each(|warning| cx.warn(warning));
-            cx.program_mut().parameters.extend(graph.parameters.iter().cloned());
-            lower(&cx, &graph, &compiler.fallback).map(|()| cx)
-        })?;
+        let cx = self.stage(Stage::Lower, move |compiler| compiler.lower(&graph))?;
         self.add_program(name, cx, &self.compiler.clone())
     }
 

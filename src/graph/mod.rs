@@ -177,12 +177,12 @@ pub(crate) struct Source {
     pub trace: Option<Trace>,
 }
 
-/// As in `node add_3 of layers.0, model.py:12: y = x + 1`.
+/// As in `node add_3 in module layers.0, model.py:12: y = x + 1`.
 impl std::fmt::Display for Source {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "node {}", self.name)?;
         if let Some(module) = self.trace.as_ref().and_then(crate::pt2::trace::module_path) {
-            write!(f, " of {module}")?;
+            write!(f, " in module {module}")?;
         }
         let line = self.trace.as_ref().and_then(crate::pt2::trace::python_line);
         line.map_or(Ok(()), |line| write!(f, ", {line}"))

@@ -17,7 +17,7 @@ use crate::serialize::PteFile;
 use crate::{Result, Target};
 pub use check::{Check, CheckedModel, UnsupportedNode};
 use summary::Summary;
-pub(crate) use text::{bytes, counted};
+pub(crate) use text::{bytes, counted, plain};
 
 /// What a `.pte` file holds: its methods, delegates and weights. No weight is read.
 ///

@@ -184,7 +184,7 @@ pub(crate) fn bytes(count: u64) -> String {
 }
 
 /// Escapes the characters that a terminal would act on or not show.
-pub(super) fn plain(text: &str) -> String {
+pub(crate) fn plain(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for character in text.chars() {
         match character {

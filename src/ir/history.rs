@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::Program;
+use super::{Program, Tensor};
 use crate::wire::OpNode;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct History {
     /// The first node of each kind.
     samples: HashMap<Discriminant<OpNode>, Arc<OpNode>>,
-    /// How many values rewrites have replaced.
-    pub replacements: usize,
+    /// Each value that a rewrite replaced, and what took its place.
+    pub replacements: Vec<(Tensor, Tensor)>,
     /// When the dead code was last removed, and the uses of each value then.
     pub(super) swept: Option<Revision>,
     pub(super) uses: Vec<u32>,
@@ -39,7 +39,7 @@ impl Program {
     pub fn revision(&self) -> Revision {
         Revision {
             values: self.value_count(),
-            replacements: self.history.replacements,
+            replacements: self.history.replacements.len(),
             states: self.states.len(),
         }
     }

@@ -43,7 +43,7 @@ pub(crate) const MAX_SIZE_COMPLEXITY: usize = 2_000;
 pub(crate) struct Program {
     values: Vec<ValueData>,
     types: Vec<Type>,
-    /// The graph nodes that values were made for.
+    /// The graph nodes that were lowered.
     sources: Vec<Source>,
     sizes: IndexSet<Size>,
     symbol_count: u32,
@@ -54,8 +54,10 @@ pub(crate) struct Program {
     /// New instructions go to its end.
     pub body: Vec<Inst>,
     pub outputs: Vec<Output>,
-    /// The origin of the values added from now on.
+    /// The graph node that is being lowered.
     pub origin: Option<Origin>,
+    /// The tensors that the graph's nodes gave, in order, before any pass.
+    pub node_results: Vec<(Origin, Tensor)>,
     pub history: history::History,
 }
 
@@ -65,11 +67,10 @@ struct ValueData {
     /// A position in `Program::types`.
     ty: u32,
     def: Def,
-    origin: Option<Origin>,
 }
 
-/// The graph node that a value was made for. Origins are ordered as their nodes are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// A graph node, counted from 1.
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Origin(NonZeroU32);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -144,11 +145,16 @@ impl Program {
         })
     }
 
-    pub fn origin_of(&self, tensor: Tensor) -> Option<Origin> {
-        self.values[tensor.0 as usize].origin
+    pub fn source(&self, origin: Origin) -> &Source {
+        &self.sources[origin.0.get() as usize - 1]
     }
 
-    /// Makes a graph node the origin of the values added from now on.
+    /// Notes a result of the graph node that is being lowered.
+    pub fn note_result(&mut self, x: Tensor) {
+        self.node_results.extend(self.origin.map(|origin| (origin, x)));
+    }
+
+    /// Starts the lowering of a graph node.
     pub fn begin(&mut self, source: Source) {
         self.sources.push(source);
         self.origin = NonZeroU32::new(self.sources.len() as u32).map(Origin);
@@ -166,7 +172,7 @@ impl Program {
 
     pub fn add_value(&mut self, ty: Type, def: Def) -> Tensor {
         let ty = self.add_type(ty);
-        self.values.push(ValueData { ty, def, origin: self.origin });
+        self.values.push(ValueData { ty, def });
         Tid(self.values.len() as u32 - 1)
     }
 

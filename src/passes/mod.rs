@@ -28,6 +28,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use self::anchor::anchor_states;
+pub(crate) use self::quantize::{Twin, quantize_beside};
 use self::rewrite::{Rule, rewrite, rewrite_if_any};
 use crate::error::Within;
 use crate::ir::Program;
@@ -143,6 +144,21 @@ fn with_clean_up(cx: &Cx, may_match: bool, rule: &mut Rule) -> Result<()> {
     let cleaned = revision();
     cx.program_mut().history.cleaned = cleaned;
     Ok(())
+}
+
+impl Options {
+    /// Whether they trade precision for size.
+    pub fn rounds(&self) -> bool {
+        self.dtype.is_some() || !self.quantization.is_off()
+    }
+
+    pub fn without_rounding(&self) -> Self {
+        Self { optimize: self.optimize, ..Self::default() }
+    }
+
+    pub fn without_optimizing(&self) -> Self {
+        Self { optimize: false, ..self.clone() }
+    }
 }
 
 impl Default for Options {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::rewrite::rewrite;
-use crate::ir::{Def, Tensor};
+use crate::ir::{Def, Inst, Tensor};
 use crate::ops::{Cx, Packed};
 use crate::quantization::{Layer, Policy};
 use crate::weights::Weight;
@@ -17,17 +17,48 @@ use crate::{Quantization, Result};
 /// How many views may lie between a parameter and its use.
 const MAX_VIEWS: usize = 8;
 
+/// The constants and the format of each weight that is quantised.
+type Chosen = IndexMap<Weight, (Packed<'static>, Quantization)>;
+
+/// The result of one use of a weight, as it is and with the weight quantised.
+pub(crate) struct Twin {
+    pub name: Arc<str>,
+    pub format: Quantization,
+    pub exact: Tensor,
+    pub rounded: Tensor,
+}
+
 pub(super) fn quantize(cx: &Cx, policy: &Policy) -> Result<()> {
     if policy.is_off() {
         return Ok(());
     }
-    let mut packed = IndexMap::new();
+    let chosen = choose(cx, policy)?;
+    if chosen.is_empty() {
+        cx.warn("no weight was quantised");
+    }
+    rewrite(cx, &mut |cx, node, out| Ok(twin(cx, &chosen, node, out)?.map(|twin| twin.rounded)))
+}
+
+/// Adds the twin of each layer outside a branch or loop, and replaces nothing.
+pub(crate) fn quantize_beside(cx: &Cx, policy: &Policy) -> Result<Vec<Twin>> {
+    let (chosen, mut twins) = (choose(cx, policy)?, Vec::new());
+    let body = cx.program().body.clone();
+    for inst in &body {
+        if let (Inst::Node(node), &[out]) = (inst, &*inst.results()) {
+            twins.extend(twin(cx, &chosen, node, out)?);
+        }
+    }
+    Ok(twins)
+}
+
+fn choose(cx: &Cx, policy: &Policy) -> Result<Chosen> {
+    let mut chosen = Chosen::new();
     for (weight, mut layer) in layers(cx)? {
         policy.choose(&mut layer);
         let Some(format) = layer.quantization else { continue };
         let (name, width) = (&layer.names[0], layer.shape[layer.shape.len() - 1]);
         if width.is_multiple_of(format.group_size()) {
-            packed.insert(weight.clone(), pack(cx, name, &weight, format)?);
+            chosen.insert(weight.clone(), (pack(cx, name, &weight, format)?, format));
         } else {
             cx.warn(format!(
                 "{name} stays {}: its rows of {width} do not divide into groups of {}",
@@ -36,22 +67,21 @@ pub(super) fn quantize(cx: &Cx, policy: &Policy) -> Result<()> {
             ));
         }
     }
-    if packed.is_empty() {
-        cx.warn("no weight was quantised");
+    Ok(chosen)
+}
+
+fn twin(cx: &Cx, chosen: &Chosen, node: &OpNode, exact: Tensor) -> Result<Option<Twin>> {
+    let Some(used) = weight_use(cx, node) else { return Ok(None) };
+    let Some(&(constants, format)) = chosen.get(&used.rows) else { return Ok(None) };
+    let rows = cx.dequantize(constants, used.rows.dtype())?;
+    let mut node = node.clone();
+    match &mut node {
+        OpNode::Addmm(n) => n.mat2 = cx.transposed(rows)?,
+        OpNode::GatherMm(n) => n.b = cx.transposed(rows)?,
+        OpNode::Take(n) => n.x = rows,
+        _ => return Ok(None),
     }
-    rewrite(cx, &mut |cx, node, _| {
-        let Some(used) = weight_use(cx, node) else { return Ok(None) };
-        let Some(&constants) = packed.get(&used.rows) else { return Ok(None) };
-        let rows = cx.dequantize(constants, used.rows.dtype())?;
-        let mut node = node.clone();
-        match &mut node {
-            OpNode::Addmm(n) => n.mat2 = cx.transposed(rows)?,
-            OpNode::GatherMm(n) => n.b = cx.transposed(rows)?,
-            OpNode::Take(n) => n.x = rows,
-            _ => return Ok(None),
-        }
-        cx.emit(node).map(Some)
-    })
+    Ok(Some(Twin { name: used.name, format, exact, rounded: cx.emit(node)? }))
 }
 
 /// Each distinct weight that can be quantised, in order of first use.

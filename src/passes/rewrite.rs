@@ -189,13 +189,12 @@ impl Rewriter<'_> {
         block: usize,
         depth: u32,
     ) -> Result<()> {
-        let (start, origin) = (self.program().body.len(), self.program().origin_of(out));
-        self.program_mut().origin = origin;
+        let start = self.program().body.len();
         let replacement = rule(self, node, out)?;
         let built = self.program_mut().body.split_off(start);
         let Some(new) = replacement.filter(|&new| new != out) else { return Ok(()) };
         self.check_replacement(node, out, new)?;
-        self.program_mut().history.replacements += 1;
+        self.program_mut().history.replacements.push((out, new));
         let uses = self.uses(out);
         self.count(new, uses as isize);
         self.count(out, -(uses as isize));

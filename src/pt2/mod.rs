@@ -157,18 +157,6 @@ impl Texts {
     }
 }
 
-/// The inputs with which an archive's one model was exported, as [`Interpreter::run`] takes them.
-///
-/// [`Interpreter::run`]: crate::Interpreter::run
-pub fn sample_inputs(path: impl AsRef<Path>) -> Result<Vec<Array>> {
-    let archive = Archive::open(&path)?;
-    let samples = match &archive.models[..] {
-        [only] => archive.sample_inputs(only),
-        names => Err(invalid!("the archive holds several models: {names:?}")),
-    };
-    Ok(samples.within(|| path.as_ref().display())?.into_iter().flatten().collect())
-}
-
 fn read_text(zip: &Zip, entry: &str) -> Result<String> {
     String::from_utf8(zip.read(entry, MAX_JSON_BYTES)?)
         .map_err(|error| invalid!("{entry}: not UTF-8 text: {}", error.utf8_error()))

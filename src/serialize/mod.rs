@@ -22,7 +22,7 @@ pub(crate) use method::{Method, Plan, PlanValue, Port, Step};
 pub(crate) use package::Package;
 pub(crate) use ptd::WeightsFile;
 pub(crate) use pte_file::PteFile;
-pub(crate) use slots::{lay_out, tensor_port};
+pub(crate) use slots::{can_be_output, lay_out, tensor_port};
 
 /// The name under which the MLX delegate registers with ExecuTorch.
 pub(crate) const BACKEND_ID: &str = "MLXBackend";

@@ -223,8 +223,14 @@ fn verify_compares_with_pytorch_or_with_the_plain_program() {
         assert!(ended.succeeded().stdout.trim_end().ends_with("agrees"));
     }
     let rounded = aten_mlx(&folder, &[&"verify", &pt2, &"--expect", &io, &"--dtype", &"bf16"]);
-    assert!(rounded.status == 1 && rounded.stdout.contains("differ"), "{}", rounded.stdout);
-    aten_mlx(&folder, &[&"verify", &"model.pte"]).failed_with(1, "pass --expect");
+    assert!(rounded.succeeded().stdout.contains("What rounding adds"));
+    let faults = in_crate("tests/archives/faults.pt2");
+    let changed = aten_mlx(&folder, &[&"verify", &faults, &"--method", &"chaotic"]);
+    assert!(changed.status == 1 && changed.stdout.contains("node sin"), "{}", changed.stdout);
+
+    aten_mlx(&folder, &[&"compile", &pt2, &"-o", &"ready", &"--weights", &"data"]).succeeded();
+    aten_mlx(&folder, &[&"verify", &"ready", &"--weights", &"data", &"--expect", &io]).succeeded();
+    aten_mlx(&folder, &[&"verify", &"ready"]).failed_with(1, "pass --expect");
 }
 
 #[test]

@@ -23,4 +23,5 @@ mod quantized_inputs;
 mod random_graphs;
 mod recorded;
 mod support;
+mod verify;
 mod writes;

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::fs;
 use std::path::Path;
 
-use aten_mlx::{Array, DType, Error, ErrorKind, Result, save_atomically};
+use aten_mlx::{Array, DType, Error, ErrorKind, Example, Result, save_atomically};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 
@@ -27,24 +27,17 @@ const DTYPES: [(Dtype, DType); 13] = [
 /// Keeps a mistyped count from exhausting memory.
 const MAX_CALLS: usize = 1_000_000;
 
-/// The arrays of one call, in order.
-#[derive(Clone, Default)]
-pub struct Call {
-    pub inputs: Vec<Array>,
-    pub outputs: Vec<Array>,
-}
-
 fn invalid(message: impl Display) -> Error {
     Error::new(ErrorKind::InvalidInput, message.to_string())
 }
 
 /// Reads as many calls as the `calls` metadata says, or else as the names show, and at least one.
-pub fn read(path: &Path) -> Result<Vec<Call>> {
+pub fn read(path: &Path) -> Result<Vec<Example>> {
     let calls = fs::read(path).map_err(Error::from).and_then(|bytes| parse(&bytes));
     calls.map_err(|error| crate::within(path.display(), &error))
 }
 
-fn parse(bytes: &[u8]) -> Result<Vec<Call>> {
+fn parse(bytes: &[u8]) -> Result<Vec<Example>> {
     let malformed = |error| invalid(format!("this is not a safetensors file: {error}"));
     let (_, header) = SafeTensors::read_metadata(bytes).map_err(malformed)?;
     let mut arrays = BTreeMap::new();
@@ -66,7 +59,7 @@ fn parse(bytes: &[u8]) -> Result<Vec<Call>> {
     if count > MAX_CALLS {
         return Err(Error::new(ErrorKind::Limit, format!("there are over {MAX_CALLS} calls")));
     }
-    let mut calls = vec![Call::default(); count];
+    let mut calls = vec![Example::default(); count];
     for ((k, side, position), array) in arrays {
         let Some(call) = calls.get_mut(k) else {
             return Err(invalid(format!("there is a call{k}, but \"calls\" is {count}")));

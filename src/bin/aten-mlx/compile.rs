@@ -62,22 +62,17 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn compiler(&self) -> Compiler {
-        self.precision.apply(self.exact_compiler())
-    }
-
     /// What the user should know of a program that [`Self::compiler`] made.
     pub fn warnings(&self, compiled: &Compiled) -> impl Iterator<Item = String> {
         compiled.warnings().iter().cloned().chain(self.precision.warnings())
     }
 
-    /// Without the options that trade precision for size.
-    pub fn exact_compiler(&self) -> Compiler {
+    pub fn compiler(&self) -> Compiler {
         let compiler = Compiler::new().target(self.target).optimize(!self.no_optimize);
         let compiler = self.keep_on_cpu.iter().fold(compiler, Compiler::keep_on_cpu);
         let compiler =
             self.kernel.iter().fold(compiler, Compiler::kernel).fallback(!self.no_fallback);
-        self.default_bound.into_iter().fold(compiler, Compiler::default_bound)
+        self.precision.apply(self.default_bound.into_iter().fold(compiler, Compiler::default_bound))
     }
 }
 

@@ -49,7 +49,7 @@ fn check(args: &Args) -> Result<()> {
 }
 
 /// The content decides. Failing that the name does, so that the error speaks of the right format.
-fn is_archive(path: &Path) -> bool {
+pub fn is_archive(path: &Path) -> bool {
     let mut start = [0; 8];
     // Opening a pipe would block.
     let is_read =

@@ -126,6 +126,9 @@ impl Driver<'_> {
     }
 
     fn set(&self, id: ValueId, value: Value) {
+        if let Value::Tensor(x) = value {
+            self.cx.program_mut().note_result(x);
+        }
         self.values.borrow_mut()[id.0 as usize] = Some(value);
     }
 

@@ -96,6 +96,13 @@ fn port(ty: &Type) -> Result<Port> {
     tensor_port(ty)
 }
 
+/// Whether every call could return a value of this type.
+pub(crate) fn can_be_output(ty: &Type) -> bool {
+    let count = crate::size::product(&ty.shape);
+    let is_sized = count.known_ge(1) && upper_bound(&count).is_ok();
+    is_sized && ty.dtype.code().is_ok() && super::limits::check_rank(ty.shape.len()).is_ok()
+}
+
 pub(crate) fn tensor_port(ty: &Type) -> Result<Port> {
     Ok(Port::Tensor {
         dtype: ty.dtype,

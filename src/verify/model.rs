@@ -1,0 +1,73 @@
+//! One model of an archive, compiled in as many ways as verifying takes.
+
+use super::Example;
+use crate::compiler::FORWARD;
+use crate::error::{Within, ensure, invalid};
+use crate::fallback::plan_method;
+use crate::functionalize::functionalize;
+use crate::graph::{Graph, Input};
+use crate::ops::Cx;
+use crate::passes::{self, Options};
+use crate::pt2::Archive;
+use crate::serialize::Package;
+use crate::{Compiler, Interpreter, Result};
+
+pub(super) struct Model<'a> {
+    compiler: &'a Compiler,
+    archive: &'a Archive,
+    /// Its name in the archive.
+    name: String,
+    pub method: &'a str,
+    graph: Graph,
+}
+
+impl<'a> Model<'a> {
+    /// The model that [`Compiler::compile`] makes this method of.
+    pub fn read(compiler: &'a Compiler, archive: &'a Archive, method: &'a str) -> Result<Self> {
+        let name = match &archive.model_names()[..] {
+            [only] if method == FORWARD => only.clone(),
+            [_] => return Err(invalid!("its one model is the method {FORWARD:?}, not {method:?}")),
+            _ => method.into(),
+        };
+        let mut graph = archive.graph(&name, &compiler.read)?;
+        functionalize(&mut graph)?;
+        Ok(Self { compiler, archive, name, method, graph })
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.compiler.passes
+    }
+
+    /// The call with which the model was exported, without its outputs.
+    pub fn sample(&self) -> Result<Example> {
+        let inputs = self.archive.sample_inputs(&self.name)?;
+        let is_passed = |input: &Input| matches!(input, Input::User(_) | Input::Frozen(_));
+        ensure!(
+            !inputs.is_empty() || !self.graph.inputs.iter().any(is_passed),
+            invalid!("the archive holds no sample inputs; give inputs and outputs with --expect")
+        );
+        Ok(Example::new(inputs.into_iter().flatten().collect(), Vec::new()))
+    }
+
+    /// The program before any pass.
+    pub fn lowered(&self) -> Result<Cx> {
+        self.compiler.lower(&self.graph)
+    }
+
+    pub fn after_passes(&self, options: &Options) -> Result<Cx> {
+        let cx = self.lowered()?;
+        passes::run(&cx, options).map(|()| cx)
+    }
+
+    /// Goes by way of the file's bytes, so that writing them is checked too.
+    pub fn load(&self, cx: Cx) -> Result<Interpreter> {
+        let plan = plan_method(self.method, cx.finish().0, self.compiler.target)?;
+        let mut pte = Vec::new();
+        Package::new(vec![plan])?.write(&mut pte)?;
+        Interpreter::from_bytes(pte).within(|| "the compiled program")
+    }
+
+    pub fn replay(&self, options: &Options, examples: &[Example]) -> Result<Vec<Example>> {
+        self.load(self.after_passes(options)?)?.replay(self.method, examples)
+    }
+}
