@@ -14,6 +14,7 @@ mod fallback;
 mod fusions;
 #[cfg(all(unix, feature = "cli"))]
 mod interrupted;
+mod mutations;
 mod op_list;
 mod outputs;
 mod passes_weights;

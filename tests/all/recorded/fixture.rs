@@ -140,12 +140,16 @@ impl Source {
 }
 
 impl Case {
+    /// The entries of the archive.
+    pub fn files(&self) -> impl Iterator<Item = (&String, Vec<u8>)> {
+        let text = self.text.iter().map(|(name, text)| (name, text.as_bytes().to_vec()));
+        text.chain(self.binary.iter().map(|(name, hex)| (name, from_hex(hex))))
+    }
+
     /// Writes the archive that `torch.export.save` wrote, less what the recorder stripped.
     pub fn write_pt2(&self, path: &Path) {
-        let text = self.text.iter().map(|(name, text)| (name, text.as_bytes().to_vec()));
-        let binary = self.binary.iter().map(|(name, hex)| (name, from_hex(hex)));
         let mut archive = rawzip::ZipArchiveWriter::new(File::create(path).unwrap());
-        for (name, data) in text.chain(binary) {
+        for (name, data) in self.files() {
             let name = format!("archive/{name}");
             let (mut entry, config) = archive.new_file(name.as_str()).start().unwrap();
             let mut writer = config.wrap(&mut entry);
