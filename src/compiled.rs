@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{ensure, invalid};
 use crate::report::Observer;
-use crate::serialize::{Draft, Package, WeightsFile, commit, is_same_place};
+use crate::serialize::{Draft, Package, commit, is_same_place};
 use crate::{Report, Result, save_atomically};
 
 /// A program that is ready to be written. The same input always gives the same bytes.
@@ -55,8 +55,7 @@ impl Compiled {
 
     /// Streams out what [`Self::save_split`] saves. After an error, discard what was written.
     pub fn write_split(&self, program: impl Write, weights: impl Write) -> Result<()> {
-        let pte = self.package.without_named_data()?;
-        let ptd = WeightsFile::new(self.package.named_data());
+        let (pte, ptd) = self.package.split()?;
         let total = pte.byte_len() + ptd.byte_len();
         pte.write(&mut self.observer.watch(program, 0, total))?;
         ptd.write(&mut self.observer.watch(weights, pte.byte_len(), total))

@@ -5,8 +5,8 @@ use std::fmt::{self, Display, Formatter};
 
 use serde::Serialize;
 
-use super::text::{by_frequency, counted, list, plain, row};
-use crate::error::{Within, internal};
+use super::text::{by_frequency, counted, json, list, plain, row};
+use crate::error::Within;
 use crate::graph::{Arg, Graph, Input, Output, Recorded, Source, ValueId};
 use crate::pt2::Archive;
 use crate::pt2::trace::python_line;
@@ -92,8 +92,7 @@ impl Check {
             compiles: bool,
             models: &'a [CheckedModel],
         }
-        serde_json::to_string_pretty(&Json { compiles: self.compiles(), models: &self.models })
-            .map_err(|error| internal!("{error}"))
+        json(&Json { compiles: self.compiles(), models: &self.models })
     }
 }
 

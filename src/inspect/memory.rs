@@ -6,14 +6,13 @@
 use std::collections::HashMap;
 
 use super::types::{axis_of, result_types};
+use super::visits::Visits;
 use crate::DType;
 use crate::ir::kinds::is_view;
 use crate::ir::{Def, Program, Tensor, Type, check_complexity, peak_of};
 use crate::size::Size;
 use crate::wire::{IntOrVid, MLXGraph, OpNode, ScanNode, SlotType, TensorMeta, Tid, Vid};
 
-const MAX_NESTING: usize = 64;
-const MAX_STEPS: usize = 1_000_000;
 const MAX_RANK: usize = 64;
 /// The bound of an integer that comes from data. A size that can come near it is unknown.
 const ANY_INTEGER: i64 = i32::MAX as i64;
@@ -21,7 +20,7 @@ const ANY_INTEGER: i64 = i32::MAX as i64;
 /// `None` if a size depends on data without a bound, or a node's result cannot be inferred.
 pub(super) fn peak_bytes(graph: &MLXGraph) -> Option<u64> {
     let mut walk = Walk {
-        graph,
+        visits: Visits::new(graph),
         program: Program::default(),
         tensors: HashMap::new(),
         integers: HashMap::new(),
@@ -38,11 +37,11 @@ pub(super) fn peak_bytes(graph: &MLXGraph) -> Option<u64> {
         walk.integers.insert(Vid(input.idx), size);
     }
     if graph.init_chain_idx >= 0 {
-        walk.chain(graph.init_chain_idx as usize, 0)?;
+        walk.chain(graph.init_chain_idx.into(), 0)?;
         walk.buffers.clear();
         walk.tensors.values_mut().for_each(|held| held.buffer = None);
     }
-    walk.chain(graph.main_chain_idx as usize, 0)?;
+    walk.chain(graph.main_chain_idx.into(), 0)?;
     Some(walk.peak())
 }
 
@@ -62,7 +61,7 @@ fn largest_bytes(ty: &Type) -> Option<u64> {
 }
 
 struct Walk<'a> {
-    graph: &'a MLXGraph,
+    visits: Visits<'a>,
     /// Holds the types and sizes, for inference.
     program: Program,
     tensors: HashMap<Tid, Held>,
@@ -117,16 +116,15 @@ impl Walk<'_> {
         }
     }
 
-    fn chain(&mut self, index: usize, depth: usize) -> Option<()> {
-        for instruction in &self.graph.instruction_chains.get(index)?.instructions {
+    fn chain(&mut self, index: i64, depth: usize) -> Option<()> {
+        for instruction in self.visits.enter(index, depth)? {
             self.now += 1;
-            (depth < MAX_NESTING && self.now < MAX_STEPS).then_some(())?;
             match &instruction.op {
                 OpNode::Noop(_) => {}
                 OpNode::If(n) => {
                     let is_taken = self.integer(n.cond)?.fixed()? != 0;
                     let branch = if is_taken { n.then_chain_idx } else { n.else_chain_idx };
-                    self.chain(branch as usize, depth + 1)?;
+                    self.chain(branch.into(), depth + 1)?;
                 }
                 OpNode::Scan(scan) => self.scan(scan, depth)?,
                 node => match node.vid_output() {
@@ -201,7 +199,7 @@ impl Walk<'_> {
             let buffer = self.read(original)?.buffer;
             self.bind(sliced, ty, buffer);
         }
-        self.chain(scan.body_chain_idx.try_into().ok()?, depth + 1)?;
+        self.chain(scan.body_chain_idx.into(), depth + 1)?;
         self.now += 1;
         for &output in &scan.outputs {
             let mut ty = self.ty(output)?.clone();

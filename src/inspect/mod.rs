@@ -1,25 +1,29 @@
-//! Describes a `.pte` file, from this crate or from ExecuTorch's exporter, and checks a `.pt2`.
+//! Describes and checks a `.pte` file, from this crate or from ExecuTorch's exporter, and checks a `.pt2`.
 
 mod check;
 mod cost;
+mod dot;
 mod memory;
+mod problems;
+mod slot;
 mod summary;
 #[cfg(test)]
 mod tests;
 mod text;
 mod types;
+mod visits;
 
 use std::fmt::{self, Display, Formatter};
 use std::path::Path;
 
-use crate::error::{Within, ensure, internal, invalid};
-use crate::serialize::PteFile;
+use crate::error::Within;
+use crate::serialize::{PteFile, tensor_names};
 use crate::{Result, Target};
 pub use check::{Check, CheckedModel, UnsupportedNode};
 use summary::Summary;
 pub(crate) use text::{bytes, counted, plain};
 
-/// What a `.pte` file holds: its methods, delegates and weights. No weight is read.
+/// What a `.pte` file holds, and what the runtime would refuse in it. No weight is read.
 ///
 /// It displays as a summary for people. Names from the file are escaped, so they stay plain text.
 ///
@@ -27,6 +31,7 @@ pub(crate) use text::{bytes, counted, plain};
 /// let inspection = aten_mlx::Inspection::open("model.pte")?;
 /// print!("{inspection}");
 /// assert!(inspection.method_names().any(|name| name == "forward"));
+/// assert!(inspection.with_target(aten_mlx::Target::V1_3).problems().is_empty());
 /// # Ok::<(), aten_mlx::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -44,11 +49,14 @@ impl Inspection {
         let (program, weights) = (program.as_ref(), weights.as_ref());
         let file = PteFile::open_split(program, weights)?;
         let summary = Summary::new(&file).within(|| program.display())?;
-        let mut delegates = summary.delegates.iter().flat_map(|delegate| &delegate.mlx);
-        ensure!(
-            delegates.all(|mlx| mlx.external_constants == 0),
-            invalid!("{}: weights are missing; it belongs to another program", weights.display())
-        );
+        for mlx in summary.delegates.iter().flat_map(|delegate| &delegate.mlx) {
+            let names = tensor_names(&mlx.graph).into_iter();
+            let mut keys: Vec<_> = names.filter(|(tid, _)| *tid < mlx.slots.constants).collect();
+            keys.sort_unstable();
+            for (_, key) in keys {
+                file.named_data_len(key).within(|| weights.display())?;
+            }
+        }
         Ok(Self(summary))
     }
 
@@ -66,6 +74,21 @@ impl Inspection {
         self
     }
 
+    /// Counts the nodes that are too new for `target` among the problems. The default is the newest.
+    #[must_use]
+    pub fn with_target(mut self, target: Target) -> Self {
+        self.0.target = target;
+        self.0.problems = self.0.common_problems.clone().with_target(target, &self.0.delegates);
+        self
+    }
+
+    /// What the runtime would refuse or misread, each with its place and cause: the first 100.
+    ///
+    /// A constant whose data is not in the file is none, since a `.ptd` file may have it.
+    pub fn problems(&self) -> &[String] {
+        &self.0.problems.listed
+    }
+
     /// The names of the methods, in the file's order.
     pub fn method_names(&self) -> impl Iterator<Item = &str> {
         self.0.methods.iter().map(|method| method.name.as_str())
@@ -78,7 +101,12 @@ impl Inspection {
 
     /// The same facts as the text, as one JSON object.
     pub fn to_json(&self) -> Result<String> {
-        serde_json::to_string_pretty(&self.0).map_err(|error| internal!("{error}"))
+        text::json(&self.0)
+    }
+
+    /// A picture of the data flow, in Graphviz's language.
+    pub fn to_dot(&self) -> String {
+        dot::draw(&self.0)
     }
 }
 

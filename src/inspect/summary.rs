@@ -6,12 +6,14 @@ use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use super::cost::Cost;
+use super::problems::Problems;
 use super::text::dtype_name;
 use crate::error::{Within, ensure, invalid};
 use crate::serialize::{BACKEND_ID, PteFile};
 use crate::wire::delegate::{MLXGraph, SlotType};
 use crate::wire::program::{
-    BackendDelegate, ExecutionPlan, InstructionArguments, KernelTypes, TensorShapeDynamism,
+    BackendDelegate, ExecutionPlan, InstructionArguments, KernelTypes, Operator,
+    TensorShapeDynamism,
 };
 use crate::{Result, Target};
 
@@ -30,6 +32,13 @@ pub(super) struct Summary {
     pub methods: Vec<Method>,
     /// One for each blob, which several methods may call.
     pub delegates: Vec<Delegate>,
+    #[serde(serialize_with = "as_text")]
+    pub target: Target,
+    #[serde(flatten)]
+    pub problems: Problems,
+    /// Those that do not depend on the target.
+    #[serde(skip)]
+    pub common_problems: Problems,
 }
 
 /// The distinct segments of named data.
@@ -49,6 +58,8 @@ pub(super) struct Method {
     pub delegates: Vec<usize>,
     /// How often each operator runs outside the delegates.
     pub cpu_kernels: BTreeMap<String, usize>,
+    #[serde(skip)]
+    pub plan: ExecutionPlan,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -132,6 +143,7 @@ impl Summary {
         let named: HashSet<_> = program.named_data.iter().map(|data| data.segment_index).collect();
         let segments = named.iter().filter_map(|&index| program.segments.get(index as usize));
         let releases = delegates.iter().flat_map(|each| &each.mlx).map(|mlx| mlx.oldest_release);
+        let problems = Problems::of(file, &methods, &delegates);
         Ok(Self {
             file_bytes: file.byte_len(),
             weights: Weights { count: named.len(), bytes: segments.map(|data| data.size).sum() },
@@ -142,6 +154,9 @@ impl Summary {
             oldest_release: releases.fold(Target::V1_3, Target::max),
             methods,
             delegates,
+            target: Target::default(),
+            common_problems: problems.clone(),
+            problems,
         })
     }
 }
@@ -162,9 +177,7 @@ impl Method {
         let mut cpu_kernels = BTreeMap::new();
         for (index, count) in calls {
             let operator = at(&plan.operators, index, "operator")?;
-            let parts = [&operator.name, &operator.overload].into_iter().flatten();
-            let parts: Vec<_> = parts.map(String::as_str).filter(|part| !part.is_empty()).collect();
-            *cpu_kernels.entry(parts.join(".")).or_insert(0) += count;
+            *cpu_kernels.entry(operator_name(operator)).or_insert(0) += count;
         }
         let values = |indices: &[i32]| -> Result<Vec<Value>> {
             indices.iter().map(|index| Value::new(plan, *index, passed.contains(index))).collect()
@@ -178,6 +191,7 @@ impl Method {
             planned_bytes: planned.map(|&size| size.max(0) as u64).fold(0, u64::saturating_add),
             delegates: Vec::new(),
             cpu_kernels,
+            plan: plan.clone(),
         })
     }
 }
@@ -273,7 +287,12 @@ impl MlxDelegate {
     }
 }
 
-fn at<'a, T>(items: &'a [T], index: i32, what: &str) -> Result<&'a T> {
+pub(super) fn operator_name(operator: &Operator) -> String {
+    let parts = [&operator.name, &operator.overload].into_iter().flatten();
+    parts.map(String::as_str).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".")
+}
+
+pub(super) fn at<'a, T>(items: &'a [T], index: i32, what: &str) -> Result<&'a T> {
     let item = usize::try_from(index).ok().and_then(|index| items.get(index));
     item.ok_or_else(|| invalid!("there is no {what} {index}"))
 }

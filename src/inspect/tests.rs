@@ -55,6 +55,8 @@ delegate 0: MLXBackend
   output t2: float32[3, 2]
   chain 0 (main):
     t2 = Add a=t0 b=t1
+
+no problem found for ExecuTorch 1.6
 "#;
     assert_eq!(text.split_once('\n').unwrap().1, expected);
 }
@@ -123,7 +125,10 @@ fn a_corrupt_byte_anywhere_is_no_panic() {
         let mut bytes = whole.clone();
         bytes[position] ^= flip;
         match Inspection::from_bytes(bytes) {
-            Ok(inspection) => assert!(inspection.with_listing().to_string().starts_with("file")),
+            Ok(inspection) => {
+                assert!(inspection.to_dot().ends_with("}\n"));
+                assert!(inspection.with_listing().to_string().starts_with("file"));
+            }
             Err(error) => {
                 assert_ne!(error.kind(), crate::ErrorKind::Internal, "{error}");
                 refused += 1;

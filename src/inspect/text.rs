@@ -3,9 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Display, Formatter};
 
+use serde::Serialize;
+
+use super::problems::Problems;
 use super::summary::{Method, MlxDelegate, Slots, Summary, Value, Weights};
-use crate::DType;
+use crate::error::internal;
 use crate::wire::delegate::{MLXGraph, SlotType, SlotVariant, TensorMeta};
+use crate::{DType, Result};
 
 const LINE_WIDTH: usize = 100;
 /// Where the values of labelled rows start.
@@ -29,7 +33,14 @@ impl Display for Summary {
             writeln!(f, "\ndelegate {index}: {}", plain(&delegate.backend))?;
             delegate.mlx.iter().try_for_each(|mlx| mlx.fmt(f))?;
         }
-        Ok(())
+        let (Problems { count, listed }, target) = (&self.problems, self.target);
+        let found = if *count == 0 { "no problem".into() } else { counted(*count, "problem") };
+        writeln!(f, "\n{found} found for ExecuTorch {target}")?;
+        listed.iter().try_for_each(|problem| writeln!(f, "  {}", plain(problem)))?;
+        match count - listed.len() {
+            0 => Ok(()),
+            more => writeln!(f, "  and {more} more"),
+        }
     }
 }
 
@@ -125,7 +136,7 @@ pub(super) fn listing(graph: &MLXGraph) -> Vec<String> {
     lines
 }
 
-fn tensor_type(meta: &TensorMeta) -> String {
+pub(super) fn tensor_type(meta: &TensorMeta) -> String {
     let dims = meta.shape.iter().map(|dim| match (dim.value, dim.max_value) {
         (-1, -1) => "?".to_owned(),
         (-1, most) => format!("{}..={most}", dim.min_value),
@@ -193,4 +204,20 @@ pub(crate) fn plain(text: &str) -> String {
         }
     }
     escaped
+}
+
+/// JSON in which those same characters are escapes. They can only occur inside its strings.
+pub(super) fn json(value: &impl Serialize) -> Result<String> {
+    let text = serde_json::to_string_pretty(value).map_err(|error| internal!("{error}"))?;
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character <= '~' || character.escape_debug().len() == 1 {
+            escaped.push(character);
+        } else {
+            let mut units = [0; 2];
+            let units = character.encode_utf16(&mut units).iter();
+            escaped.extend(units.map(|unit| format!("\\u{unit:04x}")));
+        }
+    }
+    Ok(escaped)
 }

@@ -1,46 +1,13 @@
 //! Runs a delegate's chains: control flow, and the rules on which slots may be written.
 
-use std::ops::Range;
-
 use super::kernels::{index, join, scalar};
 use super::slots::Slots;
 use super::tensor::Tensor;
 use super::{dispatch, host_cache};
 use crate::Result;
-use crate::error::{Within, ensure, invalid, over_limit};
+use crate::error::{Within, ensure, invalid};
+use crate::serialize::{Ranges, limits};
 use crate::wire::{MLXGraph, OpNode, ScanNode, Tid};
-
-/// The runtime's cap on tensor slots, and on value slots.
-const MAX_SLOTS: u64 = 1_000_000;
-/// The runtime has no guard, and overflows its stack on a chain that runs itself.
-const MAX_NESTING: usize = 64;
-
-/// Which tensor slots hold what.
-pub struct Ranges {
-    pub constants: Range<u32>,
-    pub inputs: Range<u32>,
-    pub buffers: Range<u32>,
-    end: u32,
-}
-
-impl Ranges {
-    pub fn of(graph: &MLXGraph) -> Result<Self> {
-        let counts = [
-            graph.num_constant_tensors,
-            graph.num_input_tensors,
-            graph.num_output_tensors,
-            graph.num_mutable_buffer_tensors,
-            graph.num_temp_tensors,
-        ];
-        let total: u64 = counts.into_iter().map(u64::from).sum();
-        ensure!(
-            total.max(graph.num_values.into()) <= MAX_SLOTS,
-            over_limit!("the runtime takes at most {MAX_SLOTS} slots of each kind")
-        );
-        let range = |i: usize| counts[..i].iter().sum()..counts[..=i].iter().sum();
-        Ok(Self { constants: range(0), inputs: range(1), buffers: range(3), end: total as u32 })
-    }
-}
 
 pub struct Runner<'a> {
     pub graph: &'a MLXGraph,
@@ -51,7 +18,7 @@ pub struct Runner<'a> {
 
 impl Runner<'_> {
     pub fn run(&mut self, chain: i64, depth: usize) -> Result<()> {
-        ensure!(depth < MAX_NESTING, over_limit!("chains nest more than {MAX_NESTING} deep"));
+        limits::check_nesting(depth)?;
         let found = usize::try_from(chain).ok().and_then(|i| self.graph.instruction_chains.get(i));
         let found = found.ok_or_else(|| invalid!("there is no chain {chain}"))?;
         for (i, instruction) in found.instructions.iter().enumerate() {
@@ -74,12 +41,7 @@ impl Runner<'_> {
             self.slots.values.insert(vid, dispatch::integer(node, self.slots)?);
             return Ok(());
         }
-        if let Some(dst) = node.updated() {
-            ensure!(
-                !self.ranges.constants.contains(&dst.0),
-                invalid!("the runtime cannot update a constant; it needs IdCopy first")
-            );
-        }
+        self.ranges.check_update(node)?;
         if let OpNode::UpdateAndAttend(node) = node {
             let attended = host_cache::update_and_attend(node, self.slots)?;
             return self.set(node.out, attended);
@@ -91,11 +53,7 @@ impl Runner<'_> {
     }
 
     fn set(&mut self, tid: Tid, tensor: Tensor) -> Result<()> {
-        ensure!(tid.0 < self.ranges.end, invalid!("there is no slot {tid}"));
-        ensure!(
-            self.is_init || !self.ranges.constants.contains(&tid.0),
-            invalid!("only the init chain may write the constant {tid}")
-        );
+        self.ranges.check_write(tid, self.is_init)?;
         ensure!(
             !self.ranges.inputs.contains(&tid.0),
             invalid!("rebinding the input {tid} lets Metal write into the host's memory")

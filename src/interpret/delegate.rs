@@ -1,13 +1,12 @@
 //! One loaded delegate: its constants, its state, and the rules at the boundary of a call.
 
-use std::collections::HashMap;
-
-use super::chain::{Ranges, Runner};
+use super::chain::Runner;
 use super::kernels::{create, scalar};
 use super::layout::{element_count, shape_of};
 use super::slots::Slots;
 use super::tensor::Tensor;
 use crate::error::{Within, ensure, invalid, unsupported};
+use crate::serialize::{Ranges, tensor_names};
 use crate::wire::{MLXGraph, SlotType, SlotVariant, TensorMeta, Tid, Vid};
 use crate::{Array, DType, Result};
 
@@ -45,8 +44,7 @@ impl Delegate {
     pub fn load(graph: MLXGraph, named_data: &dyn Fn(&str) -> Result<Vec<u8>>) -> Result<Self> {
         let ranges = Ranges::of(&graph)?;
         let mut slots = Slots::default();
-        let named = graph.named_slots.iter().filter(|n| n.slot.slot_type == SlotType::TensorSlot);
-        let keys: HashMap<_, _> = named.map(|named| (named.slot.idx, &named.name)).collect();
+        let keys = tensor_names(&graph);
         for tid in ranges.constants.clone().map(Tid) {
             let key = keys.get(&tid.0).ok_or_else(|| invalid!("the constant {tid} has no name"))?;
             let place = || format!("constant {key:?}");

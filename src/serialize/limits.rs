@@ -1,16 +1,21 @@
-//! Refuses at compile time what the runtime would refuse, or misread, on the device.
+//! The runtime's limits, and the refusal at compile time of what it would refuse or misread.
 
-use super::{Method, Port};
-use crate::error::{Within, ensure, internal, over_limit};
-use crate::wire::delegate::{SlotType, SlotVariant, TensorMeta};
+use std::fmt::Display;
+
+use super::{Method, Port, Ranges};
+use crate::error::{Within, ensure, internal, invalid, over_limit};
+use crate::wire::delegate::{ShapeDim, SlotType, SlotVariant, TensorMeta};
 use crate::{DType, Result};
 
 /// The runtime's cap on the tables of a FlatBuffer, on tensor slots and on integer slots.
 const MAX_COUNT: u64 = 1_000_000;
 const MAX_RANK: usize = 16;
-const MAX_STATE_BYTES: u64 = 4 << 30;
+/// What the runtime allocates for a state, or for Full, ARange, Tri, Repeat or RandomBits.
+pub(crate) const MAX_ALLOCATION: u64 = 4 << 30;
+/// The runtime has no such guard, and overflows its stack on a chain that runs itself.
+pub(crate) const MAX_NESTING: usize = 64;
 
-pub(super) fn check_count(count: u64, what: &str) -> Result<()> {
+pub(crate) fn check_count(count: u64, what: &str) -> Result<()> {
     ensure!(
         count <= MAX_COUNT,
         over_limit!("the program needs {count} {what}; the runtime accepts {MAX_COUNT}")
@@ -18,7 +23,7 @@ pub(super) fn check_count(count: u64, what: &str) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn check_rank(rank: usize) -> Result<()> {
+pub(crate) fn check_rank(rank: usize) -> Result<()> {
     ensure!(
         rank <= MAX_RANK,
         over_limit!("a tensor has {rank} dimensions; the runtime accepts {MAX_RANK}")
@@ -26,18 +31,29 @@ pub(super) fn check_rank(rank: usize) -> Result<()> {
     Ok(())
 }
 
+/// `depth` counts the chains that are running around one.
+pub(crate) fn check_nesting(depth: usize) -> Result<()> {
+    ensure!(depth < MAX_NESTING, over_limit!("chains nest more than {MAX_NESTING} deep"));
+    Ok(())
+}
+
+pub(crate) fn check_allocation(len: u64, what: impl Display) -> Result<()> {
+    ensure!(
+        (1..=MAX_ALLOCATION).contains(&len),
+        over_limit!("{what} takes {len} bytes; the runtime accepts 1 byte to 4 GiB")
+    );
+    Ok(())
+}
+
+pub(crate) fn check_state(meta: &TensorMeta) -> Result<()> {
+    let shape: Vec<_> = meta.shape.iter().map(|dim| dim.value).collect();
+    check_allocation(byte_len(meta)?, format_args!("a mutable buffer of shape {shape:?}"))
+}
+
 /// Checks a method whose `named_slots` are filled.
 pub(super) fn check_method(method: &Method) -> Result<()> {
     let graph = &method.graph;
-    let tensors = [
-        graph.num_constant_tensors,
-        graph.num_input_tensors,
-        graph.num_output_tensors,
-        graph.num_mutable_buffer_tensors,
-        graph.num_temp_tensors,
-    ];
-    check_count(tensors.into_iter().map(u64::from).sum(), "tensor slots")?;
-    check_count(graph.num_values.into(), "integer slots")?;
+    Ranges::of(graph)?;
     check_count(graph.table_count() as u64, "FlatBuffer tables")?;
     graph.tensor_meta.iter().try_for_each(|meta| check_rank(meta.shape.len()))?;
     check_ports(&method.inputs, &graph.input_map).within(|| "inputs")?;
@@ -58,20 +74,14 @@ pub(super) fn check_method(method: &Method) -> Result<()> {
         );
         // The runtime does not compare the two, and would read out of bounds.
         ensure!(
-            graph.tensor_meta.get(tid).and_then(byte_len) == Some(weight.byte_len() as u64),
+            graph.tensor_meta.get(tid).and_then(|meta| byte_len(meta).ok())
+                == Some(weight.byte_len() as u64),
             internal!("the metadata of constant {name:?} does not match its data")
         );
     }
     for slot in &graph.mutable_buffer_map {
         let meta = graph.tensor_meta.get(slot.idx as usize);
-        let meta = meta.ok_or_else(|| internal!("state t{} has no metadata", slot.idx))?;
-        ensure!(
-            byte_len(meta).is_some_and(|len| (1..=MAX_STATE_BYTES).contains(&len)),
-            over_limit!(
-                "a mutable buffer has shape {:?}; the runtime accepts 1 byte to 4 GiB",
-                meta.shape.iter().map(|dim| dim.value).collect::<Vec<_>>()
-            )
-        );
+        check_state(meta.ok_or_else(|| internal!("state t{} has no metadata", slot.idx))?)?;
     }
     Ok(())
 }
@@ -89,8 +99,9 @@ fn check_ports(ports: &[Port], slots: &[SlotVariant]) -> Result<()> {
     Ok(())
 }
 
-/// The size of a tensor with a static shape.
-fn byte_len(meta: &TensorMeta) -> Option<u64> {
-    let size = DType::from_code(meta.scalar_type).ok()?.size() as u64;
-    meta.shape.iter().try_fold(size, |size, dim| size.checked_mul(dim.value.try_into().ok()?))
+/// The size of a constant or a state. It saturates.
+pub(crate) fn byte_len(meta: &TensorMeta) -> Result<u64> {
+    let size = DType::from_code(meta.scalar_type)?.size() as u64;
+    let times = |len: u64, dim: &ShapeDim| Some(len.saturating_mul(dim.value.try_into().ok()?));
+    meta.shape.iter().try_fold(size, times).ok_or_else(|| invalid!("its shape is not static"))
 }

@@ -2,7 +2,7 @@
 
 mod atomic;
 mod header;
-mod limits;
+pub(crate) mod limits;
 mod memory;
 mod method;
 mod named_data;
@@ -10,6 +10,7 @@ mod package;
 mod plan;
 mod ptd;
 mod pte_file;
+mod ranges;
 mod slots;
 mod stream;
 #[cfg(test)]
@@ -20,8 +21,8 @@ pub(crate) use atomic::{Draft, commit, is_same_place};
 pub use atomic::{abandon_saves, save_atomically};
 pub(crate) use method::{Method, Plan, PlanValue, Port, Step};
 pub(crate) use package::Package;
-pub(crate) use ptd::WeightsFile;
 pub(crate) use pte_file::PteFile;
+pub(crate) use ranges::{Ranges, tensor_names};
 pub(crate) use slots::{can_be_output, lay_out, tensor_port};
 
 /// The name under which the MLX delegate registers with ExecuTorch.

@@ -1,16 +1,17 @@
 //! Lays methods out as a `.pte` file, and writes it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::Write;
 
 use indexmap::IndexMap;
 
 use super::header::{self, SEGMENT_ALIGNMENT};
 use super::named_data::NamedData;
+use super::ptd::WeightsFile;
 use super::{Method, Plan, PlanValue, Step, limits, plan, stream};
 use crate::error::{Within, ensure, invalid, over_limit};
-use crate::weights::Weight;
-use crate::wire::delegate::{NamedSlot, SlotType, SlotVariant};
+use crate::weights::{Digests, Weight};
+use crate::wire::delegate::{MLXGraph, NamedSlot, SlotType, SlotVariant};
 use crate::wire::program::{self, DataSegment, Program, SubsegmentOffsets};
 use crate::{DType, Result};
 
@@ -111,7 +112,11 @@ impl Package {
             });
         }
         limits::check_method(method)?;
-        let blob = header::wrap_graph(&method.graph.encode());
+        self.add_graph(&method.graph)
+    }
+
+    fn add_graph(&mut self, graph: &MLXGraph) -> Result<usize> {
+        let blob = header::wrap_graph(&graph.encode());
         self.add_segment(Weight::from_bytes(DType::U8, &[blob.len()], blob)?)
     }
 
@@ -142,17 +147,36 @@ impl Package {
         out.flush().within(|| "cannot write the output")
     }
 
-    /// The same program, for a host that takes the named data from another file.
-    pub(crate) fn without_named_data(&self) -> Result<Self> {
-        // The named data are the last segments, so no other one moves.
-        let kept = self.segments.len() - self.keys.len();
+    /// The same program without its named data, and the file that holds them.
+    ///
+    /// Each key gains its weight's digest, so that the runtime finds no data in another's file.
+    pub(crate) fn split(&self) -> Result<(Self, WeightsFile)> {
+        let (mut digests, mut keys) = (Digests::default(), HashMap::new());
+        for (key, weight) in self.named_data() {
+            keys.insert(key, format!("{key}@{:08x}", digests.of(weight)?));
+        }
         let mut program = Program::decode(&self.head)?;
+        // After the constants' one segment come the blobs, and then the named data.
+        let blob_count = program.segments.len() - 1 - self.keys.len();
+        let kept = &self.segments[..self.segments.len() - self.keys.len()];
+        let (constants, blobs) = kept.split_at(kept.len() - blob_count);
+        let mut package = Self { segments: constants.to_vec(), ..Self::default() };
         program.named_data.clear();
-        program.segments.truncate(program.segments.len() - self.keys.len());
-        let mut package = Self { keys: Vec::new(), ..self.clone() };
-        package.segments.truncate(kept);
+        program.segments.truncate(1);
+        for (_, blob) in blobs {
+            let mut graph = MLXGraph::decode(header::unwrap_graph(blob.read()?.bytes())?)?;
+            for named in &mut graph.named_slots {
+                if let Some(key) = keys.get(named.name.as_str()) {
+                    named.name.clone_from(key);
+                }
+            }
+            let segment = package.add_graph(&graph)?;
+            let (offset, blob) = &package.segments[segment];
+            program.segments.push(DataSegment { offset: *offset, size: blob.byte_len() as u64 });
+        }
         package.head = header::wrap_program(&program.encode(), package.segments_len());
-        Ok(package)
+        let named_data = self.named_data().map(|(key, weight)| (keys[key].as_str(), weight));
+        Ok((package, WeightsFile::new(named_data)))
     }
 
     /// The bare `MLX0` blob of a method, for a container written elsewhere.

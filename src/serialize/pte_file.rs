@@ -115,11 +115,21 @@ impl PteFile {
 
     /// The first `len` bytes of a constant that lies outside any delegate.
     pub(crate) fn constant(&self, index: u32, len: u64) -> Result<Vec<u8>> {
-        let data = self.program.constant_segment.as_ref().and_then(|table| {
-            let segment = self.segments.get(table.segment_index as usize)?;
-            segment.slice(*table.offsets.get(index as usize)?, len).ok()
-        });
+        let data = self.constant_storage(index, len);
         data.ok_or_else(|| invalid!("the file lacks constant {index}"))?.read_all()
+    }
+
+    /// Whether the file holds that many bytes of it, in a segment or as older exporters stored it.
+    pub(crate) fn has_constant(&self, index: u32, len: u64) -> bool {
+        let inline = self.program.constant_buffer.get(index as usize);
+        inline.is_some_and(|buffer| buffer.storage.len() as u64 >= len)
+            || self.constant_storage(index, len).is_some()
+    }
+
+    fn constant_storage(&self, index: u32, len: u64) -> Option<Storage> {
+        let table = self.program.constant_segment.as_ref()?;
+        let segment = self.segments.get(table.segment_index as usize)?;
+        segment.slice(*table.offsets.get(index as usize)?, len).ok()
     }
 
     pub(crate) fn named_data(&self, key: &str) -> Result<Vec<u8>> {
@@ -133,7 +143,9 @@ impl PteFile {
     fn named_storage(&self, key: &str) -> Result<&Storage> {
         let found = self.named_data.get(key).or_else(|| self.external.as_ref()?.get(key));
         found.ok_or_else(|| match self.external {
-            Some(_) => invalid!("the .ptd file lacks {key:?}; it belongs to another program"),
+            Some(_) => invalid!(
+                "the .ptd file lacks {key:?}; it belongs to another program, or to another compile"
+            ),
             None => invalid!(
                 "the file has no named data {key:?}; if its weights are in a separate .ptd file, \
                  pass that with --weights"

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use super::*;
 use crate::weights::{Storage, Weight};
 use crate::wire::delegate::*;
-use crate::wire::program::{KernelTypes, TensorShapeDynamism};
+use crate::wire::program::{ExecutionPlan, KernelTypes, TensorShapeDynamism};
 use crate::{Array, DType, ErrorKind};
 
 fn floats(values: &[f32]) -> Weight {
@@ -47,7 +47,7 @@ pub(crate) fn adder(name: &str, constants: &[(&str, Weight)]) -> Method {
     }
 }
 
-fn forward() -> Method {
+pub(crate) fn forward() -> Method {
     adder("forward", &[("bias", floats(&[1.0, 2.0]))])
 }
 
@@ -56,6 +56,21 @@ pub(crate) fn bytes_of(methods: Vec<Method>) -> Vec<u8> {
     package.write(&mut bytes).unwrap();
     assert_eq!(package.byte_len(), bytes.len() as u64);
     bytes
+}
+
+/// The file of [`forward`] after changes that the writer would refuse.
+pub(crate) fn damaged(change: impl FnOnce(&mut MLXGraph, &mut ExecutionPlan)) -> Vec<u8> {
+    let whole = bytes_of(vec![forward()]);
+    let file = PteFile::from_bytes(whole.clone()).unwrap();
+    let (mut program, mut graph) = (file.program().clone(), graph_of(&file, 0));
+    change(&mut graph, &mut program.execution_plan[0]);
+    let mut segments = whole[header::u64_at(&whole, 24).unwrap() as usize..].to_vec();
+    segments.resize(segments.len().next_multiple_of(header::SEGMENT_ALIGNMENT as usize), 0);
+    let blob = header::wrap_graph(&graph.encode());
+    (program.segments[1].offset, program.segments[1].size) =
+        (segments.len() as u64, blob.len() as u64);
+    segments.extend(blob);
+    [header::wrap_program(&program.encode(), segments.len() as u64), segments].concat()
 }
 
 fn graph_of(file: &PteFile, method: usize) -> MLXGraph {

@@ -7,6 +7,7 @@
 mod cast;
 mod checksum;
 mod concat;
+mod digest;
 mod gather;
 mod inflate;
 mod quantize;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 use crate::error::{ensure, invalid, over_limit};
 use crate::{Array, DType, Result};
 pub(crate) use cast::cast_element;
+pub(crate) use digest::Digests;
 pub(crate) use quantize::Codes;
 pub(crate) use storage::Storage;
 use view::{Base, View};
@@ -278,27 +280,31 @@ impl Weight {
     pub(crate) fn fingerprint(&self) -> u64 {
         let state = foldhash::quality::FixedState::default();
         let mut hasher = state.build_hasher();
-        self.byte_len().hash(&mut hasher);
-        match &self.0.source {
-            Source::View(view) => view.fingerprint(self.dtype(), self.shape(), &mut hasher),
-            Source::Repack(repack) => {
-                repack.step.hash(&mut hasher);
-                repack.sources.iter().for_each(|source| source.fingerprint().hash(&mut hasher));
-            }
-            Source::Quantized(part) => {
-                (part.recipe(), part.source().fingerprint()).hash(&mut hasher)
-            }
-            Source::Scaled(scale::Scaled { source, axis, factors }) => {
-                (self.dtype(), self.shape(), axis, factors, source.fingerprint()).hash(&mut hasher)
-            }
-            Source::Concat(concat) => {
-                concat.parts.iter().for_each(|part| part.fingerprint().hash(&mut hasher))
-            }
-            Source::Cast(child) => {
-                (child.dtype(), self.dtype(), child.fingerprint()).hash(&mut hasher);
-            }
-        }
+        self.hash_transform(&mut hasher);
+        self.storage().into_iter().for_each(|storage| storage.fingerprint(&mut hasher));
+        self.0.source.children().iter().for_each(|child| child.fingerprint().hash(&mut hasher));
         hasher.finish()
+    }
+
+    /// Hashes what decides the bytes, apart from the storage or weights that they come from.
+    fn hash_transform(&self, hasher: &mut impl Hasher) {
+        let (dtype, shape) = (self.dtype(), self.shape());
+        (self.byte_len(), std::mem::discriminant(&self.0.source)).hash(hasher);
+        match &self.0.source {
+            Source::View(view) => (view.axes(shape), view.offset, dtype.size()).hash(hasher),
+            Source::Repack(repack) => repack.step.hash(hasher),
+            Source::Quantized(part) => part.recipe().hash(hasher),
+            Source::Scaled(scaled) => (dtype, shape, scaled.axis, &scaled.factors).hash(hasher),
+            Source::Concat(_) => {}
+            Source::Cast(child) => (child.dtype(), dtype).hash(hasher),
+        }
+    }
+
+    fn storage(&self) -> Option<&Storage> {
+        match &self.0.source {
+            Source::View(View { base: Base::Storage(storage), .. }) => Some(storage),
+            _ => None,
+        }
     }
 
     /// The start and length, in bytes, of the blocks in which this weight is best streamed.

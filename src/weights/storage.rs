@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use super::checksum::Checksum;
 use super::inflate::Deflated;
-use super::zeroed;
+use super::{BLOCK_LEN, zeroed};
 use crate::Result;
 use crate::error::{Within, ensure, invalid};
 
@@ -153,13 +153,36 @@ impl Storage {
 
     /// Hashes what is known of the content without reading a file.
     pub(super) fn fingerprint(&self, hasher: &mut impl Hasher) {
-        let (crc32, offset) = match (&self.entry.place, self.identity()) {
-            (_, Identity::Content(bytes)) => (crc32fast::hash(bytes), 0),
-            (Place::File { checksum: Some(checksum), .. }, _) => (checksum.expected, self.offset),
-            (&Place::Deflated(Deflated { crc32: Some(crc32), .. }), _) => (crc32, self.offset),
-            (_, identity) => return identity.hash(hasher),
-        };
-        (crc32, offset, self.len).hash(hasher);
+        match (self.identity(), self.recorded_checksum()) {
+            (Identity::Content(bytes), _) => (crc32fast::hash(bytes), 0u64, self.len).hash(hasher),
+            (_, Some(crc32)) => (crc32, self.offset, self.len).hash(hasher),
+            (identity, None) => identity.hash(hasher),
+        }
+    }
+
+    /// That of the whole entry.
+    fn recorded_checksum(&self) -> Option<u32> {
+        match &self.entry.place {
+            Place::File { checksum, .. } => checksum.as_ref().map(|checksum| checksum.expected),
+            Place::Deflated(deflated) => deflated.crc32,
+            Place::Memory(_) => None,
+        }
+    }
+
+    /// A CRC-32 that covers these bytes, and their offset in what it covers. They are read only if
+    /// none is recorded.
+    pub(super) fn checksum(&self) -> Result<(u32, u64)> {
+        if let Some(crc32) = self.recorded_checksum() {
+            return Ok((crc32, self.offset));
+        }
+        let mut hasher = crc32fast::Hasher::new();
+        let mut buffer = vec![0; self.len.min(BLOCK_LEN as u64) as usize];
+        for start in (0..self.len).step_by(BLOCK_LEN) {
+            buffer.truncate((self.len - start).min(BLOCK_LEN as u64) as usize);
+            self.read_at(start, &mut buffer)?;
+            hasher.update(&buffer);
+        }
+        self.finish(self.len).map(|()| (hasher.finalize(), 0))
     }
 
     /// A key that the storages of one entry share, and where in the entry this one starts.

@@ -1,7 +1,5 @@
 //! Strided views: the one transform behind reshapes, permutations and slices.
 
-use std::hash::{Hash, Hasher};
-
 use super::{BLOCK_LEN, Storage, Weight};
 use crate::error::{ensure, invalid};
 use crate::{DType, Result};
@@ -99,14 +97,6 @@ impl View {
             let reach = reach.max().unwrap_or(0);
             pair[0].stride < reach && reach > BLOCK_LEN / dtype.size()
         })
-    }
-
-    pub(super) fn fingerprint(&self, dtype: DType, shape: &[usize], hasher: &mut impl Hasher) {
-        match &self.base {
-            Base::Storage(storage) => storage.fingerprint(hasher),
-            Base::Weight(weight) => weight.fingerprint().hash(hasher),
-        }
-        (self.axes(shape), self.offset, dtype.size()).hash(hasher);
     }
 }
 

@@ -63,3 +63,10 @@ impl MLXGraph {
         value::Value::table_count(self)
     }
 }
+
+impl program::Program {
+    /// Likewise, for the container.
+    pub(crate) fn table_count(&self) -> usize {
+        value::Value::table_count(self)
+    }
+}

@@ -12,6 +12,7 @@ mod coverage;
 mod examples;
 mod fallback;
 mod fusions;
+mod inspect;
 #[cfg(all(unix, feature = "cli"))]
 mod interrupted;
 mod mutations;

@@ -201,11 +201,13 @@ mod command_line {
     #[test]
     fn inspect_checks_an_archive_and_writes_nothing() {
         let (folder, program) = (TempDir::new().unwrap(), program("basics", "two_unsupported_ops"));
-        let text = aten_mlx(&folder, &[&"inspect", &program.pt2()]).succeeded().stdout;
+        let ended = aten_mlx(&folder, &[&"inspect", &program.pt2()]);
+        assert!(ended.status == 1 && ended.stderr.contains("does not compile"), "{}", ended.stderr);
+        let text = ended.stdout;
         for fragment in ["x: float32[3, 3]", "2 aten.geqrf", "3 unsupported nodes", "basics.py:"] {
             assert!(text.contains(fragment), "{text}");
         }
-        let json = aten_mlx(&folder, &[&"inspect", &program.pt2(), &"--json"]).succeeded().stdout;
+        let json = aten_mlx(&folder, &[&"inspect", &program.pt2(), &"--json"]).stdout;
         let json: serde_json::Value = serde_json::from_str(&json).unwrap();
         assert_eq!(json["compiles"], false);
         assert_eq!(json["models"][0]["unsupported"][0]["op"], "aten.geqrf.default");

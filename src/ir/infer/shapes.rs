@@ -5,12 +5,10 @@ use smallvec::SmallVec;
 use super::{Infer, fit, unify};
 use crate::error::{ensure, invalid, over_limit};
 use crate::ir::{Tensor, Type};
+use crate::serialize::limits::MAX_ALLOCATION;
 use crate::size::{Shape, Size, product, shape};
 use crate::wire::{IntOrVid, MetalKernelNode, OpNode, SplitNode};
 use crate::{DType, Result};
-
-/// What the runtime lets Full, ARange, Tri, Repeat and RandomBits allocate.
-const MAX_ALLOCATION: i64 = 4 << 30;
 
 impl Infer<'_> {
     pub(super) fn shape_node(&self) -> Result<Option<Type>> {
@@ -108,7 +106,7 @@ impl Infer<'_> {
     fn allocated(&self, dtype: DType, shape: Shape) -> Result<Type> {
         self.require(shape.iter().all(|size| size.known_ge(1)), "throws on an empty result")?;
         ensure!(
-            (product(&shape) * dtype.size()).bounds().0 <= MAX_ALLOCATION,
+            (product(&shape) * dtype.size()).bounds().0 <= MAX_ALLOCATION as i64,
             over_limit!("a {dtype} tensor of shape {shape:?} is over the runtime's 4 GiB limit")
         );
         Ok(Type::new(dtype, shape))

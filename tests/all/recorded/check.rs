@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use aten_mlx::{Compiled, Compiler, Error, ErrorKind, Interpreter, Target};
+use aten_mlx::{Compiled, Compiler, Error, ErrorKind, Inspection, Interpreter, Target};
 
 use super::compare::difference;
 use super::fixture::{Call, Case, Value};
@@ -65,14 +65,19 @@ fn compile_and_run(
     if already_run == Some(&pte) {
         return Ok(pte);
     }
-    let needed = aten_mlx::Inspection::from_bytes(pte.clone()).unwrap().oldest_release();
-    if needed > target {
-        return Err(format!("the file needs ExecuTorch {needed}"));
-    }
-    run_calls(case, pte.clone()).map(|()| pte)
+    run_calls(case, pte.clone(), target).map(|()| pte)
 }
 
-pub fn run_calls(case: &Case, pte: Vec<u8>) -> Outcome {
+fn check_problems(pte: &[u8], target: Target) -> Outcome {
+    let inspection = Inspection::from_bytes(pte.to_vec()).map_err(|error| describe(&error))?;
+    match inspection.with_target(target).problems() {
+        [] => Ok(()),
+        problems => Err(problems.join("\n")),
+    }
+}
+
+pub fn run_calls(case: &Case, pte: Vec<u8>, target: Target) -> Outcome {
+    check_problems(&pte, target)?;
     let mut interpreter = Interpreter::from_bytes(pte).map_err(|error| describe(&error))?;
     for (k, call) in case.calls.iter().enumerate() {
         run(&mut interpreter, call, case.exact)

@@ -61,7 +61,7 @@ impl Program {
 
     /// Compares each call of a `.pte` file with PyTorch's answer.
     pub fn run(&self, pte: Vec<u8>) -> Result<(), String> {
-        check::run_calls(self.case, pte)
+        check::run_calls(self.case, pte, aten_mlx::Target::default())
     }
 
     /// The `.pte` file for the newest target.
