@@ -66,6 +66,10 @@ fn drop_unread_states(program: &mut Program) {
         }
     }
     program.states.retain(|state| !unread.contains_key(&state.before));
+    if !unread.is_empty() {
+        // What computed their updates still reads them.
+        program.remove_dead_code();
+    }
 }
 
 /// For each value, whether MLX may give it the memory of an input on some call.

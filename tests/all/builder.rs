@@ -165,3 +165,15 @@ fn a_handler_overrides_an_op_of_an_archive_and_can_call_it() -> Result<()> {
     assert_fails(run(mistyped), "PyTorch recorded float32");
     Ok(())
 }
+
+/// Training-mode batch norm updates statistics that no output reads.
+#[test]
+fn a_state_that_only_feeds_itself_is_dropped() -> Result<()> {
+    let mut builder = Compiler::new().builder();
+    let x = builder.input("x", DType::F32, [2])?;
+    let total = builder.state("total", DType::F32, [2])?;
+    builder.update(total, builder.add(total, x)?)?;
+    builder.output(builder.neg(x)?)?;
+    assert_eq!(crate::support::nodes(&bytes(&builder.finish()?)), ["Neg"]);
+    Ok(())
+}
