@@ -209,6 +209,28 @@ fn what_the_runtime_would_refuse_is_refused() {
 }
 
 #[test]
+fn segments_and_keys_must_lie_in_the_file() {
+    use crate::wire::program::Program;
+    let whole = bytes_of(vec![forward()]);
+    type Change = fn(&mut Program);
+    let cases: [(Change, &str); 5] = [
+        (|program| program.segments[1].offset = u64::MAX, "segment 1 ends past"),
+        (|program| program.segments[1].size = u64::MAX, "segment 1 ends past"),
+        (|program| program.segments[1].size = 1 << 20, "segment 1 ends past"),
+        (|program| program.segments = vec![program.segments[1].clone(); 1000], "overlap"),
+        (|program| program.named_data[0].segment_index = 99, "has no segment"),
+    ];
+    for (change, cause) in cases {
+        let mut program = Program::decode(&whole).unwrap();
+        program.segments.iter_mut().for_each(|segment| (segment.offset, segment.size) = (0, 100));
+        change(&mut program);
+        let file = [super::header::wrap_program(&program.encode(), 1000), vec![0; 1000]].concat();
+        let message = PteFile::from_bytes(file).unwrap_err().to_string();
+        assert!(message.contains(cause), "{message}");
+    }
+}
+
+#[test]
 fn other_files_are_named_for_what_they_are() {
     let message = |bytes: &[u8]| PteFile::from_bytes(bytes.to_vec()).unwrap_err().to_string();
     assert!(message(b"").contains("not a .pte file"));

@@ -1,5 +1,7 @@
 //! The integration tests, as one binary so that they link once. See `docs/testing.md`.
 
+#[cfg(feature = "cli")]
+mod bad_input;
 mod bitwise;
 mod builder;
 mod checks;

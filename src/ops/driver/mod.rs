@@ -22,9 +22,13 @@ use super::prelude::*;
 use super::python::Tables;
 use super::quantized::MEMBER_OP;
 use crate::ErrorKind;
-use crate::error::{Within, internal};
+use crate::error::{Within, internal, over_limit};
 use crate::fallback::{Options, Signature};
 use crate::graph::{Arg, Graph, Node, ValueId};
+
+/// A few ops grow to thousands of nodes, so a small graph could fill the memory. This is four times
+/// what a delegate can hold, which leaves room for all that the passes remove.
+const MAX_TENSORS: usize = 2_000_000;
 
 /// Builds a functional graph's program in `cx`, or fails with a list of all that is refused.
 pub(crate) fn lower(cx: &Cx, graph: &Graph, fallback: &Options) -> Result<()> {
@@ -74,6 +78,10 @@ impl Driver<'_> {
             self.cx.program_mut().begin(node.source.clone());
             let outcome =
                 if is_outermost { self.node_or_kernel(node) } else { self.inner_node(node) };
+            ensure!(
+                self.cx.program().value_count() <= MAX_TENSORS,
+                over_limit!("the program passes {MAX_TENSORS} tensors at {}", node.source)
+            );
             let Err(error) = outcome else { continue };
             let refusal = Refusal { op: node.op.clone(), source: node.source.clone(), error };
             ensure!(
@@ -149,5 +157,26 @@ impl Driver<'_> {
             }
             Arg::Region(region) => Value::Region(region.clone()),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Compiler;
+    use crate::ir::{Def, Type};
+    use crate::pt2::Archive;
+
+    #[test]
+    fn lowering_stops_at_the_node_that_makes_too_many_tensors() {
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/circle.pt2");
+        let (archive, compiler) = (Archive::open(path).unwrap(), Compiler::new());
+        let (graph, cx) = (archive.graph("model", &compiler.read).unwrap(), compiler.context());
+        for _ in 0..MAX_TENSORS {
+            cx.program_mut().add_value(Type::new(DType::F32, Shape::new()), Def::Input);
+        }
+        let error = lower(&cx, &graph, &compiler.fallback).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Limit);
+        assert!(error.to_string().contains("2000000 tensors at node linear"), "{error}");
     }
 }
