@@ -1,4 +1,8 @@
 #!/usr/bin/env python3
+# /// script
+# requires-python = ">=3.11,<3.14"
+# dependencies = ["executorch==1.6.0", "expecttest", "numpy", "safetensors", "torch==2.15.0"]
+# ///
 """Scores aten-mlx on PyTorch's OpInfo database, against eager PyTorch.
 
 Each sample is right, refused (at compile time), wrong (other values) or broken (a crash, a hang or
@@ -10,6 +14,7 @@ import argparse
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections import Counter
@@ -26,7 +31,7 @@ TARGET = Path(__file__).resolve().parent.parent / "target"
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--cli", default=str(TARGET / "release" / "aten-mlx"), help="the compiler's executable")
+    add("--cli", help="the compiler's executable; without it, cargo builds this checkout")
     add("--flags", default="", help="more flags for compile, as --flags='--target 1.3'")
     add("--runtime", action="store_true", help="run on ExecuTorch, not on the CLI's interpreter")
     add("--backend-lib", metavar="PATH", help="a library to load first; implies --runtime")
@@ -37,8 +42,8 @@ def parse_options() -> argparse.Namespace:
     add("--cache", type=Path, default=TARGET / "conformance", help="where exports are kept")
     add("--list-skips", action="store_true", help="say which entries have skipped samples")
     options = parser.parse_args()
-    if not shutil.which(options.cli):
-        parser.error(f"no executable {options.cli}: run `cargo build --release`, or pass --cli")
+    if not shutil.which(options.cli or "cargo"):
+        parser.error(f"there is no executable {options.cli or 'cargo'}")
     if options.samples < 1:
         parser.error("--samples must be at least 1")
     try:
@@ -47,6 +52,12 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"--only: {error}")
     options.runtime |= bool(options.backend_lib)
     return options
+
+
+def built_compiler() -> str:
+    if subprocess.call(["cargo", "build", "--release", "--target-dir", TARGET], cwd=TARGET.parent):
+        sys.exit("the compiler does not build")
+    return str(TARGET / "release" / "aten-mlx")
 
 
 def summary(outcomes: Counter[str]) -> str:
@@ -63,7 +74,7 @@ def main() -> None:
     skips: dict[str, Counter[str]] = {}
     with tempfile.TemporaryDirectory() as scratch:
         flags = ["--no-fallback", *shlex.split(options.flags)]
-        scorer = Scorer(options.cli, flags, options.runtime, Path(scratch))
+        scorer = Scorer(options.cli or built_compiler(), flags, options.runtime, Path(scratch))
         for entry in cache.entries(options.cache, options.only, options.samples, options.seed):
             for (dtype, reason), count in entry.skipped.items():
                 if dtype in options.dtypes:

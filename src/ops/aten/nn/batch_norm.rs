@@ -63,6 +63,10 @@ fn with_update(cx: &Cx, args: &Args, training: bool) -> Result<[Tensor; 5]> {
     let ([out, saved_mean, saved_scale], [mean, variance]) = normalize(cx, args, training)?;
     let [mean, variance] = match training {
         true => {
+            cx.warn(
+                "batch norm is in training mode, so it uses each batch's own statistics; \
+                 call eval() before exporting",
+            );
             moved(cx, args, mean, variance, &product(&cx.resized(args.tensor("input")?, 1, 1)))?
         }
         false => {
