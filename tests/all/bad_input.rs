@@ -96,6 +96,23 @@ fn cycles_and_dangling_names_are_named() {
 }
 
 #[test]
+fn a_complex_index_does_not_overflow_the_stack() {
+    let folder = repacked(|name, data| {
+        if name == GRAPH {
+            let mut json: Value = serde_json::from_slice(data).unwrap();
+            let graph = &mut json["graph_module"]["graph"];
+            graph["tensor_values"]["tanh"]["dtype"] = json!(10);
+            let node = &mut graph["nodes"][3];
+            node["target"] = json!("torch.ops.aten.index.Tensor");
+            let indices = json!({"name": "indices", "arg": {"as_tensors": [{"name": "tanh"}]}});
+            node["inputs"].as_array_mut().unwrap().push(indices);
+            *data = json.to_string().into_bytes();
+        }
+    });
+    compile(&folder).failed_with(1, "an argument that must be real is complex");
+}
+
+#[test]
 fn an_archive_cut_anywhere_is_refused() {
     let (folder, whole) = (TempDir::new().unwrap(), circle());
     let path = folder.path().join("model.pt2");

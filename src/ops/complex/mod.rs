@@ -77,7 +77,10 @@ fn pair(cx: &Cx, real: Tensor, imaginary: Tensor) -> Result<Value> {
 
 /// Runs the op's own handler on real arguments.
 fn on_reals(cx: &Cx, args: &Args, values: Vec<(Arc<str>, Value)>) -> Result<Value> {
-    cx.dispatch(&args.with_values(values))
+    let args = args.with_values(values);
+    // The call would come back here without end.
+    ensure!(!is_involved(&args), invalid!("an argument that must be real is complex"));
+    cx.dispatch(&args)
 }
 
 fn tensor(value: Result<Value>) -> Result<Tensor> {
