@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::{self, Path, PathBuf};
 use std::time::Instant;
 
-use aten_mlx::{Compiled, Compiler, Constant, Result, Target};
+use aten_mlx::{Compiler, Constant, Result, Target};
 use clap::builder::PossibleValuesParser;
 
 use crate::progress::Bar;
@@ -62,9 +62,9 @@ pub struct Options {
 }
 
 impl Options {
-    /// What the user should know of a program that [`Self::compiler`] made.
-    pub fn warnings(&self, compiled: &Compiled) -> impl Iterator<Item = String> {
-        compiled.warnings().iter().cloned().chain(self.precision.warnings())
+    /// What only these options know, once [`Self::compiler`] has compiled a model.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.precision.warnings()
     }
 
     pub fn compiler(&self) -> Compiler {
@@ -116,7 +116,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     let compiled = methods.finish()?;
     let compile_time = start.elapsed();
-    for warning in args.options.warnings(&compiled) {
+    for warning in compiled.warnings().iter().cloned().chain(args.options.warnings()) {
         bar.suspend(|| crate::eprint(format_args!("warning: {warning}")));
     }
     match &args.weights {

@@ -48,7 +48,11 @@ fn verify(args: &Args) -> Result<Verification> {
             return Err(failure("--weights needs a .pte file"));
         }
         let examples = examples.unwrap_or_default();
-        return args.options.compiler().verify(&args.model, &args.method, &examples);
+        let verification = args.options.compiler().verify(&args.model, &args.method, &examples)?;
+        for warning in args.options.warnings() {
+            crate::eprint(format_args!("warning: {warning}"));
+        }
+        return Ok(verification);
     }
     let mut program = match &args.weights {
         Some(weights) => Interpreter::open_split(&args.model, weights)?,
