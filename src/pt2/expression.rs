@@ -1,12 +1,11 @@
 //! Turns sympy's `srepr` text, such as `Mul(Integer(2), Symbol('s0'))`, into a [`Size`].
 
 use crate::error::{Result, ensure, invalid, over_limit};
-use crate::size::Size;
+use crate::size::{MAX_ATOMS, Size};
 
 const MAX_DEPTH: usize = 200;
-/// Past these a size counts as unknown, which keeps arithmetic on it cheap.
+/// Past this a size counts as unknown, which keeps arithmetic on it cheap.
 const MAX_TERMS: usize = 64;
-const MAX_ATOMS: usize = 4096;
 /// The largest denominator tried for a floating-point scale.
 const MAX_DENOMINATOR: i64 = 1024;
 /// How many sizes may be tried to show that a scale behaves as a fraction.

@@ -2,10 +2,12 @@
 
 use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use smallvec::smallvec;
 
-use super::{Atom, Polynomial, Repr, Size, Term};
+use super::proof::product_bounds;
+use super::{Atom, MAX_ATOMS, Polynomial, Repr, Size, Term};
 
 impl Size {
     /// The sum of the terms.
@@ -33,6 +35,17 @@ impl Size {
         let atoms = terms.iter().flat_map(|term| &term.factors);
         let atom_count =
             atoms.fold(0, |count: usize, atom| count.saturating_add(atom.complexity()));
+        if atom_count > MAX_ATOMS {
+            return Size::overgrown((min, max));
+        }
+        Size(Repr::Dynamic(Arc::new(Polynomial { terms, min, max, atom_count })))
+    }
+
+    fn overgrown((min, max): (i64, i64)) -> Size {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let atom = Atom::Overgrown { id: COUNT.fetch_add(1, Ordering::Relaxed), min, max };
+        let atom_count = atom.complexity();
+        let terms = vec![Term { factors: smallvec![atom], coefficient: 1 }];
         Size(Repr::Dynamic(Arc::new(Polynomial { terms, min, max, atom_count })))
     }
 
@@ -180,6 +193,7 @@ impl Atom {
     fn complexity(&self) -> usize {
         match self {
             Atom::Symbol(_) => 1,
+            Atom::Overgrown { .. } => MAX_ATOMS + 1,
             Atom::NonNegative(a) => a.complexity().saturating_add(1),
             Atom::FloorDiv(a, b) | Atom::Mod(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => {
                 a.complexity().saturating_add(b.complexity()).saturating_add(1)
@@ -228,9 +242,14 @@ fn multiply(a: &Size, b: &Size) -> Size {
         (_, Some(1)) => return a.clone(),
         _ => {}
     }
+    let (lefts, rights) = (a.terms(), b.terms());
+    // Like terms merge, so the result may have fewer atoms than this.
+    if a.complexity() * rights.len() + b.complexity() * lefts.len() > 2 * MAX_ATOMS {
+        return Size::overgrown(product_bounds(a.bounds(), b.bounds()));
+    }
     let mut terms = Vec::new();
-    for left in a.terms().iter() {
-        for right in b.terms().iter() {
+    for left in lefts.iter() {
+        for right in rights.iter() {
             let mut factors = left.factors.clone();
             factors.extend(right.factors.iter().cloned());
             factors.sort_unstable();

@@ -1,7 +1,8 @@
 //! Symbolic sizes: canonical integer expressions with bounds.
 //!
 //! A size is a polynomial over atoms, so equal polynomials compare equal. Truth values are sizes
-//! too, 0 or 1. Arithmetic saturates: a result that large is refused where it is used.
+//! too, 0 or 1. Arithmetic saturates: a result that large is refused where it is used. So is one
+//! with too many atoms, of which only the bounds are kept.
 
 mod arithmetic;
 mod proof;
@@ -12,6 +13,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+
+/// Each product or quotient can double a size's atoms, so past this many they are dropped.
+pub(crate) const MAX_ATOMS: usize = 4096;
 
 /// The sizes of a tensor's axes.
 pub(crate) type Shape = SmallVec<[Size; 4]>;
@@ -54,6 +58,12 @@ pub(crate) enum Atom {
     Max(Size, Size),
     /// 1 if the operand is at least zero, else 0.
     NonNegative(Size),
+    /// Stands for over [`MAX_ATOMS`] atoms. No two have the same `id`.
+    Overgrown {
+        id: usize,
+        min: i64,
+        max: i64,
+    },
 }
 
 /// An integer that is known only during a call, within inclusive bounds.
@@ -134,6 +144,7 @@ impl Size {
         for atom in polynomial.terms.iter().flat_map(|term| &term.factors) {
             match atom {
                 Atom::Symbol(symbol) => visit(*symbol),
+                Atom::Overgrown { .. } => {}
                 Atom::NonNegative(a) => a.for_each_symbol(visit),
                 Atom::FloorDiv(a, b) | Atom::Mod(a, b) | Atom::Min(a, b) | Atom::Max(a, b) => {
                     a.for_each_symbol(visit);
@@ -160,6 +171,7 @@ impl Size {
                         Atom::Min(a, b) => a.substitute(replace)?.at_most(b.substitute(replace)?),
                         Atom::Max(a, b) => a.substitute(replace)?.at_least(b.substitute(replace)?),
                         Atom::NonNegative(a) => a.substitute(replace)?.is_ge(0),
+                        Atom::Overgrown { .. } => return None,
                     };
             }
             sum = sum + product;
@@ -259,6 +271,7 @@ impl fmt::Display for Atom {
             Atom::Min(a, b) => write!(f, "min({a}, {b})"),
             Atom::Max(a, b) => write!(f, "max({a}, {b})"),
             Atom::NonNegative(a) => write!(f, "({a} >= 0)"),
+            Atom::Overgrown { .. } => write!(f, "(a size of over {MAX_ATOMS} parts)"),
         }
     }
 }

@@ -78,19 +78,14 @@ fn hull(corners: [i64; 4]) -> (i64, i64) {
         .fold((i64::MAX, i64::MIN), |(min, max), corner| (min.min(corner), max.max(corner)))
 }
 
+pub(super) fn product_bounds((a, b): (i64, i64), (c, d): (i64, i64)) -> (i64, i64) {
+    hull([a.saturating_mul(c), a.saturating_mul(d), b.saturating_mul(c), b.saturating_mul(d)])
+}
+
 impl Term {
     pub(super) fn bounds(&self) -> (i64, i64) {
-        self.factors.iter().map(Atom::bounds).fold(
-            (self.coefficient, self.coefficient),
-            |(a, b), (c, d)| {
-                hull([
-                    a.saturating_mul(c),
-                    a.saturating_mul(d),
-                    b.saturating_mul(c),
-                    b.saturating_mul(d),
-                ])
-            },
-        )
+        let constant = (self.coefficient, self.coefficient);
+        self.factors.iter().map(Atom::bounds).fold(constant, product_bounds)
     }
 }
 
@@ -98,6 +93,7 @@ impl Atom {
     fn bounds(&self) -> (i64, i64) {
         match self {
             Atom::Symbol(symbol) => (symbol.min, symbol.max),
+            Atom::Overgrown { min, max, .. } => (*min, *max),
             Atom::NonNegative(_) => (0, 1),
             Atom::Min(a, b) => {
                 (a.bounds().0.min(b.bounds().0), a.upper_bound().min(b.upper_bound()))

@@ -105,3 +105,15 @@ fn proofs_see_through_atoms() {
     assert!((&n * &m).known_ge(&m));
     assert!(!m.known_le(&n) && !m.known_ne(&n));
 }
+
+#[test]
+fn repeated_squares_keep_only_their_bounds() {
+    let [n, m, k] = SYMBOLS.map(Size::from);
+    let square_often = |start: Size| (0..60).fold(start, |size, _| &size * &size);
+    for start in [n.clone(), n + m + k] {
+        let (power, next) = (square_often(start.clone()), square_often(start + 1));
+        assert!(crate::ir::check_complexity(&power).is_err());
+        assert_eq!((power.upper_bound(), power.evaluate(|_| 1)), (i64::MAX, None));
+        assert_ne!(power, next);
+    }
+}

@@ -145,6 +145,7 @@ impl Scalars {
                 let (a, b) = (self.size(a, chain)?, self.size(b, chain)?);
                 self.apply(operator, a, b, chain)
             }
+            Atom::Overgrown { .. } => Err(over_limit!("{atom} cannot be computed")),
             Atom::NonNegative(a) => {
                 let a = self.size(a, chain)?;
                 let sign = self.sign(a, chain)?;
