@@ -47,6 +47,7 @@ fn archive() {
 
 #[test]
 fn model() {
+    write_corpus("model", seeds::single_nodes);
     survives("model", 400, seeds::model(), edits::model, targets::model);
 }
 

@@ -5,6 +5,7 @@ use std::fs;
 use std::io::Read;
 
 use aten_mlx::Compiler;
+use serde_json::{Value, json};
 
 use super::bundle::{Entries, split_once};
 use super::targets::{self, WEIGHTS_FOLLOW};
@@ -103,6 +104,50 @@ pub fn archive() -> Seeds {
 
 pub fn model() -> Seeds {
     archived().into_iter().chain(recorded()).map(|entries| entries.bundle()).collect()
+}
+
+/// Each way of calling an op, as a model of its own. The sizes of its results are not recorded, so
+/// a changed argument goes on through the passes. Too slow to make for each run of the tests.
+pub fn single_nodes() -> Seeds {
+    fn tensors(value: &Value) -> Vec<&str> {
+        match value {
+            Value::Array(items) => items.iter().flat_map(tensors).collect(),
+            Value::Object(fields) => match fields.get("name").filter(|_| fields.len() == 1) {
+                Some(name) => Vec::from_iter(name.as_str()),
+                None => fields.values().flat_map(tensors).collect(),
+            },
+            _ => Vec::new(),
+        }
+    }
+    let (mut seeds, mut seen) = (Seeds::new(), BTreeSet::new());
+    for entries in recorded() {
+        let Ok(whole) = serde_json::from_slice::<Value>(&entries.0["models/model.json"]) else {
+            continue;
+        };
+        let graph = &whole["graph_module"]["graph"];
+        for node in graph["nodes"].as_array().unwrap() {
+            let names = node["inputs"].as_array().unwrap().iter().map(|input| &input["name"]);
+            let way = json!([node["target"], Vec::from_iter(names)]).to_string();
+            let text = node.to_string();
+            if text.contains("as_name") || text.contains("as_graph") || !seen.insert(way) {
+                continue;
+            }
+            let [inputs, outputs] =
+                ["inputs", "outputs"].map(|side| BTreeSet::from_iter(tensors(&node[side])));
+            let types = inputs.union(&outputs).map(|&name| {
+                let mut ty = graph["tensor_values"][name].clone();
+                if outputs.contains(name) {
+                    ty["sizes"].as_array_mut().unwrap().fill(json!({"as_expr": {"expr_str": "?"}}));
+                }
+                ty["strides"] = json!([]);
+                (name, ty)
+            });
+            let types = Value::from_iter(types);
+            let [inputs, outputs] = [inputs, outputs].map(Vec::from_iter);
+            seeds.push(targets::program(&inputs, json!([node]), &outputs, types).bundle());
+        }
+    }
+    seeds
 }
 
 pub fn pickle() -> Seeds {

@@ -66,28 +66,28 @@ pub fn pickle(bundle: &[u8]) -> Result<()> {
 
 /// A size in sympy's notation, over `s0`, `s1` and `s2`.
 pub fn expression(text: &[u8]) -> Result<()> {
-    compile(&Compiler::new(), &saved(&sized(&String::from_utf8_lossy(text)).zip()))
+    let types = json!({
+        "x": tensor_type(&["Symbol('s0')", "Symbol('s1')", "Symbol('s2')"]),
+        "y": tensor_type(&[&String::from_utf8_lossy(text)]),
+    });
+    compile(&Compiler::new(), &saved(&program(&["x", "y"], json!([]), &["y"], types).zip()))
 }
 
-/// A model that takes `x[s0, s1, s2]` and `y[size]`, and returns `y`.
-pub fn sized(size: &str) -> Entries {
-    let tensor = |sizes: &[&str]| {
-        let sizes = sizes.iter().map(|size| json!({"as_expr": {"expr_str": size}}));
-        let sizes: Vec<_> = sizes.collect();
-        json!({"dtype": 7, "sizes": sizes, "strides": [], "storage_offset": {"as_int": 0}, "layout": 7})
-    };
-    let [x, y] = ["x", "y"].map(|name| json!({"as_tensor": {"name": name}}));
-    let types = json!({
-        "x": tensor(&["Symbol('s0')", "Symbol('s1')", "Symbol('s2')"]),
-        "y": tensor(&[size]),
-    });
+fn tensor_type(sizes: &[&str]) -> Value {
+    let sizes = Vec::from_iter(sizes.iter().map(|size| json!({"as_expr": {"expr_str": size}})));
+    json!({"dtype": 7, "sizes": sizes, "strides": [], "storage_offset": {"as_int": 0}, "layout": 7})
+}
+
+/// An archive of a graph without weights.
+pub fn program(inputs: &[&str], nodes: Value, outputs: &[&str], types: Value) -> Entries {
+    let [inputs, outputs] = [inputs, outputs]
+        .map(|names| Vec::from_iter(names.iter().map(|name| json!({"as_tensor": {"name": name}}))));
+    let input_specs = Vec::from_iter(inputs.iter().map(|arg| json!({"user_input": {"arg": arg}})));
+    let output_specs = vec![json!({"user_output": {}}); outputs.len()];
     let program = json!({
         "graph_module": {
-            "graph": {"inputs": [x, y], "outputs": [y], "nodes": [], "tensor_values": types, "sym_int_values": {}},
-            "signature": {
-                "input_specs": [{"user_input": {"arg": x}}, {"user_input": {"arg": y}}],
-                "output_specs": [{"user_output": {}}],
-            },
+            "graph": {"inputs": inputs, "outputs": outputs, "nodes": nodes, "tensor_values": types, "sym_int_values": {}},
+            "signature": {"input_specs": input_specs, "output_specs": output_specs},
         },
         "range_constraints": {"s0": {"min_val": 2, "max_val": 200}, "s1": {"min_val": 3, "max_val": 9}},
         "schema_version": {"major": 8},
@@ -106,7 +106,9 @@ pub fn pte(bytes: &[u8]) -> Result<()> {
     };
     let (inspection, mut interpreter) = (inspection?, interpreter?);
     let summary: Value = serde_json::from_str(&inspection.to_json()?).unwrap();
-    assert!(inspection.with_listing().to_string().starts_with("file"));
+    let inspection = inspection.with_target(Target::V1_3).with_listing();
+    assert!(inspection.to_string().starts_with("file"));
+    assert!(inspection.to_dot().starts_with("digraph"));
     for method in summary["methods"].as_array().unwrap() {
         let inputs: Vec<_> = method["inputs"].as_array().unwrap().iter().flat_map(input).collect();
         // The second call meets the state that the first left.
@@ -173,12 +175,7 @@ fn custom_call() -> Entries {
         {"name": "n", "arg": {"as_int": 2}},
         {"name": "f", "arg": {"as_floats": [0.5]}},
     ]);
-    let entries = sized("4");
-    let mut program: Value = serde_json::from_slice(&entries.0["models/model.json"]).unwrap();
-    let graph = &mut program["graph_module"]["graph"];
-    graph["nodes"] =
-        json!([{"target": "torch.ops.my.op.default", "inputs": arguments, "outputs": [z]}]);
-    graph["tensor_values"]["z"] = graph["tensor_values"]["y"].clone();
-    graph["outputs"] = json!([z]);
-    entries.with("models/model.json", program.to_string())
+    let node = json!({"target": "torch.ops.my.op.default", "inputs": arguments, "outputs": [z]});
+    let ty = tensor_type(&["4"]);
+    program(&["y"], json!([node]), &["z"], json!({"y": ty, "z": ty}))
 }
