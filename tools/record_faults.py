@@ -4,10 +4,11 @@ Run it with torch 2.15 installed: `python tools/record_faults.py`.
 """
 
 import torch
-from record_archives import FOLDER, without_paths
 from torch import Tensor, nn
 from torch.export import Dim, export
 from torch.export.pt2_archive._package import package_pt2
+
+from record_archives import FOLDER, without_paths
 
 WIDTH = 64
 
