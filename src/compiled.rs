@@ -15,7 +15,7 @@ pub struct Compiled {
     pub(crate) report: Report,
     pub(crate) observer: Observer,
     /// The files that it was compiled from, which saving must not replace.
-    pub(crate) archives: Vec<PathBuf>,
+    pub(crate) sources: Vec<PathBuf>,
 }
 
 impl Compiled {
@@ -47,7 +47,7 @@ impl Compiled {
 
     fn check_destination(&self, path: &Path) -> Result<()> {
         ensure!(
-            !self.archives.iter().any(|archive| is_same_place(archive, path)),
+            !self.sources.iter().any(|source| is_same_place(source, path)),
             invalid!("{} is the model being compiled; name another output", path.display())
         );
         Ok(())

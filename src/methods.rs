@@ -35,7 +35,7 @@ pub struct Methods {
     compiler: Compiler,
     methods: Vec<Plan>,
     report: Report,
-    archives: Vec<PathBuf>,
+    sources: Vec<PathBuf>,
     /// Those of `keep_on_cpu` that have named no op so far.
     idle_patterns: Vec<WildMatch>,
 }
@@ -48,7 +48,7 @@ impl Methods {
             idle_patterns,
             methods: Vec::new(),
             report: Report::new(),
-            archives: Vec::new(),
+            sources: Vec::new(),
         }
     }
 
@@ -124,11 +124,11 @@ impl Methods {
             weight_bytes: package.named_data().map(|(_, weight)| weight.byte_len() as u64).sum(),
             ..self.report
         };
-        Ok(Compiled { package, report, observer: self.compiler.observer, archives: self.archives })
+        Ok(Compiled { package, report, observer: self.compiler.observer, sources: self.sources })
     }
 
     fn open(&mut self, path: &Path) -> Result<Archive> {
-        self.archives.push(path.to_owned());
+        self.sources.push(path.to_owned());
         self.stage(Stage::Read, |_| Archive::open(path))
     }
 
@@ -155,6 +155,7 @@ impl Methods {
         self.stage(Stage::Passes, |_| passes::run(&cx, &options.passes))?;
         let (program, warnings) = cx.finish();
         self.report.warnings.extend(warnings);
+        self.sources.extend(program.files.iter().map(|file| file.to_path_buf()));
         self.report.fallbacks.extend(program.kernels().map(|kernel| kernel.cause.clone()));
         let method = self.stage(Stage::LayOut, |_| plan_method(name, program, options.target))?;
         self.methods.push(method);

@@ -31,7 +31,11 @@ const MAX_HEADER_LEN: u64 = 100_000_000;
 /// # Ok::<(), aten_mlx::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct TensorData(pub(super) Weight);
+pub struct TensorData {
+    pub(super) weight: Weight,
+    /// The file that holds it, which the program must not be saved over.
+    pub(super) file: Option<Arc<Path>>,
+}
 
 impl TensorData {
     /// Values in row-major order, which must fill the shape.
@@ -57,28 +61,29 @@ impl TensorData {
         shape: &[usize],
         bytes: impl AsRef<[u8]> + Send + Sync + 'static,
     ) -> Result<Self> {
-        Weight::dense(Storage::in_memory(bytes), dtype, shape).map(Self)
+        Weight::dense(Storage::in_memory(bytes), dtype, shape)
+            .map(|weight| Self { weight, file: None })
     }
 
     /// The element type.
     pub fn dtype(&self) -> DType {
-        self.0.dtype()
+        self.weight.dtype()
     }
 
     /// The size of each axis.
     pub fn shape(&self) -> &[usize] {
-        self.0.shape()
+        self.weight.shape()
     }
 
     /// The same values in another type. They are converted as they are written.
     pub fn to(&self, dtype: DType) -> Result<Self> {
-        self.0.cast(dtype).map(Self)
+        Ok(Self { weight: self.weight.cast(dtype)?, file: self.file.clone() })
     }
 }
 
 impl From<Array> for TensorData {
     fn from(array: Array) -> Self {
-        Self(Weight::from_array(array))
+        Self { weight: Weight::from_array(array), file: None }
     }
 }
 
@@ -93,7 +98,7 @@ impl From<Array> for TensorData {
 /// ```
 #[derive(Clone, Debug)]
 pub struct Safetensors {
-    path: String,
+    path: Arc<Path>,
     data: Storage,
     entries: BTreeMap<String, TensorInfo>,
 }
@@ -102,7 +107,7 @@ impl Safetensors {
     /// Reads the file's header.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let name = path.as_ref().display().to_string();
-        let file = File::open(path).within(|| &name)?;
+        let file = File::open(&path).within(|| &name)?;
         let len = file.metadata().within(|| &name)?.len();
         let whole = Storage::in_file(Arc::new(file), 0, len, None, &name);
         let mut prefix = [0; 8];
@@ -117,7 +122,7 @@ impl Safetensors {
         let data = whole.slice(8 + header_len, len - 8 - header_len)?;
         ensure!(header.data_len() as u64 <= data.len(), invalid!("{name} is truncated"));
         let entries = header.tensors().into_iter().map(|(key, info)| (key, info.clone())).collect();
-        Ok(Self { path: name, data, entries })
+        Ok(Self { path: path.as_ref().into(), data, entries })
     }
 
     /// The names of the entries, in alphabetical order.
@@ -127,7 +132,7 @@ impl Safetensors {
 
     /// The entry of this name, still unread.
     pub fn get(&self, name: &str) -> Result<TensorData> {
-        let path = &self.path;
+        let path = self.path.display();
         let info = self.entries.get(name).ok_or_else(|| invalid!("{path} has no {name:?}"))?;
         let dtype = match info.dtype {
             Dtype::BOOL => DType::Bool,
@@ -148,7 +153,7 @@ impl Safetensors {
         let (start, end) = info.data_offsets;
         let bytes = self.data.slice(start as u64, end.saturating_sub(start) as u64)?;
         Weight::dense(bytes, dtype, &info.shape)
-            .map(TensorData)
+            .map(|weight| TensorData { weight, file: Some(self.path.clone()) })
             .within(|| format!("{path}: {name}"))
     }
 }

@@ -96,11 +96,12 @@ impl Ops {
 
     /// Adds a weight, which [`Compiler::quantize`](crate::Compiler::quantize) may quantise.
     pub fn constant(&self, name: &str, data: impl Into<TensorData>) -> Result<Tensor> {
-        let data = data.into().0;
+        let TensorData { weight: data, file } = data.into();
         data.dtype().code().within(|| format!("constant {name:?}"))?;
         let inner = self.lock();
         let mut program = inner.cx.program_mut();
         program.parameters.insert(name.into());
+        program.files.extend(file);
         Ok(inner.tensor(program.add_constant(name.into(), data)))
     }
 

@@ -16,6 +16,7 @@ mod verify;
 
 use std::fmt;
 use std::num::NonZeroU32;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashSet;
@@ -49,6 +50,8 @@ pub(crate) struct Program {
     symbol_count: u32,
     /// The names of the constants that were trained, as opposed to buffers and tables.
     pub parameters: HashSet<Arc<str>>,
+    /// The files that hold a builder's constants.
+    pub files: HashSet<Arc<Path>>,
     pub inputs: Vec<Input>,
     pub states: Vec<State>,
     /// New instructions go to its end.

@@ -133,6 +133,11 @@ fn constants_stay_in_their_source() -> Result<()> {
     let values: Result<Vec<_>> = outputs.iter().map(Array::to_f64).collect();
     assert_eq!(values?, [[1.0, -1.0], [5.0, 6.0], [3.0, -1.0]]);
 
+    let mut b = Compiler::new().builder();
+    b.output(b.constant("w", weights.get("w")?.to(DType::F32)?)?)?;
+    assert_fails(b.finish()?.save(&path), "name another output");
+    assert_eq!(std::fs::read(&path)?, file);
+
     assert_fails(TensorData::from_values(&[3], shared), "do not make");
     assert_fails(weights.get("missing"), "has no \"missing\"");
     for len in 0..file.len() {

@@ -231,6 +231,18 @@ fn verify_compares_with_pytorch_or_with_the_plain_program() {
     aten_mlx(&folder, &[&"compile", &pt2, &"-o", &"ready", &"--weights", &"data"]).succeeded();
     aten_mlx(&folder, &[&"verify", &"ready", &"--weights", &"data", &"--expect", &io]).succeeded();
     aten_mlx(&folder, &[&"verify", &"ready"]).failed_with(1, "pass --expect");
+    aten_mlx(&folder, &[&"verify", &"ready", &"--dtype", &"f16"]).failed_with(1, "needs a .pt2");
+    let idle = aten_mlx(&folder, &[&"verify", &pt2, &"--keep-on-cpu", &"typo"]).succeeded();
+    assert!(idle.stderr.contains("typo"), "{}", idle.stderr);
+}
+
+#[test]
+fn help_has_examples() {
+    let folder = TempDir::new().unwrap();
+    for command in ["compile", "verify", "run", "inspect"] {
+        let help = aten_mlx(&folder, &[&command, &"--help"]).succeeded().stdout;
+        assert!(help.contains(&format!("\n  aten-mlx {command} model.")), "{help}");
+    }
 }
 
 #[test]

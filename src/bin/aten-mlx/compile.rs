@@ -11,8 +11,15 @@ use crate::progress::Bar;
 
 const EVERY_PASS: &str = "all";
 
+const EXAMPLES: &str = "\
+Examples:
+  aten-mlx compile model.pt2 -o model.pte
+  aten-mlx compile llama.pt2 -o llama.pte --quantize 4w --constant get_max_seq_len=2048
+  aten-mlx compile encode=encoder.pt2 decode=decoder.pt2 -o model.pte --weights model.ptd";
+
 /// Compile torch.export archives to a .pte file
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// A file that torch.export.save wrote; with NAME=, it becomes that method and not forward
     #[arg(value_name = "[NAME=]MODEL.pt2", required = true)]
@@ -116,9 +123,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     let compiled = methods.finish()?;
     let compile_time = start.elapsed();
-    for warning in compiled.warnings().iter().cloned().chain(args.options.warnings()) {
-        bar.suspend(|| crate::eprint(format_args!("warning: {warning}")));
-    }
+    bar.suspend(|| crate::warn(compiled.warnings().iter().cloned().chain(args.options.warnings())));
     match &args.weights {
         Some(weights) => compiled.save_split(&args.output, weights)?,
         None => compiled.save(&args.output)?,

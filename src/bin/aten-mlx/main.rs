@@ -3,6 +3,7 @@
 mod calls;
 mod compile;
 mod completions;
+mod either_file;
 mod inspect;
 mod ops;
 mod precision;
@@ -30,7 +31,6 @@ const OUR_BUG: u8 = 3;
 const EXAMPLES: &str = "\
 Examples:
   aten-mlx compile model.pt2 -o model.pte
-  aten-mlx compile llama.pt2 -o llama.pte --quantize 4w --constant get_max_seq_len=2048
   aten-mlx verify model.pt2 --expect io.safetensors
   aten-mlx inspect model.pte
 
@@ -92,6 +92,10 @@ fn print(text: impl Display) -> Result<()> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+fn warn(warnings: impl IntoIterator<Item = impl Display>) {
+    warnings.into_iter().for_each(|warning| eprint(format_args!("warning: {warning}")));
 }
 
 /// Writes a line to standard error. Messages quote names from files, which must not reach a

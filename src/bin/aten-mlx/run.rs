@@ -6,8 +6,13 @@ use aten_mlx::{Error, ErrorKind, Interpreter, Result};
 
 use crate::calls;
 
+const EXAMPLE: &str = "\
+Example:
+  aten-mlx run model.pte --inputs io.safetensors -o out.safetensors";
+
 /// Run a .pte file on the reference interpreter, which needs no MLX
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLE)]
 pub struct Args {
     /// A file from aten-mlx or from ExecuTorch's exporter
     #[arg(value_name = "MODEL.pte")]

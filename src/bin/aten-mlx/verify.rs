@@ -2,14 +2,20 @@
 
 use std::path::PathBuf;
 
-use aten_mlx::{Error, ErrorKind, Interpreter, Result, Verification};
+use aten_mlx::{Example, Interpreter, Result, Verification};
 
 use crate::calls;
-use crate::compile::Options;
-use crate::inspect::is_archive;
+use crate::either_file::{Options, fault, is_archive};
+
+const EXAMPLES: &str = "\
+Examples:
+  aten-mlx verify model.pt2 --expect io.safetensors   # against PyTorch
+  aten-mlx verify model.pt2                           # with and without the passes
+  aten-mlx verify model.pt2 --quantize 4w             # what quantising costs, and where";
 
 /// Run a model on the reference interpreter, and compare its outputs
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// An archive to compile, or a ready file from any exporter
     #[arg(value_name = "MODEL.pt2|MODEL.pte")]
@@ -28,36 +34,44 @@ pub struct Args {
     options: Options,
 }
 
-fn failure(message: &str) -> Error {
-    Error::new(ErrorKind::InvalidInput, message)
-}
-
 pub fn run(args: Args) -> Result<()> {
-    let verification = verify(&args)?;
+    let examples = args.expect.as_deref().map(calls::read).transpose()?;
+    if let (Some(path), Some([])) = (&args.expect, examples.as_deref()) {
+        return Err(fault(path, "it holds no call"));
+    }
+    let examples = examples.unwrap_or_default();
+    let verify = if is_archive(&args.model) { verify_archive } else { verify_program };
+    let verification = verify(&args, &examples)?;
     crate::print(&verification)?;
-    if verification.passed() { Ok(()) } else { Err(failure("the outputs are not as expected")) }
+    match verification.passed() {
+        true => Ok(()),
+        false => Err(fault(&args.model, "the outputs are not as expected")),
+    }
 }
 
-fn verify(args: &Args) -> Result<Verification> {
-    let examples = args.expect.as_deref().map(calls::read).transpose()?;
-    if examples.as_ref().is_some_and(Vec::is_empty) {
-        return Err(failure("the file of --expect holds no call"));
+fn verify_archive(args: &Args, examples: &[Example]) -> Result<Verification> {
+    if args.weights.is_some() {
+        return Err(fault(&args.model, "--weights needs a .pte file"));
     }
-    if is_archive(&args.model) {
-        if args.weights.is_some() {
-            return Err(failure("--weights needs a .pte file"));
-        }
-        let examples = examples.unwrap_or_default();
-        let verification = args.options.compiler().verify(&args.model, &args.method, &examples)?;
-        for warning in args.options.warnings() {
-            crate::eprint(format_args!("warning: {warning}"));
-        }
-        return Ok(verification);
+    let compiler = args.options.all.compiler();
+    // A warning, such as of a default bound, may explain why a call then fails.
+    if let Ok(compiled) = compiler.compile(&args.model) {
+        crate::warn(compiled.warnings().iter().cloned().chain(args.options.all.warnings()));
+    }
+    compiler.verify(&args.model, &args.method, examples)
+}
+
+fn verify_program(args: &Args, examples: &[Example]) -> Result<Verification> {
+    let inspection = args.options.inspect(&args.model, args.weights.as_deref())?;
+    if let Some(problem) = inspection.problems().first() {
+        return Err(fault(&args.model, problem));
+    }
+    if examples.is_empty() {
+        return Err(fault(&args.model, "a .pte file holds no inputs; pass --expect"));
     }
     let mut program = match &args.weights {
         Some(weights) => Interpreter::open_split(&args.model, weights)?,
         None => Interpreter::open(&args.model)?,
     };
-    let examples = examples.ok_or_else(|| failure("a .pte file holds no inputs; pass --expect"))?;
-    program.verify(&args.method, &examples)
+    program.verify(&args.method, examples)
 }
