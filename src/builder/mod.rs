@@ -96,7 +96,7 @@ impl Builder {
                 )
             );
         }
-        let mut earlier = inner.symbols.iter().copied().collect();
+        let mut earlier = inner.symbols.clone();
         let id = inner.cx.add_input(Type::new(dtype, shape), &mut earlier).within(place)?;
         inner.symbols = defined;
         Ok(inner.tensor(id))

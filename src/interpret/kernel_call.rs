@@ -1,5 +1,7 @@
 //! Evaluates a call of a portable kernel, by lowering the op that it computes and running that.
 
+use std::collections::HashSet;
+
 use super::Interpreter;
 use crate::error::{ensure, invalid, unsupported};
 use crate::fallback::Signature;
@@ -33,7 +35,7 @@ impl KernelProgram {
 
     pub fn input(&mut self, array: Array) -> Result<Value> {
         let shape: Shape = array.shape().iter().map(|&size| Size::from(size)).collect();
-        let x = self.cx.add_input(Type::new(array.dtype(), shape), &mut Vec::new())?;
+        let x = self.cx.add_input(Type::new(array.dtype(), shape), &mut HashSet::new())?;
         self.inputs.push(array);
         Ok(x.into())
     }

@@ -33,6 +33,7 @@ const FLAT_PROGRAM: &str = "serialized_exported_program.json";
 /// What `torch.export.save` calls its model.
 const DEFAULT_MODEL: &str = "model";
 const MAX_JSON_BYTES: u64 = 2 << 30;
+const MAX_MODELS: usize = 4096;
 
 /// Choices in how a graph is read.
 #[derive(Clone, Debug, Default)]
@@ -81,6 +82,10 @@ impl Archive {
             Vec::new()
         };
         ensure!(!models.is_empty(), identify::other_zip(&zip));
+        ensure!(
+            models.len() <= MAX_MODELS,
+            over_limit!("the archive holds {} models; the limit is {MAX_MODELS}", models.len())
+        );
         Ok(Self { zip, flat, models })
     }
 

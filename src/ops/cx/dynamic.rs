@@ -1,5 +1,7 @@
 //! Integers that are known only during a call, and checks on them.
 
+use std::collections::HashSet;
+
 use crate::ir::{Def, Input, Inst, Type};
 use crate::ops::prelude::*;
 use crate::size::Symbol;
@@ -73,7 +75,7 @@ impl Cx {
     /// Adds an integer to the method's inputs, as a 0-d int64 tensor: ExecuTorch refuses a plain
     /// integer that differs from the one in the file.
     pub fn add_integer_input(&self, min: i64, max: i64) -> Result<Size> {
-        let x = self.add_input(Type::new(DType::I64, Shape::new()), &mut Vec::new())?;
+        let x = self.add_input(Type::new(DType::I64, Shape::new()), &mut HashSet::new())?;
         self.item(x, min, max)
     }
 
@@ -85,7 +87,7 @@ impl Cx {
 
     /// Adds a tensor to the method's inputs. Its sizes may use the `defined` symbols, and each
     /// axis may define one more. A call with other sizes fails.
-    pub fn add_input(&self, ty: Type, defined: &mut Vec<Symbol>) -> Result<Tensor> {
+    pub fn add_input(&self, ty: Type, defined: &mut HashSet<Symbol>) -> Result<Tensor> {
         ty.dtype.code()?;
         let x = self.program_mut().add_value(ty.clone(), Def::Input);
         self.program_mut().inputs.push(Input::Tensor(x));
@@ -97,7 +99,7 @@ impl Cx {
             {
                 self.measure(x, axis, size.clone())?;
                 self.check_bounds(symbol)?;
-                defined.push(symbol);
+                defined.insert(symbol);
                 if size.as_linear().is_some_and(|(scale, ..)| scale == 1) {
                     continue;
                 }

@@ -1,5 +1,7 @@
 //! Turns a graph's inputs and outputs into the program's.
 
+use std::collections::HashSet;
+
 use super::Driver;
 use crate::error::Within;
 use crate::graph::{self, DEFAULT_BOUND, Recorded, ValueId};
@@ -10,7 +12,7 @@ use crate::size::Symbol;
 
 impl Driver<'_> {
     pub(super) fn bind_inputs(&self) -> Result<()> {
-        let mut defined = Vec::new();
+        let mut defined = HashSet::new();
         for input in &self.graph.inputs {
             match input {
                 graph::Input::User(id) => {
@@ -41,7 +43,7 @@ impl Driver<'_> {
         Ok(())
     }
 
-    fn user_input(&self, id: ValueId, defined: &mut Vec<Symbol>) -> Result<Value> {
+    fn user_input(&self, id: ValueId, defined: &mut HashSet<Symbol>) -> Result<Value> {
         let record = match &self.graph.value(id).recorded {
             Recorded::Tensor(record) => record,
             Recorded::Int(recorded) => return self.integer_input(recorded, defined),
@@ -56,7 +58,7 @@ impl Driver<'_> {
         self.cx.add_input(Type::new(record.dtype, shape), defined).map(Value::from)
     }
 
-    fn integer_input(&self, recorded: &Size, defined: &mut Vec<Symbol>) -> Result<Value> {
+    fn integer_input(&self, recorded: &Size, defined: &mut HashSet<Symbol>) -> Result<Value> {
         let (min, max) = recorded.bounds();
         let passed = self.cx.add_integer_input(min, max)?;
         match self.translate(recorded) {

@@ -2,6 +2,7 @@
 
 mod bundle;
 mod edits;
+mod findings;
 mod seeds;
 mod targets;
 

@@ -73,7 +73,7 @@ pub fn expression(text: &[u8]) -> Result<()> {
     compile(&Compiler::new(), &saved(&program(&["x", "y"], json!([]), &["y"], types).zip()))
 }
 
-fn tensor_type(sizes: &[&str]) -> Value {
+pub fn tensor_type(sizes: &[&str]) -> Value {
     let sizes = Vec::from_iter(sizes.iter().map(|size| json!({"as_expr": {"expr_str": size}})));
     json!({"dtype": 7, "sizes": sizes, "strides": [], "storage_offset": {"as_int": 0}, "layout": 7})
 }

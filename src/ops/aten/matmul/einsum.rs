@@ -1,11 +1,14 @@
 //! `einsum`, and the ops that are special cases of it.
 
 use super::labelled::{Label, contract, repeated};
+use crate::error::over_limit;
 use crate::ops::args::wrap_axis;
 use crate::ops::prelude::*;
 
 /// Letters are labelled by their codes, and the axes of an ellipsis from here on, last axis first.
 const ELLIPSIS: Label = 128;
+/// Each product looks at all the operands that remain.
+const MAX_OPERANDS: usize = 1024;
 
 pub(super) fn register(ops: &mut Registry) {
     ops.aten("einsum", einsum);
@@ -23,6 +26,10 @@ pub(super) fn register(ops: &mut Registry) {
 fn einsum(cx: &Cx, args: &Args) -> Result<Tensor> {
     let equation = args.get::<String>("equation")?.replace(' ', "");
     let tensors: Vec<Tensor> = args.get("tensors")?;
+    ensure!(
+        tensors.len() <= MAX_OPERANDS,
+        over_limit!("there are {} operands; the limit is {MAX_OPERANDS}", tensors.len())
+    );
     let (inputs, output) = match equation.split_once("->") {
         Some((inputs, output)) => (inputs, Some(output)),
         None => (equation.as_str(), None),
