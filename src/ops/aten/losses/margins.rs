@@ -12,7 +12,7 @@ const TRIPLET: [&str; 3] = ["anchor", "positive", "negative"];
 
 pub(super) fn register(ops: &mut Registry) {
     define(ops, "hinge_embedding_loss", ["self"], |cx, args, [x]| {
-        let target = cx.cast(args.tensor("target")?, DType::F32)?;
+        let target = args.tensor("target")?;
         let shortfall = cx.maximum(cx.sub(args.or("margin", 1.0)?, x)?, 0)?;
         cx.add(cx.choose(cx.ne(target, 1)?, shortfall, 0)?, cx.choose(cx.ne(target, -1)?, x, 0)?)
     });
