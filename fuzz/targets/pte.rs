@@ -1,3 +1,3 @@
 #![no_main]
 
-aten_mlx_fuzz::fuzz!(targets::pte, edits::any);
+aten_mlx_fuzz::fuzz!(targets::pte, edits::pte);

@@ -66,6 +66,21 @@ pub fn any(input: &mut Vec<u8>, rng: &mut Rng, blind: Blind) {
     blind(input, rng);
 }
 
+/// Changes a word that is small but no offset, so is likely a slot, size, axis or node's tag.
+pub fn pte(file: &mut Vec<u8>, rng: &mut Rng, blind: Blind) {
+    let graph = split_once(file, b"MLX0").filter(|_| rng.u8(..4) > 0);
+    let start = graph.map_or(0, |(before, _)| before.len() / 4);
+    let words = file.as_chunks_mut().0[start..].iter_mut().filter(|word| {
+        let value = i32::from_le_bytes(**word);
+        matches!(value, -3..300) && value % 4 != 0 || matches!(word, [0, 0, 0, 1..=255])
+    });
+    match rng.choice(words.collect::<Vec<_>>()).filter(|_| rng.u8(..4) > 0) {
+        Some([0, 0, 0, byte]) => *byte = rng.u8(..150),
+        Some(word) => *word = (number(rng) as i32).to_le_bytes(),
+        None => blind(file, rng),
+    }
+}
+
 /// Changes the JSON of a bundle.
 pub fn model(bundle: &mut Vec<u8>, rng: &mut Rng, blind: Blind) {
     let part = if rng.u8(..8) == 0 { "_config.json" } else { "models/" };

@@ -65,7 +65,7 @@ fn pickle() {
 #[test]
 fn pte() {
     write_corpus("pte", seeds::compiled);
-    survives("pte", 400, seeds::pte(), edits::any, targets::pte);
+    survives("pte", 400, seeds::pte(), edits::pte, targets::pte);
 }
 
 #[test]
