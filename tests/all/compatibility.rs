@@ -8,7 +8,7 @@ use crate::support::in_crate;
 #[test]
 fn old_files_still_give_their_answers() {
     let folder = TempDir::new().unwrap();
-    for name in ["weights", "attention", "rope"] {
+    for name in ["weights", "attention", "rope", "control", "state", "quantized"] {
         let [pte, io] =
             ["pte", "io.safetensors"].map(|kind| in_crate(format!("tests/released/{name}.{kind}")));
         aten_mlx(&folder, &[&"inspect", &pte]).succeeded();
@@ -17,12 +17,14 @@ fn old_files_still_give_their_answers() {
     }
 }
 
+/// The second pair also has a kernel call, a constant method and digests in its keys.
 #[test]
-fn old_separate_weights_still_load() -> aten_mlx::Result<()> {
-    let [whole, pte, ptd] =
-        ["weights.pte", "split.pte", "split.ptd"].map(|name| in_crate("tests/released").join(name));
-    let points = [aten_mlx::Array::from_slice(&[2, 2], &[0f32, 0.0, 0.9, 0.5])?];
-    let expected = aten_mlx::Interpreter::open(whole)?.run("forward", &points)?;
-    assert_eq!(aten_mlx::Interpreter::open_split(pte, ptd)?.run("forward", &points)?, expected);
-    Ok(())
+fn old_separate_weights_still_load() {
+    let folder = TempDir::new().unwrap();
+    let io = in_crate("tests/released/weights.io.safetensors");
+    for name in ["split", "mixed"] {
+        let [pte, ptd] =
+            ["pte", "ptd"].map(|kind| in_crate(format!("tests/released/{name}.{kind}")));
+        aten_mlx(&folder, &[&"verify", &pte, &"--weights", &ptd, &"--expect", &io]).succeeded();
+    }
 }
