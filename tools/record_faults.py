@@ -33,6 +33,24 @@ class Late(nn.Module):
         return result
 
 
+class Masked(nn.Module):
+    """The logarithm's NaN is discarded. The root's is not, and its shape could be empty."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        safe = torch.where(x > 0, x.log(), 0)
+        return (safe[:, 1:] - 100).sqrt().sum()
+
+
+class Widened(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return (x.bfloat16() * 3).float()
+
+
+class Noisy(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + torch.randn_like(x)
+
+
 class Chaotic(nn.Module):
     """Folding the batch norm changes the last bits of its result, on which the sine depends."""
 
@@ -69,6 +87,9 @@ def main() -> None:
     programs = {
         "logarithm": export(logarithm, (torch.ones(2, 4),), dynamic_shapes=batch),
         "late": export(Late(), (torch.ones(1),)),
+        "masked": export(Masked(), (-torch.ones(1, 3),), dynamic_shapes=({1: Dim.AUTO},)),
+        "widened": export(Widened(), (torch.ones(1),)),
+        "noisy": export(Noisy(), (torch.ones(8),)),
         "chaotic": export(Chaotic().eval(), (torch.randn(2, 3, 5, 5),), dynamic_shapes=batch),
         "overflowing": export(overflowing(), (torch.ones(1, 4),)),
         "outliers": export(with_outliers(), (torch.randn(4, WIDTH),)),

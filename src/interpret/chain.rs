@@ -6,6 +6,7 @@ use super::tensor::Tensor;
 use super::{dispatch, host_cache};
 use crate::Result;
 use crate::error::{Within, ensure, invalid};
+use crate::ir::kinds::is_view;
 use crate::serialize::{Ranges, limits};
 use crate::wire::{MLXGraph, OpNode, ScanNode, Tid};
 
@@ -47,6 +48,8 @@ impl Runner<'_> {
             return self.set(node.out, attended);
         }
         let results = dispatch::tensors(node, self.slots)?;
+        let halves = results.iter().map(|result| result.dtype).filter(|dtype| dtype.is_half());
+        self.slots.halves.extend(halves.filter(|_| !is_view(node)));
         let mut outputs = Vec::new();
         node.for_each_output(&mut |tid| outputs.push(tid));
         outputs.into_iter().zip(results).try_for_each(|(tid, result)| self.set(tid, result))
@@ -54,10 +57,6 @@ impl Runner<'_> {
 
     fn set(&mut self, tid: Tid, tensor: Tensor) -> Result<()> {
         self.ranges.check_write(tid, self.is_init)?;
-        ensure!(
-            !self.ranges.inputs.contains(&tid.0),
-            invalid!("rebinding the input {tid} lets Metal write into the host's memory")
-        );
         self.slots.tensors.insert(tid, tensor);
         Ok(())
     }

@@ -72,6 +72,10 @@ impl Delegate {
         Ok(delegate)
     }
 
+    pub fn has_computed_in(&self, half: DType) -> bool {
+        self.slots.halves.contains(&half)
+    }
+
     pub fn input_count(&self) -> usize {
         self.graph.input_map.len()
     }

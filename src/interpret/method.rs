@@ -45,6 +45,10 @@ impl Method {
         Ok(Self { delegates, calls, constants })
     }
 
+    pub fn has_computed_in(&self, half: DType) -> bool {
+        self.delegates.iter().any(|delegate| delegate.has_computed_in(half))
+    }
+
     pub fn call(&mut self, plan: &ExecutionPlan, inputs: &[Array]) -> Result<Vec<Array>> {
         let mut values = self.constants.clone();
         let ports = with_arrays(plan, &plan.inputs)?;

@@ -23,7 +23,7 @@ use std::path::Path;
 use crate::error::{Within, ensure, internal, invalid};
 use crate::serialize::PteFile;
 use crate::wire::{OpNode, Tid, Vid};
-use crate::{Array, Result};
+use crate::{Array, DType, Result};
 use method::Method;
 use slots::Slots;
 use tensor::Tensor;
@@ -91,6 +91,12 @@ impl Interpreter {
             Entry::Vacant(entry) => entry.insert(Method::load(&self.file, plan).within(place)?),
         };
         loaded.call(plan, inputs).within(place)
+    }
+
+    /// The least precise floating type that the calls so far have computed in.
+    pub(crate) fn coarsest_float(&self) -> DType {
+        let is_used = |&half: &DType| self.loaded.values().any(|each| each.has_computed_in(half));
+        [DType::BF16, DType::F16].into_iter().find(is_used).unwrap_or(DType::F32)
     }
 }
 

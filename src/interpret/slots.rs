@@ -1,18 +1,20 @@
 //! The tensors and integers that a delegate's nodes read and write.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::host_cache::HostCache;
 use super::tensor::Tensor;
-use crate::Result;
 use crate::error::invalid;
 use crate::wire::{FloatOrVid, IntOrVid, Tid, Vid};
+use crate::{DType, Result};
 
 #[derive(Default)]
 pub struct Slots {
     pub tensors: HashMap<Tid, Tensor>,
     pub values: HashMap<Vid, i32>,
     pub host_cache: HostCache,
+    /// The half types that a node has computed in.
+    pub halves: HashSet<DType>,
 }
 
 /// Literals saturate to int32.

@@ -55,6 +55,8 @@ enum Pass {
 }
 use Pass::{Always, Optional};
 
+const QUANTIZE: &str = "quantize";
+
 /// Folding comes after the fusions, which could no longer recognise ranges and rotary tables.
 const PASSES: &[(&str, Pass)] = &[
     ("simplify", Optional(clean_up)),
@@ -80,7 +82,7 @@ const PASSES: &[(&str, Pass)] = &[
             options.dtype.map_or(Ok(()), |dtype| cast_model::cast_model(cx, dtype))
         }),
     ),
-    ("quantize", Always(|cx, options| quantize::quantize(cx, &options.quantization))),
+    (QUANTIZE, Always(|cx, options| quantize::quantize(cx, &options.quantization))),
     ("quantized", Always(|cx, _| quantized::use_packed_weights(cx))),
     ("siblings", Optional(siblings::join_siblings)),
     ("clean-up", Optional(clean_up)),
@@ -99,7 +101,19 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
 }
 
 pub(crate) fn run(cx: &Cx, options: &Options) -> Result<()> {
-    for (name, pass) in PASSES {
+    run_each(cx, options, PASSES.iter())
+}
+
+pub(crate) fn run_until_quantizing(cx: &Cx, options: &Options) -> Result<()> {
+    run_each(cx, options, PASSES.iter().take_while(|(name, _)| *name != QUANTIZE))
+}
+
+fn run_each(
+    cx: &Cx,
+    options: &Options,
+    passes: impl Iterator<Item = &'static (&'static str, Pass)>,
+) -> Result<()> {
+    for (name, pass) in passes {
         let done = match pass {
             Optional(_) if !options.optimize => continue,
             Optional(pass) => pass(cx),

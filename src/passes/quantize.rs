@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::rewrite::rewrite;
 use crate::ir::{Def, Inst, Tensor};
@@ -39,16 +39,21 @@ pub(super) fn quantize(cx: &Cx, policy: &Policy) -> Result<()> {
     rewrite(cx, &mut |cx, node, out| Ok(twin(cx, &chosen, node, out)?.map(|twin| twin.rounded)))
 }
 
-/// Adds the twin of each layer outside a branch or loop, and replaces nothing.
-pub(crate) fn quantize_beside(cx: &Cx, policy: &Policy) -> Result<Vec<Twin>> {
+/// Adds the twin of each layer outside a branch or loop, and replaces nothing. Also counts the
+/// weights that get no twin.
+pub(crate) fn quantize_beside(cx: &Cx, policy: &Policy) -> Result<(Vec<Twin>, usize)> {
     let (chosen, mut twins) = (choose(cx, policy)?, Vec::new());
+    let mut left: IndexSet<_> = chosen.keys().collect();
     let body = cx.program().body.clone();
     for inst in &body {
-        if let (Inst::Node(node), &[out]) = (inst, &*inst.results()) {
+        if let (Inst::Node(node), &[out]) = (inst, &*inst.results())
+            && let Some(used) = weight_use(cx, node)
+        {
+            left.swap_remove(&used.rows);
             twins.extend(twin(cx, &chosen, node, out)?);
         }
     }
-    Ok(twins)
+    Ok((twins, left.len()))
 }
 
 fn choose(cx: &Cx, policy: &Policy) -> Result<Chosen> {

@@ -142,9 +142,9 @@ impl Package {
 
     /// Streams the `.pte` file out in large writes. After an error, discard what was written.
     pub(crate) fn write(&self, out: &mut dyn Write) -> Result<()> {
-        out.write_all(&self.head).within(|| "cannot write the output")?;
+        out.write_all(&self.head)?;
         stream::write(&self.segments, out)?;
-        out.flush().within(|| "cannot write the output")
+        Ok(out.flush()?)
     }
 
     /// The same program without its named data, and the file that holds them.

@@ -7,7 +7,7 @@ use super::header::{SEGMENT_ALIGNMENT, has_tag, u64_at};
 use super::pte_file::read_flatbuffer;
 use super::stream;
 use crate::Result;
-use crate::error::{Within, ensure, invalid};
+use crate::error::{ensure, invalid};
 use crate::weights::{Storage, Weight};
 use crate::wire::flat_tensor::{DataSegment, FlatTensor, NamedData, TensorLayout};
 
@@ -43,9 +43,9 @@ impl WeightsFile {
     }
 
     pub(crate) fn write(&self, out: &mut dyn Write) -> Result<()> {
-        out.write_all(&self.head).within(|| "cannot write the output")?;
+        out.write_all(&self.head)?;
         stream::write(&self.segments, out)?;
-        out.flush().within(|| "cannot write the output")
+        Ok(out.flush()?)
     }
 }
 

@@ -39,6 +39,10 @@ impl Ranges {
             is_init || !self.constants.contains(&tid.0),
             invalid!("only the init chain may write the constant {tid}")
         );
+        ensure!(
+            !self.inputs.contains(&tid.0),
+            invalid!("rebinding the input {tid} lets Metal write into the host's memory")
+        );
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use crate::Result;
-use crate::error::{Within, internal};
+use crate::error::internal;
 use crate::weights::Weight;
 
 /// Blocks are gathered into batches of about this many bytes, so small weights cost few writes.
@@ -130,7 +130,7 @@ impl Batch<'_> {
                 weight.finish()?;
             }
         }
-        out.write_all(&self.buffer[..self.len]).within(|| "cannot write the output")?;
+        out.write_all(&self.buffer[..self.len])?;
         Ok(self.buffer)
     }
 }

@@ -2,39 +2,48 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::Example;
+use super::{Example, Replay};
 use crate::error::{ensure, invalid};
 use crate::{Array, DType, Result};
 
-#[derive(Clone, Debug, Default)]
+/// An error below this share of the absolute tolerance is noise, however small the output is.
+const NOISE: f64 = 0.01;
+
+#[derive(Clone, Debug)]
 pub(super) struct Comparison {
     pub call: usize,
-    position: usize,
-    ty: String,
+    pub position: usize,
+    dtype: DType,
+    shape: Vec<usize>,
     /// The expected type, if that is another. Then no element is compared.
     other_type: Option<String>,
-    count: usize,
+    /// The type whose tolerance applies.
+    precision: DType,
     /// How many elements lie outside the tolerance.
     outside: usize,
     /// How many of those differ by a NaN or an infinity. The errors leave them out.
     unsound: usize,
     pub nans: usize,
-    pub largest_error: f64,
+    largest_error: f64,
     squared_error: f64,
     squared_size: f64,
 }
 
 /// Every output of every call.
-pub(super) fn calls(actual: &[Example], expected: &[Example]) -> Result<Vec<Comparison>> {
+pub(super) fn calls(replay: &Replay, expected: &[Example]) -> Result<Vec<Comparison>> {
     let mut all = Vec::new();
-    for (call, (actual, expected)) in actual.iter().zip(expected).enumerate() {
+    for (call, (actual, expected)) in replay.calls.iter().zip(expected).enumerate() {
         let (given, wanted) = (actual.outputs.len(), expected.outputs.len());
         ensure!(
             given == wanted,
             invalid!("the number of outputs is {given}, but call{call} holds {wanted}")
         );
         for (position, pair) in actual.outputs.iter().zip(&expected.outputs).enumerate() {
-            all.push(Comparison { call, position, ..Comparison::of(pair.0, pair.1)? });
+            all.push(Comparison {
+                call,
+                position,
+                ..Comparison::of(pair.0, pair.1, replay.coarsest)?
+            });
         }
     }
     Ok(all)
@@ -59,14 +68,31 @@ fn scale(values: &[f64]) -> f64 {
 }
 
 impl Comparison {
-    pub fn of(actual: &Array, expected: &Array) -> Result<Self> {
-        let [ty, wanted] = [actual, expected].map(|x| format!("{}{:?}", x.dtype(), x.shape()));
-        if ty != wanted {
-            return Ok(Self { ty, other_type: Some(wanted), ..Self::default() });
+    /// A float is held to the tolerance of `coarsest`, the type that it was computed in, if that is
+    /// wider than that of its own.
+    pub fn of(actual: &Array, expected: &Array, coarsest: DType) -> Result<Self> {
+        let (dtype, shape) = (actual.dtype(), actual.shape());
+        let is_coarser = dtype.is_float() && tolerance(coarsest) > tolerance(dtype);
+        let mut found = Self {
+            call: 0,
+            position: 0,
+            dtype,
+            shape: shape.to_vec(),
+            other_type: None,
+            precision: if is_coarser { coarsest } else { dtype },
+            outside: 0,
+            unsound: 0,
+            nans: 0,
+            largest_error: 0.0,
+            squared_error: 0.0,
+            squared_size: 0.0,
+        };
+        if (dtype, shape) != (expected.dtype(), expected.shape()) {
+            found.other_type = Some(format!("{}{:?}", expected.dtype(), expected.shape()));
+            return Ok(found);
         }
-        let (dtype, got, want) = (actual.dtype(), actual.to_f64()?, expected.to_f64()?);
-        let ((relative, absolute), scale) = (tolerance(dtype), scale(&want));
-        let mut found = Self { ty, count: got.len(), ..Self::default() };
+        let (got, want) = (actual.to_f64()?, expected.to_f64()?);
+        let ((relative, absolute), scale) = (tolerance(found.precision), scale(&want));
         // Large integers can differ where their floats do not.
         let [got_bytes, want_bytes] = [actual, expected].map(|x| x.bytes().chunks(dtype.size()));
         let same_bits = got_bytes.zip(want_bytes).map(|(got, want)| got == want);
@@ -89,7 +115,21 @@ impl Comparison {
     }
 
     pub fn agrees(&self) -> bool {
-        self.other_type.is_none() && self.outside == 0
+        self.other_type.is_none() && self.outside == 0 && !self.is_off_as_a_whole()
+    }
+
+    /// Small values, such as probabilities, lie within the absolute tolerance whatever they are.
+    fn is_off_as_a_whole(&self) -> bool {
+        let (relative, absolute) = tolerance(self.precision);
+        self.largest_error > NOISE * absolute && self.relative_rms() > relative + absolute
+    }
+
+    fn relative_rms(&self) -> f64 {
+        relative_rms(self.squared_error, self.squared_size)
+    }
+
+    fn count(&self) -> usize {
+        self.shape.iter().product()
     }
 
     /// Whether both have their NaNs and infinities in the same places. Rounding may change a shape
@@ -100,18 +140,22 @@ impl Comparison {
 
     pub fn relative_error(&self) -> f64 {
         match self.other_type {
-            None if self.is_sound() => relative_rms(self.squared_error, self.squared_size),
+            None if !self.dtype.is_float() => self.outside as f64 / self.count().max(1) as f64,
+            None if self.is_sound() => self.relative_rms(),
             _ => f64::INFINITY,
         }
     }
 
     /// What ends the line of a comparison that must agree.
     pub fn verdict(&self) -> String {
-        match self.outside {
-            _ if self.other_type.is_some() => String::new(),
-            0 => ", agrees".into(),
-            outside => format!(", {outside} of {} differ", self.count),
-        }
+        let verdict = match self.outside {
+            _ if self.agrees() => ", agrees".into(),
+            _ if self.other_type.is_some() || !self.dtype.is_float() => return String::new(),
+            0 => ", differs as a whole".into(),
+            outside => format!(", {outside} of {} differ", self.count()),
+        };
+        let Self { dtype, precision, .. } = self;
+        if precision == dtype { verdict } else { format!("{verdict} at {precision}'s precision") }
     }
 }
 
@@ -121,13 +165,19 @@ pub(super) fn relative_rms(squared_error: f64, squared_size: f64) -> f64 {
 
 impl Display for Comparison {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Self { call, position, ty, largest_error, nans, unsound, .. } = self;
-        write!(f, "call{call}.output{position}: {ty}")?;
+        let Self { call, position, dtype, shape, largest_error, nans, unsound, outside, .. } = self;
+        write!(f, "call{call}.output{position}: {dtype}{shape:?}")?;
         if let Some(wanted) = &self.other_type {
             return write!(f, ", but {wanted} is expected");
         }
-        let percent = 100.0 * relative_rms(self.squared_error, self.squared_size);
-        write!(f, ", largest error {largest_error:.2e}, {percent:.2}% RMS")?;
+        if !dtype.is_float() {
+            return write!(
+                f,
+                ", largest error {largest_error}, {outside} of {} differ",
+                self.count()
+            );
+        }
+        write!(f, ", largest error {largest_error:.2e}, {:.2}% RMS", 100.0 * self.relative_rms())?;
         match (nans, unsound) {
             (0, 0) => Ok(()),
             (_, 0) => write!(f, ", {nans} NaN"),
@@ -143,7 +193,7 @@ mod tests {
     fn compare<T: crate::Element>(actual: &[T], expected: &[T]) -> Comparison {
         let [actual, expected] =
             [actual, expected].map(|values| Array::from_slice(&[values.len()], values).unwrap());
-        Comparison::of(&actual, &expected).unwrap()
+        Comparison::of(&actual, &expected, DType::F32).unwrap()
     }
 
     #[test]
@@ -153,6 +203,13 @@ mod tests {
         assert_eq!((far.outside, far.unsound, far.nans), (3, 2, 1));
         assert!(!compare(&[i64::MAX], &[i64::MAX - 1]).agrees());
         assert!(!compare(&[1f32], &[1.0, 1.0]).agrees());
+    }
+
+    #[test]
+    fn small_values_must_agree_as_a_whole_unless_they_are_noise() {
+        assert!(!compare(&[1e-5f32, 9e-5], &[8e-5, 2e-5]).agrees());
+        assert!(compare(&[1.0001e-5f32, 9e-5], &[1e-5, 9e-5]).agrees());
+        assert!(compare(&[1e-7f32], &[-2e-7]).agrees());
     }
 
     #[test]

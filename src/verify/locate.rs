@@ -1,7 +1,4 @@
-//! Finds the first graph node whose result is NaN, or differs from the program without passes.
-//!
-//! Both programs give the results of the graph's nodes as further outputs. Those are added after
-//! the passes, which therefore do just what they do in a real compile.
+//! Follows a bad output back, through results that are bad too, to the first of them.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -10,189 +7,183 @@ use foldhash::{HashMap, HashSet};
 use super::Example;
 use super::compare::Comparison;
 use super::model::Model;
-use crate::Result;
-use crate::error::Within;
+use super::probes::{self, Probe};
 use crate::graph::Source;
 use crate::inspect::plain;
-use crate::ir::kinds::is_view;
-use crate::ir::{Def, Inst, Output, Program, Tensor};
-use crate::ops::Cx;
+use crate::ir::{Inst, Literal, Output, Program, Tensor};
 use crate::passes::Options;
-use crate::serialize::can_be_output;
 use crate::wire::OpNode;
+use crate::{Error, Result};
 
-/// How many views and casts may be made again for one value.
-const MAX_VIEWS: usize = 8;
+/// What can be wrong with a value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Fault {
+    Nan,
+    /// It differs from the program without passes.
+    Changed,
+    /// Quantising or casting makes it NaN or infinite.
+    Overflowed,
+}
+
+impl Fault {
+    fn shows_in(self, value: &Comparison) -> bool {
+        match self {
+            Self::Nan => value.nans > 0,
+            Self::Changed => !value.agrees(),
+            Self::Overflowed => !value.is_sound(),
+        }
+    }
+}
 
 /// Where to look for the cause of a bad output.
 #[derive(Clone, Debug)]
 pub(super) enum Lead {
-    Nan { call: usize, source: Source },
-    Difference { call: usize, source: Source, error: f64, is_rounded: bool },
-    NoDifference,
-    Untraced(crate::Error),
+    Node { fault: Fault, call: usize, source: Source },
+    NanInput { call: usize, position: usize },
+    Unchanged,
+    Random,
+    Untraced(Error),
 }
 
 impl Display for Lead {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let line = match self {
-            Self::Nan { call, source } => format!("The first NaN is in call {call}, at {source}"),
-            Self::Difference { call, source, is_rounded: true, .. } => {
-                format!("Rounding first gives NaN or an infinity in call {call}, at {source}")
+            Self::Node { fault, call, source } => {
+                let finding = match fault {
+                    Fault::Nan => "The first NaN is",
+                    Fault::Changed => "The passes first change a result",
+                    Fault::Overflowed => "Rounding first gives NaN or an infinity",
+                };
+                format!("{finding} in call {call}, at {source}")
             }
-            Self::Difference { call, source, error, .. } => format!(
-                "The passes first change a result, by {error:.2e}, in call {call}, at {source}"
-            ),
-            Self::NoDifference => "The passes change no result. Were the outputs recorded from \
-                                   this model, in eval mode, and has it no random op?"
+            Self::NanInput { call, position } => {
+                format!("call{call}.input{position} holds NaN already")
+            }
+            Self::Unchanged => "The passes change no result. Were the outputs recorded from this \
+                                model, in eval mode?"
                 .into(),
+            Self::Random => "The model draws random numbers, which differ from run to run".into(),
             Self::Untraced(error) => format!("The nodes cannot be traced: {error}"),
         };
         f.write_str(&plain(&line))
     }
 }
 
-/// Traces the NaNs among `outputs`, and those that are not good. A failure to do so is a lead too,
-/// since it must not hide the outputs.
+/// Traces the first output that has each fault. A failure to do so is a lead too, since it must not
+/// hide the outputs.
 pub(super) fn leads(
     model: &Model,
     options: &Options,
     examples: &[Example],
     outputs: &[Comparison],
-    is_good: fn(&Comparison) -> bool,
+    faults: &[Fault],
 ) -> Vec<Lead> {
-    let Some(last) = outputs.iter().rfind(|output| output.nans > 0 || !is_good(output)) else {
-        return Vec::new();
+    let first = |&fault: &Fault| Some((fault, outputs.iter().find(|x| fault.shows_in(x))?));
+    let found: Vec<_> = faults.iter().filter_map(first).collect();
+    let Some(last) = found.iter().map(|(_, output)| output.call).max() else { return Vec::new() };
+    let examples = &examples[..=last];
+    let record = |with_empty| Trace::record(model, options, examples, with_empty);
+    let trace = match record(true).or_else(|_| record(false)) {
+        Ok(trace) => trace,
+        Err(error) => return vec![Lead::Untraced(error)],
     };
-    let mut search = Search {
-        wants_nan: outputs.iter().any(|output| output.nans > 0),
-        wants_difference: !outputs.iter().all(is_good),
-        is_good,
-        leads: Vec::new(),
-    };
-    match search.run(model, options, &examples[..=last.call]) {
-        Ok(()) if search.wants_difference && !options.rounds() => {
-            search.leads.push(Lead::NoDifference);
+    let mut leads = Vec::new();
+    for (fault, output) in found {
+        match fault {
+            Fault::Changed if draws_at_random(&trace.program.body) => leads.push(Lead::Random),
+            Fault::Changed => leads.push(trace.root(fault, output).unwrap_or(Lead::Unchanged)),
+            Fault::Overflowed => leads.extend(trace.root(fault, output)),
+            Fault::Nan => {
+                leads.extend(trace.root(fault, output));
+                leads.extend(nan_input(&examples[..=output.call]));
+            }
         }
-        Ok(()) => {}
-        Err(error) => search.leads.push(Lead::Untraced(error)),
     }
-    search.leads
+    leads
 }
 
-struct Search {
-    wants_nan: bool,
-    wants_difference: bool,
-    is_good: fn(&Comparison) -> bool,
-    leads: Vec<Lead>,
+fn draws_at_random(insts: &[Inst]) -> bool {
+    insts.iter().any(|inst| match inst {
+        Inst::Node(node) => matches!(&**node, OpNode::RandomBits(bits) if bits.seed.is_none()),
+        _ => inst.blocks().iter().any(|block| draws_at_random(&block.insts)),
+    })
 }
 
-impl Search {
-    fn run(&mut self, model: &Model, options: &Options, examples: &[Example]) -> Result<()> {
+fn nan_input(examples: &[Example]) -> Option<Lead> {
+    let has_nan = |values: Vec<f64>| values.into_iter().any(f64::is_nan);
+    examples.iter().enumerate().find_map(|(call, example)| {
+        let position = example.inputs.iter().position(|x| x.to_f64().is_ok_and(has_nan))?;
+        Some(Lead::NanInput { call, position })
+    })
+}
+
+/// How the results of the graph's nodes compare with those of the program without passes.
+struct Trace {
+    /// Before its passes.
+    program: Program,
+    probes: Vec<Probe>,
+    /// For each call, one for each probe.
+    results: Vec<Vec<Comparison>>,
+}
+
+impl Trace {
+    fn record(
+        model: &Model,
+        options: &Options,
+        examples: &[Example],
+        with_empty: bool,
+    ) -> Result<Self> {
         let subject = model.after_passes(options)?;
         let reference = model.after_passes(&options.without_rounding().without_optimizing())?;
-        let sources = add_probes(&subject, &reference);
+        let probes =
+            probes::add(&mut subject.program_mut(), &mut reference.program_mut(), with_empty);
         let (mut subject, mut reference) = (model.load(subject)?, model.load(reference)?);
-        for (call, Example { inputs, .. }) in examples.iter().enumerate() {
-            let [actual, expected] = [&mut subject, &mut reference]
-                .map(|program| program.run(model.method, inputs).within(|| format!("call {call}")));
-            let (actual, expected) = (actual?, expected?);
-            let probes = actual.iter().zip(&expected).skip(actual.len() - sources.len());
-            for (source, (actual, expected)) in sources.iter().zip(probes) {
-                self.note(call, source, &Comparison::of(actual, expected)?, options.rounds());
-                if !self.wants_nan && !self.wants_difference {
-                    return Ok(());
-                }
+        let mut results = Vec::new();
+        for Example { inputs, .. } in examples {
+            let actual = subject.run(model.method, inputs)?;
+            let expected = reference.run(model.method, inputs)?;
+            let (pairs, coarsest) = (actual.iter().zip(&expected), subject.coarsest_float());
+            let probed = pairs.skip(actual.len() - probes.len());
+            results
+                .push(probed.map(|(a, b)| Comparison::of(a, b, coarsest)).collect::<Result<_>>()?);
+        }
+        Ok(Self { program: model.lowered()?.finish().0, probes, results })
+    }
+
+    /// The earliest probe with the fault from which the output follows with no sound probe between.
+    /// That passes over a NaN that a `where` discards.
+    fn root(&self, fault: Fault, output: &Comparison) -> Option<Lead> {
+        let Self { program, probes, results } = self;
+        let numbers: HashMap<_, _> = probes.iter().map(|probe| probe.value).zip(0..).collect();
+        let made = |inst| Inst::results(inst).into_iter().map(move |x| (x, inst));
+        let makers: HashMap<_, _> = program.body.iter().flat_map(made).collect();
+        let updates: HashMap<_, _> =
+            program.states.iter().map(|state| (state.before, state.after)).collect();
+        let mut work = vec![(output.call, output_value(program, output.position)?)];
+        let (mut met, mut faulty) = (HashSet::default(), Vec::<(usize, usize)>::new());
+        while let Some((call, x)) = work.pop() {
+            let number = numbers.get(&x).copied();
+            let is_sound = number.is_some_and(|n: usize| !fault.shows_in(&results[call][n]));
+            if is_sound || !met.insert((call, x)) {
+                continue;
+            }
+            faulty.extend(number.map(|number| (call, number)));
+            work.extend(call.checked_sub(1).zip(updates.get(&x).copied()));
+            if let Some(maker) = makers.get(&x) {
+                maker.for_each_read(&mut |operand| work.push((call, operand)));
             }
         }
-        Ok(())
-    }
-
-    fn note(&mut self, call: usize, source: &Source, found: &Comparison, is_rounded: bool) {
-        if !(self.is_good)(found) && std::mem::take(&mut self.wants_difference) {
-            let (source, error) = (source.clone(), found.largest_error);
-            self.leads.push(Lead::Difference { call, source, error, is_rounded });
-        }
-        if found.nans > 0 && std::mem::take(&mut self.wants_nan) {
-            self.leads.push(Lead::Nan { call, source: source.clone() });
-        }
+        let (call, number) = faulty.into_iter().min()?;
+        Some(Lead::Node { fault, call, source: probes[number].source.clone() })
     }
 }
 
-/// Makes an output of each node's result that both programs compute, and says whose it is.
-fn add_probes(subject: &Cx, reference: &Cx) -> Vec<Source> {
-    let (mut ours, mut theirs) = (subject.program_mut(), reference.program_mut());
-    let [our_results, their_results] = [&ours, &theirs].map(|program| program.node_results.clone());
-    let (mut ours, mut theirs) = (Values::of(&mut ours), Values::of(&mut theirs));
-    let (mut seen, mut sources) = (HashSet::default(), Vec::new());
-    for ((_, our_x), (origin, x)) in our_results.into_iter().zip(their_results) {
-        let Some(expected) = theirs.find(x, 0) else { continue };
-        let program = &*theirs.program;
-        if !seen.insert(x) || is_given(program, expected) || !can_be_output(program.ty(expected)) {
-            continue;
-        }
-        let Some(actual) = ours.find(our_x, MAX_VIEWS) else { continue };
-        sources.push(program.source(origin).clone());
-        ours.program.outputs.push(Output::Tensor(actual));
-        theirs.program.outputs.push(Output::Tensor(expected));
-    }
-    sources
-}
-
-/// Whether the value is only a view of a weight or an input.
-fn is_given(program: &Program, mut x: Tensor) -> bool {
-    loop {
-        match program.def(x) {
-            Def::Node(node) if is_view(node) => x = node.inputs()[0],
-            def => return matches!(def, Def::Constant { .. } | Def::Input),
-        }
-    }
-}
-
-/// What has become of the values that a program had before its passes.
-struct Values<'a> {
-    program: &'a mut Program,
-    replacements: HashMap<Tensor, Tensor>,
-    /// The results and symbols of the body's own instructions.
-    computed: HashSet<Tensor>,
-    symbols: HashSet<u32>,
-}
-
-impl<'a> Values<'a> {
-    fn of(program: &'a mut Program) -> Self {
-        let mut symbols = HashSet::default();
-        for inst in &program.body {
-            if let Inst::Node(node) = inst
-                && let Some(vid) = node.vid_output()
-            {
-                program.size(vid).for_each_symbol(&mut |symbol| _ = symbols.insert(symbol.id));
-            }
-        }
-        let replacements = program.history.replacements.iter().copied().collect();
-        let computed = program.body.iter().flat_map(Inst::results).collect();
-        Self { program, replacements, computed, symbols }
-    }
-
-    /// The value that stands for `x`. Passes leave many as a view or a cast that nothing reads any
-    /// more, so up to `views` of those are made again.
-    fn find(&mut self, mut x: Tensor, views: usize) -> Option<Tensor> {
-        while let Some(&next) = self.replacements.get(&x) {
-            x = next;
-        }
-        let mut node = match self.program.def(x) {
-            Def::Node(node) if !self.computed.contains(&x) => OpNode::clone(node),
-            Def::Region if !self.computed.contains(&x) => return None,
-            _ => return Some(x),
-        };
-        let mut has_sizes = true;
-        node.for_each_vid_input(&mut |vid| {
-            let size = self.program.size(vid);
-            size.for_each_symbol(&mut |symbol| has_sizes &= self.symbols.contains(&symbol.id));
-        });
-        let is_cheap = is_view(&node) || matches!(node, OpNode::AsType(_));
-        (is_cheap && has_sizes && node.output_count() == 1).then_some(())?;
-        let operand = self.find(node.inputs()[0], views.checked_sub(1)?)?;
-        node.for_each_input_mut(&mut |x| *x = operand);
-        self.program.push(node).ok()?.pop()
+/// The tensor at a position among the outputs that have an array.
+fn output_value(program: &Program, position: usize) -> Option<Tensor> {
+    let has_array =
+        |output: &&Output| !matches!(output, Output::Fixed(Literal::None | Literal::Str(_)));
+    match program.outputs.iter().filter(has_array).nth(position)? {
+        Output::Tensor(x) => Some(*x),
+        _ => None,
     }
 }

@@ -4,21 +4,18 @@ mod compare;
 mod layers;
 mod locate;
 mod model;
+mod probes;
 
 use std::fmt::{self, Display, Formatter};
 use std::path::Path;
 
 use self::compare::Comparison;
-use self::layers::LayerError;
-use self::locate::Lead;
+use self::layers::Layers;
+use self::locate::{Fault, Lead};
 use self::model::Model;
 use crate::error::{Within, ensure, invalid};
-use crate::inspect::plain;
 use crate::pt2::Archive;
-use crate::{Array, Compiler, Interpreter, Result};
-
-/// How many of the quantised layers are shown.
-const WORST_LAYERS: usize = 10;
+use crate::{Array, Compiler, DType, Interpreter, Result};
 
 /// One call of a method: its inputs, and the outputs that it should give.
 #[derive(Clone, Debug, Default)]
@@ -45,8 +42,7 @@ pub struct Verification {
     outputs: Vec<Comparison>,
     /// The quantised or cast program, against the one without rounding.
     rounding: Vec<Comparison>,
-    /// The worst first.
-    layers: Vec<LayerError>,
+    layers: Layers,
     leads: Vec<Lead>,
 }
 
@@ -59,7 +55,7 @@ impl Verification {
     }
 
     /// What quantising and casting add to the output that they change most: the root mean square
-    /// of the error, as a share of that of the output. It is zero without them.
+    /// of the error as a share of that of the output, or the share of its integers that differ.
     pub fn rounding_error(&self) -> f64 {
         self.rounding.iter().map(Comparison::relative_error).fold(0.0, f64::max)
     }
@@ -67,20 +63,12 @@ impl Verification {
 
 impl Display for Verification {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for output in &self.outputs {
-            writeln!(f, "{output}{}", output.verdict())?;
-        }
+        self.outputs.iter().try_for_each(|output| writeln!(f, "{output}{}", output.verdict()))?;
         if !self.rounding.is_empty() {
             writeln!(f, "\nWhat rounding adds:")?;
             self.rounding.iter().try_for_each(|output| writeln!(f, "{output}"))?;
         }
-        if !self.layers.is_empty() {
-            writeln!(f, "\nOf {} quantised layers, these add most:", self.layers.len())?;
-        }
-        for layer in self.layers.iter().take(WORST_LAYERS) {
-            let (percent, name) = (100.0 * layer.relative_error, plain(&layer.name));
-            writeln!(f, "{percent:>7.2}% RMS  {name} ({})", layer.format)?;
-        }
+        self.layers.fmt(f)?;
         self.leads.iter().try_for_each(|lead| writeln!(f, "\n{lead}"))
     }
 }
@@ -90,23 +78,35 @@ impl Interpreter {
     pub fn verify(&mut self, method: &str, examples: &[Example]) -> Result<Verification> {
         ensure!(!examples.is_empty(), invalid!("there is no call to compare"));
         let outputs = compare::calls(&self.replay(method, examples)?, examples)?;
-        Ok(Verification { outputs, rounding: Vec::new(), layers: Vec::new(), leads: Vec::new() })
+        Ok(Verification {
+            outputs,
+            rounding: Vec::new(),
+            layers: Layers::default(),
+            leads: Vec::new(),
+        })
     }
 
-    /// The same calls, with the outputs that this program gives.
-    fn replay(&mut self, method: &str, examples: &[Example]) -> Result<Vec<Example>> {
+    fn replay(&mut self, method: &str, examples: &[Example]) -> Result<Replay> {
         let call = |(k, example): (usize, &Example)| {
             let outputs = self.run(method, &example.inputs).within(|| format!("call {k}"))?;
             Ok(Example::new(example.inputs.clone(), outputs))
         };
-        examples.iter().enumerate().map(call).collect()
+        let calls = examples.iter().enumerate().map(call).collect::<Result<_>>()?;
+        Ok(Replay { calls, coarsest: self.coarsest_float() })
     }
+}
+
+/// Calls, with the outputs that a program gave.
+struct Replay {
+    calls: Vec<Example>,
+    /// The least precise type that it computed in.
+    coarsest: DType,
 }
 
 impl Compiler {
     /// Compiles a method of an archive, makes the calls in order on the [`Interpreter`], and
-    /// compares their outputs. With no examples it calls the archive's sample inputs, and compares
-    /// with the program that no pass has changed.
+    /// compares their outputs. With no examples it calls the archive's sample inputs, twice if
+    /// there is state, and compares with the program that no pass has changed.
     ///
     /// Quantising and casting are measured apart, layer by layer. A NaN, or a difference that a
     /// pass causes, is traced to the first node that has it.
@@ -130,20 +130,15 @@ impl Compiler {
 
 fn verify(model: &Model, examples: &[Example]) -> Result<Verification> {
     let (rounded, exact) = (model.options(), &model.options().without_rounding());
-    let expected = match examples {
-        [] => &model.replay(&exact.without_optimizing(), &[model.sample()?])?,
-        given => given,
-    };
-    let exact_calls = model.replay(exact, expected)?;
-    let outputs = compare::calls(&exact_calls, expected)?;
-    let mut leads = locate::leads(model, exact, expected, &outputs, Comparison::agrees);
-    let (mut rounding, mut layers) = (Vec::new(), Vec::new());
+    let examples = if examples.is_empty() { &model.sample_calls()? } else { examples };
+    let replay = model.replay(exact, examples)?;
+    let outputs = compare::calls(&replay, examples)?;
+    let mut leads = locate::leads(model, exact, examples, &outputs, &[Fault::Changed, Fault::Nan]);
+    let (mut rounding, mut layers) = Default::default();
     if rounded.rounds() {
-        rounding = compare::calls(&model.replay(rounded, expected)?, &exact_calls)?;
-        layers = layers::errors(model, expected).within(|| "measuring the quantised layers")?;
-        if !rounding.iter().all(Comparison::is_sound) {
-            leads.extend(locate::leads(model, rounded, expected, &rounding, Comparison::is_sound));
-        }
+        rounding = compare::calls(&model.replay(rounded, examples)?, &replay.calls)?;
+        layers = Layers::measure(model, examples).within(|| "measuring the quantised layers")?;
+        leads.extend(locate::leads(model, rounded, examples, &rounding, &[Fault::Overflowed]));
     }
     Ok(Verification { outputs, rounding, layers, leads })
 }

@@ -1,6 +1,6 @@
 //! One model of an archive, compiled in as many ways as verifying takes.
 
-use super::Example;
+use super::{Example, Replay};
 use crate::compiler::FORWARD;
 use crate::error::{Within, ensure, invalid};
 use crate::fallback::plan_method;
@@ -38,15 +38,24 @@ impl<'a> Model<'a> {
         &self.compiler.passes
     }
 
-    /// The call with which the model was exported, without its outputs.
-    pub fn sample(&self) -> Result<Example> {
+    /// The call with which the model was exported, and what the program without passes gives.
+    pub fn sample_calls(&self) -> Result<Vec<Example>> {
         let inputs = self.archive.sample_inputs(&self.name)?;
         let is_passed = |input: &Input| matches!(input, Input::User(_) | Input::Frozen(_));
         ensure!(
             !inputs.is_empty() || !self.graph.inputs.iter().any(is_passed),
             invalid!("the archive holds no sample inputs; give inputs and outputs with --expect")
         );
-        Ok(Example::new(inputs.into_iter().flatten().collect(), Vec::new()))
+        let sample = [Example::new(inputs.into_iter().flatten().collect(), Vec::new())];
+        let plain = self.after_passes(&self.options().without_rounding().without_optimizing())?;
+        let has_state = !plain.program().states.is_empty();
+        let mut plain = self.load(plain)?;
+        let mut calls = plain.replay(self.method, &sample)?.calls;
+        // Only a second call shows what the first left in the state. A full cache may not allow one.
+        if has_state && let Ok(second) = plain.replay(self.method, &sample) {
+            calls.extend(second.calls);
+        }
+        Ok(calls)
     }
 
     /// The program before any pass.
@@ -67,7 +76,7 @@ impl<'a> Model<'a> {
         Interpreter::from_bytes(pte).within(|| "the compiled program")
     }
 
-    pub fn replay(&self, options: &Options, examples: &[Example]) -> Result<Vec<Example>> {
+    pub fn replay(&self, options: &Options, examples: &[Example]) -> Result<Replay> {
         self.load(self.after_passes(options)?)?.replay(self.method, examples)
     }
 }

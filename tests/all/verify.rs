@@ -38,6 +38,37 @@ fn a_nan_is_traced_through_state_to_an_earlier_call() {
 }
 
 #[test]
+fn a_nan_that_never_reaches_the_output_is_passed_over() {
+    assert_says(&verify(Compiler::new(), "masked", &[]).1, &["NaN is in call 0, at node sqrt"]);
+}
+
+#[test]
+fn a_nan_in_an_input_is_named() {
+    let (_, report) = verify(Compiler::new(), "late", &[call(f32::NAN, f32::NAN)]);
+    assert_says(&report, &["call0.input0 holds NaN already"]);
+}
+
+#[test]
+fn a_model_with_state_gets_its_sample_twice() {
+    assert_says(&verify(Compiler::new(), "late", &[]).1, &["call1.output0"]);
+}
+
+#[test]
+fn an_output_is_as_precise_as_the_type_that_it_was_computed_in() {
+    let (verification, report) = verify(Compiler::new(), "widened", &[call(1.0, 3.02)]);
+    assert!(verification.passed());
+    assert_says(&report, &["agrees at bfloat16's precision"]);
+    assert!(!verify(Compiler::new(), "late", &[call(0.0, 0.02)]).0.passed());
+}
+
+#[test]
+fn random_numbers_are_not_blamed_on_the_passes() {
+    let (verification, report) = verify(Compiler::new(), "noisy", &[]);
+    assert!(!verification.passed());
+    assert_says(&report, &["draws random numbers"]);
+}
+
+#[test]
 fn a_nan_is_traced_across_ops_on_the_cpu() {
     let (_, report) = verify(Compiler::new().keep_on_cpu("log"), "logarithm", &[]);
     assert_says(&report, &["first NaN is in call 0, at node log "]);

@@ -6,12 +6,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Display;
 use std::rc::Rc;
 
+use super::nodes::check_result;
 use super::{Problems, Site};
+use crate::Result;
 use crate::error::{ensure, invalid};
 use crate::inspect::slot::Slot;
 use crate::serialize::{Ranges, limits};
 use crate::wire::{IntOrVid, MLXGraph, OpNode, ScanNode, SlotVariant, Tid};
-use crate::{DType, Result};
 
 /// How many slots of effects may be passed to callers: this many, and more for each read or write.
 /// Only long chains that many instructions share come near it.
@@ -79,8 +80,13 @@ impl Flow<'_> {
         }
         for (index, input) in graph.input_map.iter().enumerate() {
             let place = format_args!("{place}, input {index}");
-            if let Some(slot) = self.problems.check(place, port(input)) {
-                self.write(slot, place, &mut call);
+            match self.problems.check(place, port(input)) {
+                // Only a node may not write there.
+                Some(slot @ Slot::Tensor(tid)) if ranges.inputs.contains(&tid.0) => {
+                    call.sets.insert(slot);
+                }
+                Some(slot) => self.write(slot, place, &mut call),
+                None => {}
             }
         }
         let Some(main) = main else { return };
@@ -231,28 +237,4 @@ impl Flow<'_> {
 fn port(slot: &SlotVariant) -> Result<Slot> {
     let kind = slot.slot_type;
     Slot::of(slot).ok_or_else(|| invalid!("the runtime cannot pass a slot of kind {kind:?}"))
-}
-
-/// Checks the dtype that a node names, and a size that it fixes.
-fn check_result(node: &OpNode) -> Result<()> {
-    let code = match node {
-        OpNode::AsType(n) => Some(n.scalar_type),
-        OpNode::Full(n) => Some(n.scalar_type),
-        OpNode::Tri(n) => Some(n.scalar_type),
-        OpNode::ARange(n) => n.scalar_type,
-        OpNode::FullLike(n) => n.scalar_type,
-        OpNode::Dequantize(n) => n.dtype,
-        _ => None,
-    };
-    let Some(dtype) = code.map(DType::from_code).transpose()? else { return Ok(()) };
-    let sizes = match node {
-        OpNode::Full(n) => &n.shape[..],
-        OpNode::Tri(n) => &[n.n, n.m],
-        _ => &[],
-    };
-    let len = sizes.iter().fold(dtype.size() as u64, |len, size| match *size {
-        IntOrVid::Literal(size) => len.saturating_mul(size.clamp(0, i32::MAX.into()) as u64),
-        IntOrVid::Vid(_) => len,
-    });
-    limits::check_allocation(len, "its result")
 }

@@ -1,5 +1,7 @@
 //! What ExecuTorch asks of a method: its tensors' memory, and the arguments of its calls.
 
+use std::collections::HashSet;
+
 use super::Problems;
 use crate::error::{ensure, invalid};
 use crate::inspect::summary::{Delegate, Method, at};
@@ -25,6 +27,7 @@ pub(super) fn check(
             problems.check(place, check_memory(tensor, plan, file));
         }
     }
+    let mut unset = delegates_alone_can_set(plan);
     let instructions = plan.chains.iter().flat_map(|chain| &chain.instructions);
     for (index, instruction) in instructions.enumerate() {
         let place = format_args!("method {name:?}, instruction {index}");
@@ -40,9 +43,41 @@ pub(super) fn check(
             && let Some(mlx) = &delegates[number].mlx
         {
             let place = format_args!("{place} (delegate {number})");
-            problems.check(place, check_call(call, &mlx.graph, plan));
+            if problems.check(place, check_call(call, &mlx.graph, plan)).is_some() {
+                let inputs = &args[..mlx.graph.input_map.len()];
+                if let Some(input) = inputs.iter().find(|input| unset.contains(input)) {
+                    problems.add(place, format_args!("value {input} is read before it is written"));
+                }
+            }
+        }
+        args.iter().for_each(|arg| _ = unset.remove(arg));
+    }
+}
+
+/// The tensors that hold nothing until a delegate writes them. One that a kernel is given may be a
+/// mutable buffer, and with jumps or moves the order is not known.
+fn delegates_alone_can_set(plan: &ExecutionPlan) -> HashSet<i32> {
+    let (mut unset, mut others) = (HashSet::new(), plan.inputs.clone());
+    for (index, value) in (0..).zip(&plan.values) {
+        match &value.val {
+            Some(KernelTypes::Tensor(x))
+                if x.data_buffer_idx == 0 && x.extra_tensor_info.is_none() =>
+            {
+                unset.insert(index);
+            }
+            Some(KernelTypes::TensorList(list)) => others.extend(&list.items),
+            _ => {}
         }
     }
+    for instruction in plan.chains.iter().flat_map(|chain| &chain.instructions) {
+        match &instruction.instr_args {
+            Some(InstructionArguments::KernelCall(call)) => others.extend(&call.args),
+            Some(InstructionArguments::DelegateCall(_) | InstructionArguments::FreeCall(_)) => {}
+            _ => return HashSet::new(),
+        }
+    }
+    others.iter().for_each(|other| _ = unset.remove(other));
+    unset
 }
 
 fn check_memory(tensor: &Tensor, plan: &ExecutionPlan, file: &PteFile) -> Result<()> {

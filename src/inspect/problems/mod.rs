@@ -5,6 +5,7 @@
 mod flow;
 mod load;
 mod method;
+mod nodes;
 #[cfg(test)]
 mod tests;
 

@@ -68,6 +68,20 @@ fn a_slot_must_exist_and_be_written_before_it_is_read() {
 }
 
 #[test]
+fn a_node_may_not_write_an_input_or_allocate_past_the_cap() {
+    let (out, many, one) = (Tid(3), IntOrVid::Literal(2_000_000_000), IntOrVid::Literal(1));
+    for (node, fragment) in [
+        (exp(0, 1), "rebinding the input t1"),
+        (node!(ARangeNode { out, stop: many, step: one }), "takes 8000000000 bytes"),
+        (node!(ARangeNode { out, stop: one }), "the step is zero"),
+        (node!(RandomBitsNode { out, shape: vec![many] }), "takes 8000000000 bytes"),
+        (node!(GatherNode { out, slice_sizes: vec![1, 0] }), "takes 0 bytes"),
+    ] {
+        expect(with_chains(vec![vec![node, exp(1, 2)]]), &[fragment]);
+    }
+}
+
+#[test]
 fn only_what_both_branches_write_counts() {
     let after = |then, other| with_chains(vec![vec![size(), branch(1, 2), exp(3, 2)], then, other]);
     expect(after(vec![exp(1, 3)], vec![exp(0, 3)]), &[]);
@@ -185,7 +199,8 @@ fn a_call_must_fit_its_delegate() {
             _ => unreachable!(),
         }
     }
-    let cases: [(Change, &str); 8] = [
+    let cases: [(Change, &str); 9] = [
+        (&|_, p| call(p).args[0] = 1, "value 1 is read before it is written"),
         (&|_, p| call(p).args.truncate(1), "(delegate 0): it passes 1 argument for 1 input and 1"),
         (&|_, p| call(p).args[1] = 9, "method \"forward\", instruction 0: there is no value 9"),
         (&|_, p| call(p).delegate_index = 1, "there is no delegate 1"),

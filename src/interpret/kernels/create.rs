@@ -1,21 +1,18 @@
 //! Nodes that make a tensor from scalars.
 
 use super::binary::select;
-use crate::error::{ensure, invalid, over_limit};
+use crate::error::{ensure, invalid};
 use crate::interpret::layout::{element_count, shape_of};
 use crate::interpret::tensor::{Tensor, round_to};
-use crate::serialize::limits::MAX_ALLOCATION;
+use crate::serialize::limits;
 use crate::{DType, Result};
 
 /// The runtime's guard on what it allocates itself, which also rejects empty shapes.
 pub fn check_allocation(shape: &[usize], dtype: DType) -> Result<()> {
     let count = element_count(shape)?;
     ensure!(count > 0, invalid!("the runtime cannot allocate the empty shape {shape:?}"));
-    ensure!(
-        count as u64 * dtype.size() as u64 <= MAX_ALLOCATION,
-        over_limit!("{dtype} of shape {shape:?} is over the runtime's limit of 4 GiB")
-    );
-    Ok(())
+    let len = count as u64 * dtype.size() as u64;
+    limits::check_allocation(len, format_args!("{dtype} of shape {shape:?}"))
 }
 
 /// Fills a shape with a value, which has to fit an integer dtype.

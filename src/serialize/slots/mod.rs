@@ -96,10 +96,9 @@ fn port(ty: &Type) -> Result<Port> {
     tensor_port(ty)
 }
 
-/// Whether every call could return a value of this type.
+/// Whether a call can return a value of this type, provided that it has elements.
 pub(crate) fn can_be_output(ty: &Type) -> bool {
-    let count = crate::size::product(&ty.shape);
-    let is_sized = count.known_ge(1) && upper_bound(&count).is_ok();
+    let is_sized = !ty.is_empty() && upper_bound(&crate::size::product(&ty.shape)).is_ok();
     is_sized && ty.dtype.code().is_ok() && super::limits::check_rank(ty.shape.len()).is_ok()
 }
 
