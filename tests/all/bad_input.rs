@@ -1,14 +1,13 @@
 //! Damaged files and oversized programs get a refusal that names the cause.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 
 use aten_mlx::{Builder, Compiler, DType, ErrorKind, Result, Safetensors, Tensor};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::cli::{Ended, aten_mlx};
-use crate::support::{WRONG_HANDLER, in_crate};
+use crate::support::{WRONG_HANDLER, in_crate, write_zip};
 
 const GRAPH: &str = "circle/models/model.json";
 const WEIGHTS: &str = "circle/data/weights/model_weights_config.json";
@@ -21,19 +20,14 @@ fn circle() -> Vec<u8> {
 fn repacked(edit: impl Fn(&mut String, &mut Vec<u8>)) -> TempDir {
     let (folder, source) =
         (TempDir::new().unwrap(), rawzip::ZipArchive::from_slice(circle()).unwrap());
-    let file = File::create(folder.path().join("model.pt2")).unwrap();
-    let (mut archive, mut records) = (rawzip::ZipArchiveWriter::new(file), source.entries());
+    let (mut records, mut entries) = (source.entries(), Vec::new());
     while let Some(record) = records.next_entry().unwrap() {
         let mut name = String::from_utf8(record.file_path().as_ref().to_vec()).unwrap();
         let mut data = source.get_entry(record.wayfinder()).unwrap().data().to_vec();
         edit(&mut name, &mut data);
-        let (mut entry, config) = archive.new_file(name.as_str()).start().unwrap();
-        let mut writer = config.wrap(&mut entry);
-        writer.write_all(&data).unwrap();
-        let (_, descriptor) = writer.finish().unwrap();
-        entry.finish(descriptor).unwrap();
+        entries.push((name, data));
     }
-    archive.finish().unwrap();
+    write_zip(&folder.path().join("model.pt2"), entries);
     folder
 }
 

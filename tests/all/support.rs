@@ -1,5 +1,7 @@
 //! Looks into compiled programs.
 
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use aten_mlx::{Compiled, Inspection};
@@ -11,6 +13,18 @@ pub const WRONG_HANDLER: &str = "the graph is damaged, or the op's handler is wr
 /// A path below the crate's root.
 pub fn in_crate(path: impl AsRef<Path>) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn write_zip(path: &Path, entries: impl IntoIterator<Item = (String, impl AsRef<[u8]>)>) {
+    let mut archive = rawzip::ZipArchiveWriter::new(File::create(path).unwrap());
+    for (name, data) in entries {
+        let (mut entry, config) = archive.new_file(name.as_str()).start().unwrap();
+        let mut writer = config.wrap(&mut entry);
+        writer.write_all(data.as_ref()).unwrap();
+        let (_, descriptor) = writer.finish().unwrap();
+        entry.finish(descriptor).unwrap();
+    }
+    archive.finish().unwrap();
 }
 
 /// The `.pte` file.

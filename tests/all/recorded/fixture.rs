@@ -1,8 +1,8 @@
 //! Reads what `tools/record_tests.py` wrote, and writes it out as ordinary files.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, OnceLock};
 
@@ -148,16 +148,11 @@ impl Case {
 
     /// Writes the archive that `torch.export.save` wrote, less what the recorder stripped.
     pub fn write_pt2(&self, path: &Path) {
-        let mut archive = rawzip::ZipArchiveWriter::new(File::create(path).unwrap());
-        for (name, data) in self.files() {
-            let name = format!("archive/{name}");
-            let (mut entry, config) = archive.new_file(name.as_str()).start().unwrap();
-            let mut writer = config.wrap(&mut entry);
-            writer.write_all(&data).unwrap();
-            let (_, descriptor) = writer.finish().unwrap();
-            entry.finish(descriptor).unwrap();
-        }
-        archive.finish().unwrap();
+        let files = self.files();
+        crate::support::write_zip(
+            path,
+            files.map(|(name, data)| (format!("archive/{name}"), data)),
+        );
     }
 
     /// Writes `callK.inputN` and `callK.outputN` as safetensors.
