@@ -1,4 +1,4 @@
-//! Seeded mutations of every kind of input. `fuzz/` shares the edits and the targets.
+//! Seeded mutations of every kind of input. `.fuzz/` shares the edits and the targets.
 
 mod bundle;
 mod edits;
@@ -33,7 +33,9 @@ fn survives(name: &str, rounds: u64, seeds: Seeds, edit: Edit, target: fn(&[u8])
         (0..rng.u8(1..4)).for_each(|_| edit(&mut input, &mut rng, edits::binary));
         let Ok(result) = panic::catch_unwind(|| target(&input)) else {
             let (_, path) = targets::saved(&input).keep().unwrap();
-            panic!("round {round}; repeat it with `cargo fuzz run -s none {name} {path:?}`");
+            panic!(
+                "round {round}; repeat it with `cargo fuzz run --fuzz-dir .fuzz -s none {name} {path:?}`"
+            );
         };
         accepted += u64::from(result.is_ok());
     }
