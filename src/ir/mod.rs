@@ -15,7 +15,6 @@ mod text;
 mod verify;
 
 use std::fmt;
-use std::num::NonZeroU32;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -72,9 +71,9 @@ struct ValueData {
     def: Def,
 }
 
-/// A graph node, counted from 1.
+/// A position in `Program::sources`.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Origin(NonZeroU32);
+pub(crate) struct Origin(u32);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Type {
@@ -149,7 +148,7 @@ impl Program {
     }
 
     pub fn source(&self, origin: Origin) -> &Source {
-        &self.sources[origin.0.get() as usize - 1]
+        &self.sources[origin.0 as usize]
     }
 
     /// Notes a result of the graph node that is being lowered.
@@ -159,8 +158,8 @@ impl Program {
 
     /// Starts the lowering of a graph node.
     pub fn begin(&mut self, source: Source) {
+        self.origin = Some(Origin(self.sources.len() as u32));
         self.sources.push(source);
-        self.origin = NonZeroU32::new(self.sources.len() as u32).map(Origin);
     }
 
     /// One more than the greatest value id, dead values included.

@@ -170,8 +170,9 @@ impl Options {
         Self { optimize: self.optimize, ..Self::default() }
     }
 
-    pub fn without_optimizing(&self) -> Self {
-        Self { optimize: false, ..self.clone() }
+    /// Only the passes that every program needs.
+    pub fn plain() -> Self {
+        Self { optimize: false, ..Self::default() }
     }
 }
 

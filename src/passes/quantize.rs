@@ -36,7 +36,10 @@ pub(super) fn quantize(cx: &Cx, policy: &Policy) -> Result<()> {
     if chosen.is_empty() {
         cx.warn("no weight was quantised");
     }
-    rewrite(cx, &mut |cx, node, out| Ok(twin(cx, &chosen, node, out)?.map(|twin| twin.rounded)))
+    rewrite(cx, &mut |cx, node, out| {
+        let Some(used) = weight_use(cx, node) else { return Ok(None) };
+        Ok(twin(cx, &chosen, used, node, out)?.map(|twin| twin.rounded))
+    })
 }
 
 /// Adds the twin of each layer outside a branch or loop, and replaces nothing. Also counts the
@@ -50,7 +53,7 @@ pub(crate) fn quantize_beside(cx: &Cx, policy: &Policy) -> Result<(Vec<Twin>, us
             && let Some(used) = weight_use(cx, node)
         {
             left.swap_remove(&used.rows);
-            twins.extend(twin(cx, &chosen, node, out)?);
+            twins.extend(twin(cx, &chosen, used, node, out)?);
         }
     }
     Ok((twins, left.len()))
@@ -75,8 +78,7 @@ fn choose(cx: &Cx, policy: &Policy) -> Result<Chosen> {
     Ok(chosen)
 }
 
-fn twin(cx: &Cx, chosen: &Chosen, node: &OpNode, exact: Tensor) -> Result<Option<Twin>> {
-    let Some(used) = weight_use(cx, node) else { return Ok(None) };
+fn twin(cx: &Cx, chosen: &Chosen, used: Use, node: &OpNode, exact: Tensor) -> Result<Option<Twin>> {
     let Some(&(constants, format)) = chosen.get(&used.rows) else { return Ok(None) };
     let rows = cx.dequantize(constants, used.rows.dtype())?;
     let mut node = node.clone();

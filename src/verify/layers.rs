@@ -10,7 +10,7 @@ use super::model::Model;
 use crate::inspect::{counted, plain};
 use crate::ir::{Output, Tensor};
 use crate::ops::Cx;
-use crate::passes::{self, Twin};
+use crate::passes::{self, Options, Twin};
 use crate::{DType, Quantization, Result};
 
 /// How many layers are shown.
@@ -39,7 +39,7 @@ impl Layers {
                 cx.program_mut().outputs.push(Output::Tensor(sum));
             }
         }
-        passes::run(&cx, &exact.without_optimizing())?;
+        passes::run(&cx, &Options::plain())?;
         let mut sums = IndexMap::<_, [f64; 2]>::new();
         for call in model.load(cx)?.replay(model.method, examples)?.calls {
             let added = &call.outputs[call.outputs.len() - 2 * twins.len()..];

@@ -134,7 +134,7 @@ impl Trace {
         with_empty: bool,
     ) -> Result<Self> {
         let subject = model.after_passes(options)?;
-        let reference = model.after_passes(&options.without_rounding().without_optimizing())?;
+        let reference = model.after_passes(&Options::plain())?;
         let probes =
             probes::add(&mut subject.program_mut(), &mut reference.program_mut(), with_empty);
         let (mut subject, mut reference) = (model.load(subject)?, model.load(reference)?);

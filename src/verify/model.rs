@@ -47,7 +47,7 @@ impl<'a> Model<'a> {
             invalid!("the archive holds no sample inputs; give inputs and outputs with --expect")
         );
         let sample = [Example::new(inputs.into_iter().flatten().collect(), Vec::new())];
-        let plain = self.after_passes(&self.options().without_rounding().without_optimizing())?;
+        let plain = self.after_passes(&Options::plain())?;
         let has_state = !plain.program().states.is_empty();
         let mut plain = self.load(plain)?;
         let mut calls = plain.replay(self.method, &sample)?.calls;
