@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::dtype::DType;
+use crate::pt2::trace::Metadata;
 use crate::size::{Shape, Size};
-use crate::weights::Weight;
+use crate::weights::{Storage, Weight};
 
 /// The upper bound of a dynamic size that was exported without one, unless the user sets another.
 pub(crate) const DEFAULT_BOUND: i64 = 1024;
@@ -173,7 +174,7 @@ pub(crate) struct Region {
 pub(crate) struct Source {
     /// The node's name in the exported graph.
     pub name: Arc<str>,
-    /// The Python stack and module path, kept as the archive has them until a message needs them.
+    /// The Python stack and module path, left in the archive until a message needs them.
     pub trace: Option<Trace>,
 }
 
@@ -181,23 +182,19 @@ pub(crate) struct Source {
 impl std::fmt::Display for Source {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "node {}", self.name)?;
-        if let Some(module) = self.trace.as_ref().and_then(crate::pt2::trace::module_path) {
+        let metadata = Metadata::of(self);
+        if let Some(module) = metadata.module_path() {
             write!(f, " in module {module}")?;
         }
-        let line = self.trace.as_ref().and_then(crate::pt2::trace::python_line);
+        let line = metadata.python_line();
         line.map_or(Ok(()), |line| write!(f, ", {line}"))
     }
 }
 
-/// A span of the model's JSON text that holds a node's `metadata` object.
-#[derive(Clone)]
+/// The span of the model's JSON that holds a node's `metadata` object.
+#[derive(Clone, Debug)]
 pub(crate) struct Trace {
-    pub text: Arc<String>,
-    pub span: std::ops::Range<usize>,
-}
-
-impl std::fmt::Debug for Trace {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Trace({:?})", self.span)
-    }
+    pub json: Arc<Storage>,
+    pub start: u32,
+    pub len: u32,
 }

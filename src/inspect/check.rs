@@ -9,7 +9,7 @@ use super::text::{by_frequency, counted, json, list, plain, row};
 use crate::error::Within;
 use crate::graph::{Arg, Graph, Input, Output, Recorded, Source, ValueId};
 use crate::pt2::Archive;
-use crate::pt2::trace::python_line;
+use crate::pt2::trace::Metadata;
 use crate::{Compiler, Error, ErrorKind, Result, Size};
 
 /// What [`Compiler::check`] found. It displays as text for people.
@@ -62,7 +62,7 @@ impl UnsupportedNode {
             name: source.name.to_string(),
             op: op.into(),
             reason: error.to_string(),
-            source_line: source.trace.as_ref().and_then(python_line),
+            source_line: Metadata::of(source).python_line(),
         }
     }
 }

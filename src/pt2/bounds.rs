@@ -1,12 +1,15 @@
 //! Gives each of a program's symbols its bounds.
 
+use std::sync::Arc;
+
 use foldhash::{HashMap, HashMapExt};
 use indexmap::{IndexMap, IndexSet};
 
 use super::schema::{self, Program, SymInt, TensorMeta};
+use super::types::{self, Type};
 use super::{ReadOptions, expression};
 use crate::error::{Result, Within, ensure, invalid};
-use crate::graph::DEFAULT_BOUND;
+use crate::graph::{DEFAULT_BOUND, TensorRecord};
 use crate::size::{Size, Symbol};
 
 /// ExecuTorch plans memory for inputs and outputs at their bounds. The default bound of a batch
@@ -109,6 +112,15 @@ impl Sizes {
         Ok(size)
     }
 
+    pub fn record(&mut self, ty: &Type) -> Result<Arc<TensorRecord>> {
+        match ty {
+            Type::Fixed(record) => Ok(record.clone()),
+            Type::Deferred(text) => {
+                types::record(&TensorMeta::parse(text)?, |size| self.get(size)).map(Arc::new)
+            }
+        }
+    }
+
     /// The room that the caller's tensors take, leaving out axes that have no bound yet.
     fn planned_bytes(&mut self, program: &Program) -> i64 {
         let graph = &program.graph_module.graph;
@@ -120,11 +132,11 @@ impl Sizes {
             .into_iter()
             .filter_map(|name| graph.tensor_values.get(name))
         {
-            let Ok(tensor) = TensorMeta::parse(tensor) else { continue };
-            let Ok(dtype) = tensor.checked_dtype() else { continue };
-            let axes = tensor.sizes.iter().filter_map(|size| self.get(size).ok()?);
-            let bounds = axes.map(|size| size.upper_bound()).filter(|&bound| bound < GREATEST);
-            total = total.saturating_add(bounds.fold(dtype.size() as i64, i64::saturating_mul));
+            let Ok(tensor) = self.record(tensor) else { continue };
+            let bounds = tensor.shape.iter().flatten().map(Size::upper_bound);
+            let bounds = bounds.filter(|&bound| bound < GREATEST);
+            total =
+                total.saturating_add(bounds.fold(tensor.dtype.size() as i64, i64::saturating_mul));
         }
         total
     }
@@ -188,8 +200,12 @@ fn usages(program: &Program) -> Result<IndexMap<String, Usage>> {
     let graph = &program.graph_module.graph;
     let mut usages = IndexMap::new();
     for input in user_inputs(program).collect::<IndexSet<_>>() {
-        let tensor = graph.tensor_values.get(input).map(|text| TensorMeta::parse(text));
-        let tensor = tensor.transpose().within(|| format!("input {input:?}"))?;
+        let tensor = match graph.tensor_values.get(input) {
+            Some(Type::Deferred(text)) => {
+                Some(TensorMeta::parse(text).within(|| format!("input {input:?}"))?)
+            }
+            _ => None,
+        };
         let axes = tensor.iter().flat_map(|tensor| &tensor.sizes);
         let axes = axes.enumerate().map(|(axis, size)| (Some(axis), size));
         for (axis, size) in axes.chain(graph.sym_int_values.get(input).map(|size| (None, size))) {

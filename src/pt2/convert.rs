@@ -2,72 +2,41 @@
 
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
-use serde_json::value::RawValue;
+use foldhash::{HashMap, HashSet};
 
 use super::bounds::Sizes;
-use super::schema::{self, Argument, Named, TensorMeta};
-use crate::error::{Result, Within, ensure, invalid, unsupported};
+use super::schema::{self, Argument, Named};
+use super::scope::Scope;
+use super::types::Type;
+use crate::error::{Result, Within, invalid, unsupported};
 use crate::graph::{
-    Arg, Graph, Layout, Node, Recorded, Region, Source, TensorRecord, Trace, ValueId, ValueInfo,
+    Arg, Graph, Node, Recorded, Region, Source, TensorRecord, Trace, ValueId, ValueInfo,
 };
-use crate::size::Shape;
+use crate::weights::Storage;
 
-pub(super) struct Converter<'p> {
+pub(super) struct Converter {
     pub graph: Graph,
     sizes: Sizes,
-    /// By their JSON text.
-    records: HashMap<&'p str, Arc<TensorRecord>>,
-    text: &'p Arc<String>,
+    /// The deferred types, by their JSON.
+    records: HashMap<Arc<str>, Arc<TensorRecord>>,
+    json: Arc<Storage>,
+    /// The address of some text that the nodes borrow from, and where that text is in the JSON.
+    located: (usize, u64),
     interned: HashSet<Arc<str>>,
 }
 
-/// The names of one graph or subgraph.
-pub(super) struct Scope<'p> {
-    source: &'p schema::Graph<'p>,
-    values: HashMap<&'p str, ValueId>,
-    /// The position of the recorded type after the last one found.
-    next_type: usize,
-}
-
-impl<'p> Scope<'p> {
-    pub fn new(source: &'p schema::Graph<'p>) -> Self {
-        Self { source, values: HashMap::with_capacity(source.tensor_values.len()), next_type: 0 }
+impl Converter {
+    pub fn new(json: &Storage, sizes: Sizes) -> Self {
+        let (graph, records, located, interned) = Default::default();
+        Self { graph, sizes, records, json: json.clone().into(), located, interned }
     }
 
-    pub fn get(&self, name: &str) -> Result<ValueId> {
-        let found = self.values.get(name).copied();
-        found.ok_or_else(|| invalid!("{name:?} is used but not defined before"))
+    /// Says that the next nodes borrow from `text`, which starts at `position` in the JSON.
+    pub fn locate(&mut self, text: &str, position: u64) {
+        self.located = (text.as_ptr().addr(), position);
     }
 
-    /// Export lists the types in order of definition, which spares nearly every search.
-    fn type_of(&mut self, name: &str) -> Option<&'p RawValue> {
-        let types = &self.source.tensor_values;
-        let position = match types.get_index(self.next_type) {
-            Some((next, _)) if &**next == name => self.next_type,
-            _ => types.get_index_of(name)?,
-        };
-        self.next_type = position + 1;
-        Some(types[position])
-    }
-
-    fn tensors(&self, names: &[Named]) -> Result<Arg> {
-        list(names, |tensor| self.get(&tensor.name).map(Arg::Value))
-    }
-}
-
-impl<'p> Converter<'p> {
-    pub fn new(text: &'p Arc<String>, sizes: Sizes) -> Self {
-        Self {
-            graph: Graph::default(),
-            sizes,
-            records: HashMap::new(),
-            text,
-            interned: HashSet::new(),
-        }
-    }
-
-    pub fn nodes(&mut self, scope: &mut Scope<'p>) -> Result<Vec<Node>> {
+    pub fn nodes(&mut self, scope: &mut Scope) -> Result<Vec<Node>> {
         let mut nodes = Vec::with_capacity(scope.source.nodes.len());
         for node in &scope.source.nodes {
             let place =
@@ -77,7 +46,7 @@ impl<'p> Converter<'p> {
         Ok(nodes)
     }
 
-    fn node(&mut self, scope: &mut Scope<'p>, node: &'p schema::Node) -> Result<Node> {
+    pub fn node(&mut self, scope: &mut Scope, node: &schema::Node) -> Result<Node> {
         let (mut target, mut inputs, mut outputs) = (&*node.target, &*node.inputs, &*node.outputs);
         // Tokens only keep effects in order, which the order of the nodes does already.
         if let (
@@ -88,7 +57,7 @@ impl<'p> Converter<'p> {
             && let (Some(token), Argument::AsOperator(op), Some(next)) =
                 (token.arg.name(), &op.arg, next.name())
         {
-            scope.values.insert(next, scope.get(token)?);
+            scope.define(next, scope.get(token)?)?;
             (target, inputs, outputs) = (op, arguments, results);
         }
         // Python's functions have no schema, so the names of their parameters mean nothing.
@@ -108,23 +77,28 @@ impl<'p> Converter<'p> {
         let name = node_name(node);
         let first = results.iter().flatten().next().map(|&value| &self.graph.value(value).name);
         let name = first.filter(|first| &***first == name).map_or_else(|| name.into(), Arc::clone);
-        let trace = node.metadata.and_then(|metadata| {
-            let start = metadata.get().as_ptr().addr().checked_sub(self.text.as_ptr().addr())?;
-            Some(Trace { text: self.text.clone(), span: start..start + metadata.get().len() })
-        });
+        let trace = node.metadata.and_then(|metadata| self.trace(metadata.get()));
         Ok(Node { op: self.intern(op_name(target)), args, results, source: Source { name, trace } })
     }
 
-    pub fn argument(&mut self, scope: &Scope<'p>, argument: &'p Argument) -> Result<Arg> {
+    fn trace(&self, metadata: &str) -> Option<Trace> {
+        let (address, position) = self.located;
+        let start = position + metadata.as_ptr().addr().checked_sub(address)? as u64;
+        let (start, len) = (start.try_into().ok()?, metadata.len().try_into().ok()?);
+        Some(Trace { json: self.json.clone(), start, len })
+    }
+
+    pub fn argument(&mut self, scope: &Scope, argument: &Argument) -> Result<Arg> {
         let ints = |values: &Vec<i64>| list(values, |&value| Ok(Arg::Int(value)));
         let floats = |values: &Vec<schema::Float>| list(values, |value| Ok(Arg::Float(value.0)));
+        let tensors = |all: &Vec<Named>| list(all, |x| scope.get(&x.name).map(Arg::Value));
         Ok(match argument {
             Argument::AsNone(_) => Arg::None,
             Argument::AsTensor(Named { name }) | Argument::AsName(name) => {
                 Arg::Value(scope.get(name)?)
             }
-            Argument::AsTensors(names) => scope.tensors(names)?,
-            Argument::AsNestedTensors(lists) => list(lists, |names| scope.tensors(names))?,
+            Argument::AsTensors(names) => tensors(names)?,
+            Argument::AsNestedTensors(lists) => list(lists, tensors)?,
             Argument::AsBool(value) => Arg::Bool(*value),
             Argument::AsBools(values) => list(values, |&value| Ok(Arg::Bool(value)))?,
             Argument::AsInt(value) => Arg::Int(integer(value)?),
@@ -154,7 +128,7 @@ impl<'p> Converter<'p> {
     }
 
     /// The JSON parser's own depth limit bounds this recursion.
-    fn region(&mut self, source: &'p schema::Graph) -> Result<Region> {
+    fn region(&mut self, source: &schema::Graph) -> Result<Region> {
         let mut scope = Scope::new(source);
         let mut params = Vec::new();
         for input in &source.inputs {
@@ -178,8 +152,8 @@ impl<'p> Converter<'p> {
     /// Defines every value that a result or parameter names.
     fn define_all(
         &mut self,
-        scope: &mut Scope<'p>,
-        argument: &'p Argument,
+        scope: &mut Scope,
+        argument: &Argument,
         values: &mut Vec<Option<ValueId>>,
     ) -> Result<()> {
         match argument {
@@ -206,54 +180,43 @@ impl<'p> Converter<'p> {
         Ok(())
     }
 
-    pub fn define_tensor(&mut self, scope: &mut Scope<'p>, name: &'p str) -> Result<ValueId> {
-        let meta = scope.type_of(name);
-        let meta = meta.ok_or_else(|| invalid!("the tensor {name:?} has no recorded type"))?;
-        let record = self.tensor_record(meta).within(|| format!("{name:?}"))?;
-        self.define(scope, name, Recorded::Tensor(record))
+    pub fn define_tensor(&mut self, scope: &mut Scope, name: &str) -> Result<ValueId> {
+        let found = scope.type_of(name);
+        let (name, ty) =
+            found.ok_or_else(|| invalid!("the tensor {name:?} has no recorded type"))?;
+        let record = self.tensor_record(ty).within(|| format!("{name:?}"))?;
+        self.define(scope, name.clone(), Recorded::Tensor(record))
     }
 
-    pub fn define_scalar(&mut self, scope: &mut Scope<'p>, name: &'p str) -> Result<ValueId> {
+    pub fn define_scalar(&mut self, scope: &mut Scope, name: &str) -> Result<ValueId> {
         let size = match scope.source.sym_int_values.get(name) {
             Some(size) => self.sizes.get(size).within(|| format!("{name:?}"))?,
             None => None,
         };
-        self.define(scope, name, size.map_or(Recorded::Unknown, Recorded::Int))
+        self.define(scope, name.into(), size.map_or(Recorded::Unknown, Recorded::Int))
     }
 
     pub fn define(
         &mut self,
-        scope: &mut Scope<'p>,
-        name: &'p str,
+        scope: &mut Scope,
+        name: Arc<str>,
         recorded: Recorded,
     ) -> Result<ValueId> {
-        let value = self.graph.add_value(ValueInfo { name: name.into(), recorded });
-        ensure!(scope.values.insert(name, value).is_none(), invalid!("{name:?} is defined twice"));
-        Ok(value)
+        let value = self.graph.add_value(ValueInfo { name, recorded });
+        scope.define(&self.graph.value(value).name, value).map(|()| value)
     }
 
     fn nameless(&mut self, recorded: Recorded) -> ValueId {
         self.graph.add_value(ValueInfo { name: Arc::default(), recorded })
     }
 
-    fn tensor_record(&mut self, text: &'p RawValue) -> Result<Arc<TensorRecord>> {
-        if let Some(record) = self.records.get(text.get()) {
+    fn tensor_record(&mut self, ty: &Type) -> Result<Arc<TensorRecord>> {
+        let Type::Deferred(text) = ty else { return self.sizes.record(ty) };
+        if let Some(record) = self.records.get(text) {
             return Ok(record.clone());
         }
-        let meta = TensorMeta::parse(text)?;
-        let dtype = meta.checked_dtype()?;
-        let shape: Vec<_> =
-            meta.sizes.iter().map(|size| self.sizes.get(size)).collect::<Result<_>>()?;
-        let is_negative = shape.iter().flatten().any(|size| size.upper_bound() < 0);
-        ensure!(!is_negative, invalid!("a size is negative"));
-        let strides: Option<Shape> =
-            meta.strides.iter().map(|stride| self.sizes.get(stride)).collect::<Result<_>>()?;
-        let layout = strides
-            .filter(|strides| strides.len() == shape.len())
-            .zip(self.sizes.get(&meta.storage_offset)?)
-            .map(|(strides, offset)| Layout { strides, offset });
-        let record = Arc::new(TensorRecord { dtype, shape, layout });
-        self.records.insert(text.get(), record.clone());
+        let record = self.sizes.record(ty)?;
+        self.records.insert(text.clone(), record.clone());
         Ok(record)
     }
 
@@ -271,7 +234,11 @@ impl<'p> Converter<'p> {
 }
 
 fn list<'p, T>(items: &'p [T], convert: impl FnMut(&'p T) -> Result<Arg>) -> Result<Arg> {
-    items.iter().map(convert).collect::<Result<_>>().map(Arg::List)
+    let mut list = Vec::with_capacity(items.len());
+    for item in items.iter().map(convert) {
+        list.push(item?);
+    }
+    Ok(Arg::List(list))
 }
 
 fn integer(number: &serde_json::Number) -> Result<i64> {

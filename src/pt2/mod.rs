@@ -3,28 +3,33 @@
 mod bounds;
 mod convert;
 mod expression;
-mod halves;
 mod identify;
+mod outline;
 mod payload;
 mod pickle;
 mod schema;
+mod scope;
 mod signature;
 #[cfg(test)]
 mod tests;
 mod torch_save;
 pub(crate) mod trace;
+mod types;
+mod window;
 mod zip;
 
 use std::fs::File;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
+use std::thread;
 
 use crate::array::Array;
 use crate::dtype::DType;
-use crate::error::{Result, Within, ensure, invalid, over_limit, unsupported};
+use crate::error::{Error, Result, Within, ensure, invalid, over_limit, unsupported};
 use crate::graph::Graph;
 use crate::weights::{Storage, Weight};
 use payload::Payloads;
+use signature::Reader;
 use torch_save::Saved;
 use zip::{Scratch, Zip};
 
@@ -33,6 +38,8 @@ const FLAT_PROGRAM: &str = "serialized_exported_program.json";
 /// What `torch.export.save` calls its model.
 const DEFAULT_MODEL: &str = "model";
 const MAX_JSON_BYTES: u64 = 2 << 30;
+/// Less JSON than this is read sooner than a thread starts.
+const LEAST_FOR_A_THREAD: u64 = 256 << 10;
 const MAX_MODELS: usize = 4096;
 
 /// Choices in how a graph is read.
@@ -99,16 +106,20 @@ impl Archive {
         self.check_model(name)?;
         let entry: String =
             if self.flat { FLAT_PROGRAM.into() } else { format!("models/{name}.json") };
-        let entry = entry.as_str();
-        let is_large = self.zip.storage(entry)?.len() >= halves::LEAST_FOR_A_THREAD as u64;
-        let texts = &mut Texts::default();
-        let (parsed, payloads) = halves::both(
-            is_large,
-            move || Texts::read(texts, &self.zip, entry),
-            || Payloads::open(&self.zip, (!self.flat).then_some(name)),
-        );
-        let ((program, text), payloads) = (parsed?, payloads?);
-        signature::read_program(&program, text, payloads, options).within(|| entry)
+        let json = self.zip.unpacked(&entry, MAX_JSON_BYTES)?;
+        let listed = OnceLock::new();
+        let payloads = || {
+            let list = || Payloads::open(&self.zip, (!self.flat).then_some(name));
+            listed.get_or_init(list).as_ref().map_err(Error::clone)
+        };
+        let graph = thread::scope(|scope| {
+            // Without this thread, the weights are listed when they are first needed.
+            if json.len() >= LEAST_FOR_A_THREAD {
+                _ = thread::Builder::new().spawn_scoped(scope, payloads);
+            }
+            outline::read(&json, payloads, options)
+        });
+        graph.map_or_else(|| read_whole(&entry, &json, payloads(), options), Ok)
     }
 
     /// The arguments with which a model was exported, flattened; none if they were not saved.
@@ -136,34 +147,33 @@ impl Archive {
     }
 }
 
-/// What a parsed program borrows from.
-#[derive(Default)]
-struct Texts {
-    stored: Arc<String>,
-    outline: OnceLock<String>,
-    quoted: Arc<String>,
-}
-
-impl Texts {
-    /// The program, and the text that holds its nodes.
-    fn read(&mut self, zip: &Zip, entry: &str) -> Result<(schema::Program<'_>, &Arc<String>)> {
-        self.stored = Arc::new(read_text(zip, entry)?);
-        let parsed = match halves::parse(&self.stored, &self.outline) {
-            Some(program) => program.of_known_version(),
-            None => schema::parse_program(&self.stored),
-        };
-        if parsed.is_err()
-            && let Some(quoted) = schema::quote_non_finite(&self.stored)
-        {
-            self.quoted = Arc::new(quoted);
-            return Ok((schema::parse_program(&self.quoted).within(|| entry)?, &self.quoted));
-        }
-        Ok((parsed.within(|| entry)?, &self.stored))
+/// Reads a program in any layout, or says what is wrong with it.
+fn read_whole(
+    entry: &str,
+    json: &Storage,
+    payloads: Result<&Payloads>,
+    options: &ReadOptions,
+) -> Result<Graph> {
+    let text = read_text(entry, json)?;
+    let program = schema::parse_program(&text);
+    if program.is_err()
+        && let Some(quoted) = schema::quote_non_finite(&text)
+    {
+        drop(program);
+        drop(text);
+        return read_whole(entry, &Storage::in_memory(quoted), payloads, options);
     }
+    let (program, payloads) = (program.within(|| entry)?, payloads?);
+    let graph = Reader::new(&program, json, options).and_then(|mut reader| {
+        reader.converter.locate(&text, 0);
+        let nodes = reader.converter.nodes(&mut reader.scope)?;
+        reader.finish(nodes, payloads)
+    });
+    graph.within(|| entry)
 }
 
-fn read_text(zip: &Zip, entry: &str) -> Result<String> {
-    String::from_utf8(zip.read(entry, MAX_JSON_BYTES)?)
+fn read_text(entry: &str, json: &Storage) -> Result<String> {
+    String::from_utf8(json.read_all()?)
         .map_err(|error| invalid!("{entry}: not UTF-8 text: {}", error.utf8_error()))
 }
 

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use serde_json::value::RawValue;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 
 use super::schema::{PayloadConfig, PayloadMeta, SymInt, TensorMeta};
 use super::torch_save::{Saved, Stored};
+use super::window::{self, Window};
 use super::zip::{Scratch, Zip};
 use crate::DType;
 use crate::error::{Error, Result, Within, ensure, invalid};
@@ -14,17 +16,23 @@ use crate::weights::{Storage, Weight};
 
 /// The tensors by their names in the model. One that is unreadable matters only if it is used.
 pub(super) struct Payloads {
-    tensors: HashMap<String, Arc<Result<Stored>>>,
+    tensors: IndexMap<String, Found, RandomState>,
     /// By entry, so that none is read twice.
-    unpickled: HashMap<String, Arc<Result<Stored>>>,
+    unpickled: HashMap<String, Found>,
+    /// By their JSON text, since most are repeats of a few.
+    layouts: HashMap<String, Result<Layout>>,
     scratch: Scratch,
 }
+
+/// Many names may share one long error.
+type Found = Result<Stored, Arc<Error>>;
 
 impl Payloads {
     /// `model` is `None` for the layout of torch 2.6 and 2.7.
     pub fn open(zip: &Zip, model: Option<&str>) -> Result<Self> {
         let mut payloads = Self {
-            tensors: HashMap::default(),
+            tensors: IndexMap::default(),
+            layouts: HashMap::default(),
             unpickled: HashMap::default(),
             scratch: Scratch::new(zip),
         };
@@ -50,7 +58,7 @@ impl Payloads {
             .tensors
             .get(name)
             .ok_or_else(|| invalid!("the archive has no data for {name:?}"))?;
-        Result::clone(found).within(|| format!("{name:?}"))
+        found.clone().map_err(Arc::unwrap_or_clone).within(|| format!("{name:?}"))
     }
 
     /// Up to torch 2.8, all the tensors are in one pickled dictionary.
@@ -59,34 +67,30 @@ impl Payloads {
             return Ok(());
         };
         for (name, tensor) in saved.named_tensors().within(|| entry)? {
-            self.tensors.insert(name, tensor.within(|| entry).into());
+            self.tensors.insert(name, tensor.within(|| entry).map_err(Arc::new));
         }
         Ok(())
     }
 
     fn add_listed(&mut self, zip: &Zip, folder: &str, entry: &str) -> Result<()> {
-        let text = super::read_text(zip, entry)?;
-        let config: PayloadConfig = serde_json::from_str(&text)
-            .map_err(|error| invalid!("{entry}: not a valid list of tensors: {error}"))?;
-        self.tensors.reserve(config.config.len());
-        let mut layouts = Layouts::default();
-        for (name, meta) in &config.config {
-            let path = ["data/", folder, "/", &meta.path_name].concat();
-            let tensor = self.listed(zip, &path, meta, &mut layouts);
-            self.tensors.insert(name.to_string(), tensor);
+        let json = zip.unpacked(entry, super::MAX_JSON_BYTES)?;
+        let mut add = |name: &str, meta: &PayloadMeta| {
+            let tensor = self.listed(zip, &["data/", folder, "/", &meta.path_name].concat(), meta);
+            self.tensors.insert(name.into(), tensor);
+        };
+        if stream_config(&json, &mut add).is_none() {
+            let text = super::read_text(entry, &json)?;
+            let config: PayloadConfig = serde_json::from_str(&text)
+                .map_err(|error| invalid!("{entry}: not a valid list of tensors: {error}"))?;
+            config.config.iter().for_each(|(name, meta)| add(name, meta));
         }
         Ok(())
     }
 
-    fn listed<'t>(
-        &mut self,
-        zip: &Zip,
-        path: &str,
-        meta: &PayloadMeta<'t>,
-        layouts: &mut Layouts<'t>,
-    ) -> Arc<Result<Stored>> {
-        let placed = |tensor: Result<Stored>| Arc::new(tensor.within(|| path.escape_debug()));
-        match &meta.tensor_meta {
+    fn listed(&mut self, zip: &Zip, path: &str, meta: &PayloadMeta) -> Found {
+        let placed =
+            |tensor: Result<Stored>| tensor.within(|| path.escape_debug()).map_err(Arc::new);
+        match meta.tensor_meta.map(|text| text.get()) {
             None => placed(Err(invalid!("this is not a tensor"))),
             Some(_) if meta.use_pickle => {
                 let found = self.unpickled.entry(path.into()).or_insert_with(|| {
@@ -96,7 +100,10 @@ impl Payloads {
                 found.clone()
             }
             Some(text) => {
-                let layout = layouts.entry(text.get()).or_insert_with(|| Layout::parse(text));
+                let layout = match self.layouts.get(text) {
+                    Some(layout) => layout,
+                    None => self.layouts.entry(text.into()).or_insert(Layout::parse(text)),
+                };
                 let layout = layout.as_ref().map_err(Error::clone);
                 placed(layout.and_then(|layout| layout.view(zip.storage(path)?)).map(Stored::Plain))
             }
@@ -104,8 +111,17 @@ impl Payloads {
     }
 }
 
-/// By their JSON text, since most are repeats of a few.
-type Layouts<'t> = HashMap<&'t str, Result<Layout>>;
+/// `None` if the list is faulty or not laid out as export writes it.
+fn stream_config(json: &Storage, mut add: impl FnMut(&str, &PayloadMeta)) -> Option<()> {
+    let mut window = Window::new(json, 0);
+    window.skip(r#"{"config": "#)?;
+    window.object(|name, text| {
+        let (meta, left) = window::value(text)?;
+        add(name, &meta);
+        Some(left)
+    })?;
+    (window.rest()? == "}").then(|| json.finish(json.len()).ok())?
+}
 
 /// Where a tensor's elements lie in its entry.
 struct Layout {
@@ -116,7 +132,7 @@ struct Layout {
 }
 
 impl Layout {
-    fn parse(text: &RawValue) -> Result<Self> {
+    fn parse(text: &str) -> Result<Self> {
         let count = |size: &SymInt| match *size {
             SymInt::Int(value) => usize::try_from(value)
                 .map_err(|_| invalid!("{value} is not a size, stride or offset")),

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde::de::{Error as _, IgnoredAny};
 use serde_json::value::RawValue;
 
+use super::types::Types;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid, unsupported};
 
@@ -78,12 +79,9 @@ pub(super) struct Graph<'a> {
     pub inputs: Vec<Argument<'a>>,
     pub outputs: Vec<Argument<'a>>,
     pub nodes: Vec<Node<'a>>,
-    pub tensor_values: Types<'a>,
+    pub tensor_values: Types,
     pub sym_int_values: HashMap<Text<'a>, SymInt<'a>>,
 }
-
-/// Each is a [`TensorMeta`], left as text because most are repeats of a few.
-pub(super) type Types<'a> = IndexMap<Text<'a>, &'a RawValue, RandomState>;
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
@@ -364,9 +362,8 @@ pub(super) fn memory_format_name(code: usize) -> Result<&'static str> {
 }
 
 impl<'a> TensorMeta<'a> {
-    pub fn parse(text: &'a RawValue) -> Result<Self> {
-        serde_json::from_str(text.get())
-            .map_err(|error| invalid!("not a valid tensor type: {error}"))
+    pub fn parse(text: &'a str) -> Result<Self> {
+        serde_json::from_str(text).map_err(|error| invalid!("not a valid tensor type: {error}"))
     }
 
     /// The element type, provided that the tensor is dense and of a sane rank.

@@ -1,118 +1,102 @@
 //! Reads a program's inputs and outputs, and so the whole of it.
 
-use std::sync::Arc;
+use std::cell::OnceCell;
 
 use foldhash::HashMap;
 
 use super::ReadOptions;
 use super::bounds::Sizes;
-use super::convert::{Converter, Scope};
+use super::convert::Converter;
 use super::payload::Payloads;
 use super::schema::{Argument, InputSpec, OutputSpec, Program};
+use super::scope::Scope;
 use super::torch_save::Stored;
 use crate::dtype::DType;
 use crate::error::{Result, Within, ensure, invalid, unsupported};
-use crate::graph::{Arg, Graph, Input, Output, Recorded, TensorRecord, ValueId};
+use crate::graph::{Arg, Graph, Input, Node, Output, Recorded, TensorRecord, ValueId};
 use crate::size::Size;
 use crate::weights::{Storage, Weight};
 
-pub(super) fn read_program<'p>(
+/// A program whose inputs are defined, so that its nodes can be converted.
+pub(super) struct Reader<'p> {
     program: &'p Program<'p>,
-    text: &'p Arc<String>,
-    payloads: Payloads,
-    options: &ReadOptions,
-) -> Result<Graph> {
-    let (source, signature) = (&program.graph_module.graph, &program.graph_module.signature);
-    let (sizes, warning) = Sizes::new(program, options)?;
-    let converter = Converter::new(text, sizes);
-    let mut reader =
-        Reader { converter, scope: Scope::new(source), payloads, held: HashMap::default() };
-    let inputs =
-        signature.input_specs.iter().map(|spec| reader.input(spec)).collect::<Result<_>>()?;
-    let input_count = reader.converter.graph.values.len();
-    let nodes = reader.converter.nodes(&mut reader.scope)?;
-    ensure!(
-        source.outputs.len() == signature.output_specs.len(),
-        invalid!(
-            "the graph has {} outputs and its signature {}",
-            source.outputs.len(),
-            signature.output_specs.len()
-        )
-    );
-    let mut outputs = Vec::new();
-    for (position, (output, spec)) in source.outputs.iter().zip(&signature.output_specs).enumerate()
-    {
-        outputs.extend(
-            reader.output(output, spec, input_count).within(|| format!("output {position}"))?,
-        );
-    }
-    let warnings = warning.into_iter().collect();
-    Ok(Graph { inputs, nodes, outputs, warnings, ..reader.converter.graph })
+    pub converter: Converter,
+    pub scope: Scope<'p>,
+    inputs: Vec<Defined<'p>>,
+    /// The inputs are the first values.
+    input_count: usize,
 }
 
-struct Reader<'p> {
-    converter: Converter<'p>,
-    scope: Scope<'p>,
-    payloads: Payloads,
-    /// By their names in the model.
-    held: HashMap<&'p str, ValueId>,
+enum Defined<'p> {
+    Ready(Input),
+    /// The data comes last, since another thread may still be listing it.
+    Held {
+        value: ValueId,
+        name: &'p str,
+    },
 }
 
 impl<'p> Reader<'p> {
-    fn input(&mut self, spec: &'p InputSpec) -> Result<Input> {
-        let Self { converter, scope, .. } = self;
-        Ok(match spec {
-            InputSpec::UserInput { arg } | InputSpec::ConstantInput { value: arg } => {
-                match (arg, arg.name()) {
-                    (Argument::AsTensor(_), Some(name)) => {
-                        Input::User(converter.define_tensor(scope, name)?)
-                    }
-                    (_, Some(name)) => Input::User(converter.define_scalar(scope, name)?),
-                    (_, None) => Input::Frozen(converter.argument(scope, arg)?),
-                }
-            }
-            InputSpec::Parameter { arg, name } | InputSpec::Held { arg, name } => {
-                let value = converter.define_tensor(scope, &arg.name)?;
-                self.held.insert(name, value);
-                let name = name.to_string();
-                if matches!(spec, InputSpec::Parameter { .. }) {
-                    converter.graph.parameters.push(name.as_str().into());
-                }
-                match self.payloads.get(&name)? {
-                    Stored::Subclass(class) => Input::Subclass { value, name, class },
-                    Stored::Plain(data) => {
-                        check_stored(&converter.graph.value(value).recorded, &data)
-                            .within(|| format!("{name:?}"))?;
-                        Input::Held { value, name, data }
-                    }
-                }
-            }
-            // To PyTorch too, a token is an empty tensor.
-            InputSpec::Token { arg } => {
-                let record =
-                    TensorRecord { dtype: DType::F32, shape: vec![Some(Size::ZERO)], layout: None };
-                let value = converter.define(scope, &arg.name, Recorded::Tensor(record.into()))?;
-                let data = Weight::from_storage(
-                    Storage::in_memory(Vec::new()),
-                    DType::F32,
-                    &[0],
-                    &[1],
-                    0,
-                )?;
-                Input::Held { value, name: arg.name.to_string(), data }
-            }
-            InputSpec::CustomObj { custom_obj_name } => {
-                return Err(super::custom_object(custom_obj_name));
-            }
-        })
+    pub fn new(program: &'p Program<'p>, json: &Storage, options: &ReadOptions) -> Result<Self> {
+        let (sizes, warning) = Sizes::new(program, options)?;
+        let mut converter = Converter::new(json, sizes);
+        let mut scope = Scope::new(&program.graph_module.graph);
+        converter.graph.warnings.extend(warning);
+        converter.graph.values.reserve(scope.source.tensor_values.len());
+        let specs = program.graph_module.signature.input_specs.iter();
+        let inputs =
+            specs.map(|spec| define(&mut converter, &mut scope, spec)).collect::<Result<_>>()?;
+        let input_count = converter.graph.values.len();
+        Ok(Self { program, converter, scope, inputs, input_count })
     }
 
-    /// The inputs are the first `input_count` values.
+    pub fn finish(mut self, nodes: Vec<Node>, payloads: &Payloads) -> Result<Graph> {
+        let outputs = self.outputs()?;
+        let graph = self.converter.graph;
+        let with_data = |defined| match defined {
+            Defined::Ready(input) => Ok(input),
+            Defined::Held { value, name } => Ok(match payloads.get(name)? {
+                Stored::Subclass(class) => Input::Subclass { value, name: name.into(), class },
+                Stored::Plain(data) => {
+                    check_stored(&graph.value(value).recorded, &data)
+                        .within(|| format!("{name:?}"))?;
+                    Input::Held { value, name: name.into(), data }
+                }
+            }),
+        };
+        let inputs = self.inputs.into_iter().map(with_data).collect::<Result<_>>()?;
+        Ok(Graph { inputs, nodes, outputs, ..graph })
+    }
+
+    fn outputs(&mut self) -> Result<Vec<Output>> {
+        let module = &self.program.graph_module;
+        let (results, specs) = (&module.graph.outputs, &module.signature.output_specs);
+        ensure!(
+            results.len() == specs.len(),
+            invalid!("the graph has {} outputs and its signature {}", results.len(), specs.len())
+        );
+        let (held, mut outputs) = (OnceCell::new(), Vec::new());
+        for (position, (result, spec)) in results.iter().zip(specs).enumerate() {
+            outputs
+                .extend(self.output(result, spec, &held).within(|| format!("output {position}"))?);
+        }
+        Ok(outputs)
+    }
+
+    /// By their names in the model.
+    fn held(&self) -> HashMap<&'p str, ValueId> {
+        let held = self.inputs.iter().filter_map(|defined| match *defined {
+            Defined::Held { value, name } => Some((name, value)),
+            Defined::Ready(_) => None,
+        });
+        held.collect()
+    }
+
     fn output(
         &mut self,
         output: &'p Argument,
         spec: &OutputSpec,
-        input_count: usize,
+        held: &OnceCell<HashMap<&'p str, ValueId>>,
     ) -> Result<Option<Output>> {
         let result = self.converter.argument(&self.scope, output)?;
         let (name, target) = match spec {
@@ -121,12 +105,14 @@ impl<'p> Reader<'p> {
             OutputSpec::Gradient(_) => {
                 return Err(unsupported!("this is a gradient; export the model for inference"));
             }
-            OutputSpec::HeldMutation { name } => (&**name, self.held.get(&**name).copied()),
+            OutputSpec::HeldMutation { name } => {
+                (&**name, held.get_or_init(|| self.held()).get(&**name).copied())
+            }
             OutputSpec::UserInputMutation { user_input_name: name } => {
                 (&**name, self.scope.get(name).ok())
             }
         };
-        let target = target.filter(|target| (target.0 as usize) < input_count);
+        let target = target.filter(|target| (target.0 as usize) < self.input_count);
         let target =
             target.ok_or_else(|| invalid!("it updates {name:?}, which is not an input"))?;
         let Arg::Value(value) = result else {
@@ -134,6 +120,43 @@ impl<'p> Reader<'p> {
         };
         Ok(Some(Output::Update { target, value }))
     }
+}
+
+fn define<'p>(
+    converter: &mut Converter,
+    scope: &mut Scope,
+    spec: &'p InputSpec,
+) -> Result<Defined<'p>> {
+    Ok(Defined::Ready(match spec {
+        InputSpec::UserInput { arg } | InputSpec::ConstantInput { value: arg } => {
+            match (arg, arg.name()) {
+                (Argument::AsTensor(_), Some(name)) => {
+                    Input::User(converter.define_tensor(scope, name)?)
+                }
+                (_, Some(name)) => Input::User(converter.define_scalar(scope, name)?),
+                (_, None) => Input::Frozen(converter.argument(scope, arg)?),
+            }
+        }
+        InputSpec::Parameter { arg, name } | InputSpec::Held { arg, name } => {
+            if matches!(spec, InputSpec::Parameter { .. }) {
+                converter.graph.parameters.push((**name).into());
+            }
+            return Ok(Defined::Held { value: converter.define_tensor(scope, &arg.name)?, name });
+        }
+        // To PyTorch too, a token is an empty tensor.
+        InputSpec::Token { arg } => {
+            let record =
+                TensorRecord { dtype: DType::F32, shape: vec![Some(Size::ZERO)], layout: None };
+            let value =
+                converter.define(scope, (*arg.name).into(), Recorded::Tensor(record.into()))?;
+            let data =
+                Weight::from_storage(Storage::in_memory(Vec::new()), DType::F32, &[0], &[1], 0)?;
+            Input::Held { value, name: arg.name.to_string(), data }
+        }
+        InputSpec::CustomObj { custom_obj_name } => {
+            return Err(super::custom_object(custom_obj_name));
+        }
+    }))
 }
 
 fn check_stored(recorded: &Recorded, data: &Weight) -> Result<()> {

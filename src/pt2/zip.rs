@@ -156,13 +156,25 @@ impl Zip {
 
     /// An entry's bytes, of which there may be at most `limit`.
     pub fn read(&self, name: &str, limit: u64) -> Result<Vec<u8>> {
+        self.limited(name, limit)?;
+        self.storage(name)?.read_all()
+    }
+
+    /// As [`Zip::read`], but the bytes stay in the file unless they are deflated.
+    pub fn unpacked(&self, name: &str, limit: u64) -> Result<Storage> {
+        match self.limited(name, limit)?.method {
+            CompressionMethod::STORE => self.storage(name),
+            _ => self.read(name, limit).map(Storage::in_memory),
+        }
+    }
+
+    fn limited(&self, name: &str, limit: u64) -> Result<&Entry> {
         let entry = self.entry(name)?;
         ensure!(
             entry.len <= limit,
             over_limit!("{name:?} has {} bytes; the limit is {limit}", entry.len)
         );
-        entry.check_growth(name, UNPACK_ALLOWANCE)?;
-        self.storage(name)?.read_all()
+        entry.check_growth(name, UNPACK_ALLOWANCE).map(|()| entry)
     }
 
     /// Opens an entry that is itself a zip.

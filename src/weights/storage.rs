@@ -134,7 +134,7 @@ impl Storage {
 
     /// Ends a pass that read about `used` bytes: verifies the checksum, reading whatever the pass
     /// left out, and frees what the pass cached.
-    pub(super) fn finish(&self, used: u64) -> Result<()> {
+    pub(crate) fn finish(&self, used: u64) -> Result<()> {
         match &self.entry.place {
             Place::File { file, offset, checksum: Some(checksum) } => checksum
                 .verify(&|start, out| read_file(file, offset.saturating_add(start), out))

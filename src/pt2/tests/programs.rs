@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::graph::{Arg, Node, Output, Region};
-use crate::pt2::trace;
+use crate::pt2::trace::Metadata;
 use crate::{Array, DType};
 
 fn find<'n>(nodes: &'n [Node], op: &str) -> &'n Node {
@@ -119,12 +119,12 @@ fn a_node_knows_its_line_and_module() {
     let entries =
         models().set("models/state.json", "/graph_module/graph/nodes/0/metadata", metadata);
     let graph = entries.graph("state").unwrap();
-    let found = graph.nodes[0].source.trace.as_ref().unwrap();
-    assert_eq!(trace::python_line(found).unwrap(), "net.py:12: y = self.fc(x) ");
-    assert_eq!(trace::module_path(found).unwrap(), "head.fc");
-    let recorded = graph.nodes[1].source.trace.as_ref().unwrap();
-    assert!(trace::python_line(recorded).unwrap().ends_with(": x.mul_(scale)"));
-    assert_eq!(trace::module_path(recorded), None);
+    let found = Metadata::of(&graph.nodes[0].source);
+    assert_eq!(found.python_line().unwrap(), "net.py:12: y = self.fc(x) ");
+    assert_eq!(found.module_path().unwrap(), "head.fc");
+    let recorded = Metadata::of(&graph.nodes[1].source);
+    assert!(recorded.python_line().unwrap().ends_with(": x.mul_(scale)"));
+    assert_eq!(recorded.module_path(), None);
 }
 
 /// A quadratic reader would take minutes here.
