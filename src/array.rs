@@ -77,6 +77,10 @@ impl Array {
         })
     }
 
+    pub(crate) fn into_bytes(self) -> Vec<u8> {
+        self.bytes
+    }
+
     /// The bytes read as `T`, which the caller has matched with the dtype.
     pub(crate) fn elements<T: Element>(&self) -> impl Iterator<Item = T> {
         self.bytes.chunks_exact(size_of::<T>()).map(T::read)

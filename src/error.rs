@@ -66,6 +66,18 @@ impl<T, E: Into<Error>> Within<T> for Result<T, E> {
     }
 }
 
+/// Maps a slice into a vector with no spare room. Collecting results leaves room for at least four.
+pub(crate) fn try_map<'a, T, U>(
+    items: &'a [T],
+    mut map: impl FnMut(&'a T) -> Result<U>,
+) -> Result<Vec<U>> {
+    let mut mapped = Vec::with_capacity(items.len());
+    for item in items {
+        mapped.push(map(item)?);
+    }
+    Ok(mapped)
+}
+
 macro_rules! invalid {
     ($($message:tt)*) => { $crate::Error::new($crate::ErrorKind::InvalidInput, format!($($message)*)) };
 }

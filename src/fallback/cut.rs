@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
+use smallvec::SmallVec;
 
 use super::stages::Stages;
-use crate::error::{Within, ensure, unsupported};
+use crate::error::{Within, ensure, try_map, unsupported};
 use crate::ir::{
     Def, Excerpt, Input, Inst, Kernel, KernelArg, Literal, Output, Program, State, Tensor,
 };
@@ -40,6 +41,7 @@ pub(crate) fn plan_method(name: &str, mut program: Program, target: Target) -> R
     };
     cut.signature()?;
     cut.distribute()?;
+    cut.plan.steps.reserve(2 * count);
     // A delegate's outputs are what later ones ask of it, so the last is built first.
     for stage in (0..count).rev() {
         let mut part = std::mem::take(&mut cut.parts[stage]);
@@ -75,8 +77,8 @@ struct Part {
     states: Vec<State>,
     /// The delegate's outputs, each with its value in the plan.
     tensors: Vec<(Tensor, usize)>,
-    sizes: IndexMap<Size, usize>,
-    kernels: Vec<Step>,
+    sizes: IndexMap<Size, usize, RandomState>,
+    kernels: SmallVec<[Step; 1]>,
 }
 
 impl Part {
@@ -149,7 +151,7 @@ impl Cut<'_> {
             )
         );
         let value = self.plan.add(match def {
-            Def::Constant { data, .. } => PlanValue::Constant(data.clone()),
+            Def::Constant(constant) => PlanValue::Constant(constant.data.clone()),
             _ => PlanValue::Port(tensor_port(ty)?),
         });
         self.values[x.0 as usize] = Some(value as u32);
@@ -195,8 +197,7 @@ impl Cut<'_> {
     }
 
     fn kernel(&mut self, kernel: &Kernel) -> Result<Step> {
-        let args = kernel.args.iter().map(|arg| self.argument(arg));
-        let mut args = args.collect::<Result<Vec<_>>>()?;
+        let mut args = try_map(&kernel.args, |arg| self.argument(arg))?;
         let mut outs = self.tensors(kernel.results.iter().copied())?;
         if kernel.gives_list {
             outs = vec![self.plan.add(PlanValue::Tensors(outs))];

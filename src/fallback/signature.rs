@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use crate::Result;
-use crate::error::{Within, ensure, invalid, unsupported};
+use crate::error::{Within, ensure, invalid, try_map, unsupported};
 use crate::ir::{KernelArg, Literal};
 use crate::ops::Value;
 
@@ -103,7 +103,7 @@ impl Signature {
             let bound = parameter.bind(value.unwrap_or(&Value::None));
             bound.within(|| format!("the kernel's argument {:?}", parameter.name))
         };
-        self.parameters.iter().map(bind).collect()
+        try_map(&self.parameters, bind)
     }
 }
 

@@ -58,7 +58,7 @@ impl<'a> Stages<'a> {
 
     fn index(&mut self, position: usize, inst: &Inst) {
         let is_fixed = |&x: &Tensor| {
-            matches!(self.program.def(x), Def::Constant { .. })
+            matches!(self.program.def(x), Def::Constant(_))
                 || self.maker(x).is_some_and(|maker| self.is_repeated[maker])
         };
         let is_repeated = match inst {

@@ -65,11 +65,8 @@ fn input_value(input: &Input) -> Option<ValueId> {
 
 fn needs_rewriting(nodes: &[Node]) -> bool {
     nodes.iter().any(|node| {
-        let in_region = |(_, arg): &(_, Arg)| match arg {
-            Arg::Region(region) => needs_rewriting(&region.nodes),
-            _ => false,
-        };
-        !matches!(Effect::of(node), Effect::None) || node.args.iter().any(in_region)
+        !matches!(Effect::of(node), Effect::None)
+            || node.regions().any(|region| needs_rewriting(&region.nodes))
     })
 }
 

@@ -41,10 +41,7 @@ impl Graph {
                     Some(count) => *count += 1,
                     None => _ = counts.insert(node.op.to_string(), 1),
                 }
-                pending.extend(node.args.iter().filter_map(|(_, arg)| match arg {
-                    Arg::Region(region) => Some(&region.nodes),
-                    _ => None,
-                }));
+                pending.extend(node.regions().map(|region| &region.nodes));
             }
         }
     }
@@ -135,6 +132,15 @@ pub(crate) struct Node {
 impl Node {
     pub fn arg(&self, name: &str) -> Option<&Arg> {
         self.args.iter().find(|(key, _)| &**key == name).map(|(_, arg)| arg)
+    }
+
+    /// No ATen op takes a region, which spares a walk over a graph the reading of most arguments.
+    pub fn regions(&self) -> impl Iterator<Item = &Region> {
+        let args = if self.op.starts_with("aten.") { &[] } else { self.args.as_slice() };
+        args.iter().filter_map(|(_, arg)| match arg {
+            Arg::Region(region) => Some(&**region),
+            _ => None,
+        })
     }
 }
 

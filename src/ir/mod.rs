@@ -87,15 +87,18 @@ pub(crate) enum Def {
     Input,
     /// What a [`State`] holds when the call begins.
     State,
-    Constant {
-        name: Arc<str>,
-        data: Weight,
-        /// The one element, once [`Program::number`] has read it.
-        number: OnceLock<Option<f64>>,
-    },
+    Constant(Arc<Constant>),
     Node(Arc<OpNode>),
     /// A parameter of a Scan's body, or a result of an If, a Scan or a kernel.
     Region,
+}
+
+#[derive(Debug)]
+pub(crate) struct Constant {
+    pub name: Arc<str>,
+    pub data: Weight,
+    /// The one element, once [`Program::number`] has read it.
+    number: OnceLock<Option<f64>>,
 }
 
 #[derive(Clone, Debug)]
@@ -138,9 +141,16 @@ impl Program {
         &self.values[tensor.0 as usize].def
     }
 
+    pub fn constant(&self, tensor: Tensor) -> Option<&Constant> {
+        match self.def(tensor) {
+            Def::Constant(constant) => Some(constant),
+            _ => None,
+        }
+    }
+
     /// The element of a constant that has just one.
     pub fn number(&self, tensor: Tensor) -> Option<f64> {
-        let Def::Constant { data, number, .. } = self.def(tensor) else { return None };
+        let Constant { data, number, .. } = self.constant(tensor)?;
         *number.get_or_init(|| {
             (data.byte_len() == data.dtype().size()).then_some(())?;
             data.read().ok()?.to_f64().ok()?.pop()
@@ -154,6 +164,14 @@ impl Program {
     /// Notes a result of the graph node that is being lowered.
     pub fn note_result(&mut self, x: Tensor) {
         self.node_results.extend(self.origin.map(|origin| (origin, x)));
+    }
+
+    /// Makes room for what so many graph nodes usually become, since growing strands memory.
+    pub fn reserve(&mut self, nodes: usize) {
+        self.values.reserve(2 * nodes);
+        self.body.reserve(2 * nodes);
+        self.sources.reserve(nodes);
+        self.node_results.reserve(nodes);
     }
 
     /// Starts the lowering of a graph node.
@@ -192,7 +210,7 @@ impl Program {
     pub fn add_constant(&mut self, name: Arc<str>, data: Weight) -> Tensor {
         let shape = data.shape().iter().map(|&size| Size::from(size)).collect();
         let ty = Type { dtype: data.dtype(), shape };
-        self.add_value(ty, Def::Constant { name, data, number: OnceLock::new() })
+        self.add_value(ty, Def::Constant(Constant { name, data, number: OnceLock::new() }.into()))
     }
 
     /// A symbol that no instruction or input defines yet.

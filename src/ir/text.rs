@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::{self, Write};
 
-use super::{Def, Input, Inst, Output, Program, Tensor};
+use super::{Constant, Input, Inst, Output, Program, Tensor};
 
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -19,7 +19,7 @@ impl fmt::Display for Program {
         let mut read: BTreeSet<Tensor> = self.results().collect();
         self.body.iter().for_each(|inst| inst.for_each_read(&mut |x| _ = read.insert(x)));
         for tensor in read {
-            if let Def::Constant { name, .. } = self.def(tensor) {
+            if let Some(Constant { name, .. }) = self.constant(tensor) {
                 writeln!(f, "constant {tensor}: {} {name:?}", self.ty(tensor))?;
             }
         }

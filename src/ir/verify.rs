@@ -58,8 +58,7 @@ impl Verifier<'_> {
 
     fn read(&self, tensor: Tensor) -> Result<()> {
         ensure!(
-            self.visible[tensor.0 as usize]
-                || matches!(self.program.def(tensor), Def::Constant { .. }),
+            self.visible[tensor.0 as usize] || matches!(self.program.def(tensor), Def::Constant(_)),
             internal!("{tensor} is read where it is not defined")
         );
         Ok(())

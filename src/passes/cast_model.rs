@@ -93,7 +93,7 @@ impl Cast {
     /// Whether the value is a parameter, was computed in the half type, or is a part of such a one.
     fn is_half(&self, cx: &Cx, x: Tensor) -> bool {
         let is_whole = |x| match cx.program().def(x) {
-            Def::Constant { name, .. } => cx.program().parameters.contains(name),
+            Def::Constant(constant) => cx.program().parameters.contains(&constant.name),
             _ => self.halves.contains_key(&x),
         };
         match cx.program().def(x) {
@@ -109,9 +109,9 @@ impl Cast {
         }
         let def = cx.program().def(x).clone();
         let half = match &def {
-            Def::Constant { name, data, .. } => {
-                cx.program_mut().add_constant(name.clone(), data.cast(self.dtype)?)
-            }
+            Def::Constant(constant) => cx
+                .program_mut()
+                .add_constant(constant.name.clone(), constant.data.cast(self.dtype)?),
             Def::Node(node)
                 if let Split(split) = &**node
                     && self.is_half(cx, x) =>

@@ -61,10 +61,7 @@ struct Folder {
 }
 
 fn constant(cx: &Rewriter, x: Tensor) -> Option<(Arc<str>, Weight)> {
-    match cx.program().def(x) {
-        Def::Constant { name, data, .. } => Some((name.clone(), data.clone())),
-        _ => None,
-    }
+    cx.program().constant(x).map(|constant| (constant.name.clone(), constant.data.clone()))
 }
 
 /// Changes how a weight is read, if nothing else needs it as it is. The name stays.
@@ -105,7 +102,7 @@ fn viewed_constant(program: &Program, x: Tensor) -> Option<Tensor> {
         Def::Node(node) if let Transpose(n) = &**node => n.x,
         _ => x,
     };
-    matches!(program.def(x), Def::Constant { .. }).then_some(x)
+    matches!(program.def(x), Def::Constant(_)).then_some(x)
 }
 
 impl Folder {

@@ -149,8 +149,8 @@ fn weight_use(cx: &Cx, node: &OpNode) -> Option<Use> {
 /// The name and the data of a value that is a parameter, or a view or a cast of one.
 fn parameter(cx: &Cx, x: Tensor, views: usize) -> Option<(Arc<str>, Weight)> {
     let node = match cx.program().def(x) {
-        Def::Constant { name, data, .. } if cx.program().parameters.contains(name) => {
-            return Some((name.clone(), data.clone()));
+        Def::Constant(constant) if cx.program().parameters.contains(&constant.name) => {
+            return Some((constant.name.clone(), constant.data.clone()));
         }
         Def::Node(node) if views > 0 => node.clone(),
         _ => return None,

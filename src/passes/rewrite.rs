@@ -22,7 +22,9 @@ pub(super) type Rule<'r> = dyn FnMut(&Rewriter, &OpNode, Tensor) -> Result<Optio
 /// builds is offered too. A replacement must have the type of what it replaces.
 pub(super) fn rewrite(cx: &Cx, rule: &mut Rule) -> Result<()> {
     let tracked = |&uses: &u32| Tracked { uses, ..Tracked::default() };
-    let values: Vec<_> = cx.program_mut().remove_dead_code().iter().map(tracked).collect();
+    // The spare room is for what the rule builds, and costs nothing until it is used.
+    let mut values = Vec::with_capacity(2 * cx.program().value_count());
+    values.extend(cx.program_mut().remove_dead_code().iter().map(tracked));
     let rewriter = Rewriter {
         cx,
         values: values.into(),

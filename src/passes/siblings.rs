@@ -1,8 +1,6 @@
 //! Runs the linear layers that read one value, such as query, key and value, as one product.
 
 use foldhash::HashMap;
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
 
 use super::rewrite::{Rewriter, rewrite, rewrite_if_any};
 use super::stored::Stored;
@@ -20,20 +18,20 @@ pub(super) fn join_siblings(cx: &Cx) -> Result<()> {
     if groups.is_empty() {
         return Ok(());
     }
-    let mut places = HashMap::default();
+    let mut places = vec![None; cx.program().value_count()];
     for (index, group) in groups.iter().enumerate() {
         let mut start = 0;
         for linear in group {
-            places.insert(linear.out, (index, start, start + linear.rows()));
+            places[linear.out.0 as usize] = Some((index, start..start + linear.rows()));
             start += linear.rows();
         }
     }
     let mut products = vec![None; groups.len()];
     rewrite(cx, &mut |cx, _, out| {
-        let Some(&(index, start, stop)) = places.get(&out) else { return Ok(None) };
+        let Some(&Some((index, ref rows))) = places.get(out.0 as usize) else { return Ok(None) };
         let product = products[index].map_or_else(|| joined(cx, &groups[index]), Ok)?;
         products[index] = Some(product);
-        cx.slice(product, cx.rank(product) - 1, start, stop).map(Some)
+        cx.slice(product, cx.rank(product) - 1, rows.start, rows.end).map(Some)
     })
 }
 
@@ -100,21 +98,25 @@ impl Linear {
 
 /// Every linear layer that could join others, in order.
 fn linears(cx: &Cx) -> Result<Vec<Linear>> {
-    let mut found = IndexMap::<Tensor, Linear, RandomState>::default();
+    let (mut found, mut positions) = (Vec::<Linear>::new(), vec![None; cx.program().value_count()]);
     let is_product = |node: &OpNode| matches!(node, OpNode::Addmm(_) | OpNode::QuantizedMatmul(_));
     rewrite_if_any(cx, is_product, &mut |cx, node, out| {
         // A quantised layer's bias is an Add of its own.
         if let OpNode::Add(n) = node
-            && let Some(linear) = found.get_mut(&n.a).filter(|linear| linear.bias.is_none())
+            && let Some(position) = positions[n.a.0 as usize]
+            && let linear @ Linear { bias: None, .. } = &mut found[position as usize]
             && (cx.uses(n.a), cx.block_of(out)) == (1, linear.family.block)
             && let Some(bias) = linear.as_bias(cx, n.b)
         {
             (linear.bias, linear.out) = (Some(bias), out);
         }
-        found.extend(Linear::of(cx, node, out).map(|linear| (out, linear)));
+        if let Some(linear) = Linear::of(cx, node, out) {
+            positions[out.0 as usize] = Some(found.len() as u32);
+            found.push(linear);
+        }
         Ok(None)
     })?;
-    Ok(found.into_values().collect())
+    Ok(found)
 }
 
 /// The sets of two or more siblings.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::rewrite::Rewriter;
-use crate::ir::{Def, Tensor};
+use crate::ir::{Constant, Tensor};
 use crate::weights::Weight;
 use crate::wire::{AddmmNode, OpNode};
 
@@ -18,8 +18,9 @@ pub(super) struct Stored {
 impl Stored {
     /// A constant that has elements.
     pub fn of(cx: &Rewriter, x: Tensor) -> Option<Self> {
-        let Def::Constant { name, data, .. } = cx.program().def(x).clone() else { return None };
-        (data.byte_len() > 0).then(|| Self { name, data, has_one_use: cx.uses(x) == 1 })
+        let program = cx.program();
+        let Constant { name, data, .. } = program.constant(x).filter(|x| x.data.byte_len() > 0)?;
+        Some(Self { name: name.clone(), data: data.clone(), has_one_use: cx.uses(x) == 1 })
     }
 
     /// The matrix of a plain linear layer, and its axis of outputs.

@@ -8,7 +8,7 @@ use super::bounds::Sizes;
 use super::schema::{self, Argument, Named};
 use super::scope::Scope;
 use super::types::Type;
-use crate::error::{Result, Within, invalid, unsupported};
+use crate::error::{Result, Within, invalid, try_map, unsupported};
 use crate::graph::{
     Arg, Graph, Node, Recorded, Region, Source, TensorRecord, Trace, ValueId, ValueInfo,
 };
@@ -234,11 +234,7 @@ impl Converter {
 }
 
 fn list<'p, T>(items: &'p [T], convert: impl FnMut(&'p T) -> Result<Arg>) -> Result<Arg> {
-    let mut list = Vec::with_capacity(items.len());
-    for item in items.iter().map(convert) {
-        list.push(item?);
-    }
-    Ok(Arg::List(list))
+    try_map(items, convert).map(Arg::List)
 }
 
 fn integer(number: &serde_json::Number) -> Result<i64> {

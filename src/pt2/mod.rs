@@ -73,8 +73,8 @@ impl Archive {
         let file = Arc::new(File::open(path)?);
         let len = file.metadata()?.len();
         identify::check_start(&file, path)?;
-        let mut zip = Zip::open(file, 0, len).map_err(identify::unreadable_zip)?;
-        zip.enter_folder_of(&["archive_format", FLAT_PROGRAM]);
+        let markers = ["archive_format", FLAT_PROGRAM];
+        let zip = Zip::open(file, 0, len, &markers).map_err(identify::unreadable_zip)?;
         zip.check_byte_order()?;
         let flat = zip.contains(FLAT_PROGRAM);
         let models: Vec<String> = if flat {

@@ -26,7 +26,8 @@ pub(super) fn read<'w>(
     let mut front = Window::new(json, 0);
     let head = front.through(NODES)?;
     let types_key = window::find_last(json, TYPES)?;
-    let (mut back, mut types) = (Window::new(json, types_key), Types::default());
+    let mut back = Window::new(json, types_key);
+    let mut types = Types::for_text_of(json.len() - types_key);
     back.skip(TYPES)?;
     back.object(|name, text| types.add(name, text))?;
     let outline = head + "[]" + TYPES + "{}" + &back.rest()?;
@@ -36,8 +37,8 @@ pub(super) fn read<'w>(
     (graph.nodes.is_empty() && graph.tensor_values.is_empty()).then_some(())?;
     graph.tensor_values = types;
 
-    let (mut reader, mut nodes) = (Reader::new(&program, json, options).ok()?, Vec::new());
-    nodes.reserve(program.graph_module.graph.tensor_values.len());
+    let mut nodes = Vec::with_capacity(graph.tensor_values.len());
+    let mut reader = Reader::new(&program, json, options).ok()?;
     front.array(|window| {
         let position = window.position();
         let node = window.take(|text| {

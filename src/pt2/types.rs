@@ -10,12 +10,14 @@ use serde_json::value::RawValue;
 
 use super::schema::{SymInt, TensorMeta, Text};
 use super::window;
-use crate::error::{Result, ensure, invalid};
+use crate::error::{Result, ensure, invalid, try_map};
 use crate::graph::{Layout, TensorRecord};
 use crate::size::{Shape, Size};
 
 /// Most types repeat one of this many before them, and comparing is far quicker than parsing.
 const RECENT: usize = 12;
+/// A name and the type of a matrix.
+const USUAL_TEXT_LEN: u64 = 224;
 
 /// By the tensors' names, in the order of the text.
 #[derive(Default)]
@@ -33,6 +35,13 @@ pub(super) enum Type {
 }
 
 impl Types {
+    /// Has room for about as many as there are in `len` bytes of JSON.
+    pub fn for_text_of(len: u64) -> Self {
+        let mut types = Self::default();
+        types.by_name.reserve((len / USUAL_TEXT_LEN) as usize);
+        types
+    }
+
     pub fn len(&self) -> usize {
         self.by_name.len()
     }
@@ -94,10 +103,7 @@ pub(super) fn record(
     mut evaluate: impl FnMut(&SymInt) -> Result<Option<Size>>,
 ) -> Result<TensorRecord> {
     let dtype = meta.checked_dtype()?;
-    let mut shape = Vec::with_capacity(meta.sizes.len());
-    for size in &meta.sizes {
-        shape.push(evaluate(size)?);
-    }
+    let shape = try_map(&meta.sizes, &mut evaluate)?;
     let is_negative = shape.iter().flatten().any(|size| size.upper_bound() < 0);
     ensure!(!is_negative, invalid!("a size is negative"));
     let strides: Option<Shape> = meta.strides.iter().map(&mut evaluate).collect::<Result<_>>()?;

@@ -30,10 +30,12 @@ pub(super) struct Zip {
     archive: ZipArchive<Window>,
     start: u64,
     len: u64,
-    entries: IndexMap<String, Entry, RandomState>,
+    entries: Entries,
     /// Goes before an entry's name in messages.
     place: String,
 }
+
+type Entries = IndexMap<String, Entry, RandomState>;
 
 struct Entry {
     /// Finding the data takes a read, which waits until the entry is used.
@@ -63,14 +65,16 @@ impl Scratch {
 
 impl Zip {
     /// Lists the zip that takes up `len` bytes of the file from `start`.
-    pub fn open(file: Arc<File>, start: u64, len: u64) -> Result<Self> {
+    ///
+    /// Names are relative to the outermost folder that holds a file named as one of the `markers`.
+    pub fn open(file: Arc<File>, start: u64, len: u64, markers: &[&str]) -> Result<Self> {
         let window = Window { reader: file.try_clone()?.into(), start, len };
         let mut buffer = vec![0; rawzip::RECOMMENDED_BUFFER_SIZE];
         let archive = ZipLocator::new()
             .locate_in_reader(window, &mut buffer, len)
             .map_err(|(_, error)| damaged(error))?;
         let mut records = archive.entries(&mut buffer);
-        let mut entries = IndexMap::default();
+        let mut listed = Vec::new();
         let mut unclaimed = len;
         while let Some(record) = records.next_entry().map_err(damaged)? {
             let name = String::from_utf8_lossy(record.file_path().as_bytes()).replace('\\', "/");
@@ -83,7 +87,6 @@ impl Zip {
             unclaimed = unclaimed
                 .checked_sub(compressed_len)
                 .ok_or_else(|| invalid!("{name:?} overlaps other entries"))?;
-            ensure!(!entries.contains_key(&name), invalid!("{name:?} is in the archive twice"));
             let entry = Entry {
                 wayfinder: record.wayfinder(),
                 compressed_len,
@@ -92,24 +95,10 @@ impl Zip {
                 method: record.compression_method(),
                 storage: OnceLock::new(),
             };
-            entries.insert(name, entry);
+            listed.push((name, entry));
         }
+        let entries = below_root(listed, markers)?;
         Ok(Self { file, archive, start, len, entries, place: String::new() })
-    }
-
-    /// Makes names relative to the outermost folder that holds a file with one of these names.
-    pub fn enter_folder_of(&mut self, markers: &[&str]) {
-        let folders = self.names().filter_map(|name| {
-            let (folder, file) = name.split_at(name.rfind('/').map_or(0, |slash| slash + 1));
-            markers.contains(&file).then_some(folder)
-        });
-        let Some(root) = folders.min_by_key(|folder| folder.len()).map(String::from) else {
-            return;
-        };
-        self.entries = std::mem::take(&mut self.entries)
-            .into_iter()
-            .filter_map(|(name, entry)| Some((name.strip_prefix(&root)?.into(), entry)))
-            .collect();
     }
 
     pub fn check_byte_order(&self) -> Result<()> {
@@ -178,14 +167,14 @@ impl Zip {
     }
 
     /// Opens an entry that is itself a zip.
-    pub fn nested(&self, name: &str, scratch: &mut Scratch) -> Result<Self> {
+    pub fn nested(&self, name: &str, markers: &[&str], scratch: &mut Scratch) -> Result<Self> {
         let entry = self.entry(name)?;
         let (file, start) = if entry.method == CompressionMethod::STORE {
             (self.file.clone(), self.offset_of(name, entry)?)
         } else {
             self.inflate(name, entry, scratch)?
         };
-        let mut zip = Self::open(file, start, entry.len)?;
+        let mut zip = Self::open(file, start, entry.len, markers)?;
         zip.place = format!("{}/", name.escape_debug());
         Ok(zip)
     }
@@ -251,6 +240,22 @@ impl Entry {
         );
         Ok(())
     }
+}
+
+fn below_root(listed: Vec<(String, Entry)>, markers: &[&str]) -> Result<Entries> {
+    let folders = listed.iter().filter_map(|(name, _)| {
+        let (folder, file) = name.split_at(name.rfind('/').map_or(0, |slash| slash + 1));
+        markers.contains(&file).then_some(folder)
+    });
+    let root = folders.min_by_key(|folder| folder.len()).unwrap_or_default().to_owned();
+    let mut entries = Entries::with_capacity_and_hasher(listed.len(), RandomState::default());
+    for (mut name, entry) in listed.into_iter().filter(|(name, _)| name.starts_with(&root)) {
+        name.drain(..root.len());
+        if let (position, Some(_)) = entries.insert_full(name, entry) {
+            return Err(invalid!("{:?} is in the archive twice", root + &entries.keys()[position]));
+        }
+    }
+    Ok(entries)
 }
 
 fn is_finder_litter(name: &str) -> bool {

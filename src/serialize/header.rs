@@ -59,8 +59,8 @@ pub(super) fn extend(table: &[u8], tag: &[u8; 4], fields: &[u64], segments_len: 
     let root = u32::from_le_bytes([start[0], start[1], start[2], start[3]]);
     let added = 8 * (fields.len() as u32 + 3);
     let segment_base = (table.len() as u64 + u64::from(added)).next_multiple_of(SEGMENT_ALIGNMENT);
-    let mut bytes =
-        [&(root + added).to_le_bytes(), &start[4..], tag, &added.to_le_bytes()].concat();
+    let mut bytes = Vec::with_capacity(segment_base as usize);
+    bytes.extend([&(root + added).to_le_bytes(), &start[4..], tag, &added.to_le_bytes()].concat());
     for field in fields.iter().chain(&[segment_base, segments_len]) {
         bytes.extend(field.to_le_bytes());
     }
@@ -73,9 +73,8 @@ pub(super) fn extend(table: &[u8], tag: &[u8; 4], fields: &[u64], segments_len: 
 /// constants from named data only.
 pub(super) fn wrap_graph(graph: &[u8]) -> Vec<u8> {
     let len = (BLOB_HEADER_LEN + graph.len()).next_multiple_of(16);
-    let mut blob = [b"\0\0\0\0MLX0", &(len as u64).to_le_bytes(), &[0; 8], graph].concat();
-    blob.resize(len, 0);
-    blob
+    let padding = &[0; 16][..len - BLOB_HEADER_LEN - graph.len()];
+    [b"\0\0\0\0MLX0", &(len as u64).to_le_bytes(), &[0; 8], graph, padding].concat()
 }
 
 /// The encoded `MLXGraph` inside a delegate blob.

@@ -17,6 +17,11 @@ pub(super) struct NamedData {
 }
 
 impl NamedData {
+    pub(super) fn reserve(&mut self, weights: usize) {
+        self.entries.reserve(weights);
+        self.by_fingerprint.reserve(weights);
+    }
+
     /// Stores a weight unless one with the same bytes is there, and returns its key.
     pub(super) fn add(&mut self, method: &str, name: &str, weight: &Weight) -> Result<String> {
         let next = self.entries.len();

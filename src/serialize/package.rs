@@ -103,8 +103,11 @@ impl Package {
         Ok(segments)
     }
 
-    /// Gives the method's constants their keys and encodes its graph. Returns the blob's segment.
+    /// Gives the method's constants their keys, and takes its graph to encode. Returns the blob's
+    /// segment.
     fn add_blob(&mut self, method: &mut Method, data: &mut NamedData) -> Result<usize> {
+        data.reserve(method.constants.len());
+        method.graph.named_slots.reserve_exact(method.constants.len());
         for (idx, (name, weight)) in (0..).zip(&method.constants) {
             method.graph.named_slots.push(NamedSlot {
                 name: data.add(&method.name, name, weight)?,
@@ -112,11 +115,13 @@ impl Package {
             });
         }
         limits::check_method(method)?;
-        self.add_graph(&method.graph)
+        self.add_graph(std::mem::take(&mut method.graph))
     }
 
-    fn add_graph(&mut self, graph: &MLXGraph) -> Result<usize> {
-        let blob = header::wrap_graph(&graph.encode());
+    fn add_graph(&mut self, graph: MLXGraph) -> Result<usize> {
+        let encoded = graph.encode();
+        drop(graph);
+        let blob = header::wrap_graph(&encoded);
         self.add_segment(Weight::from_bytes(DType::U8, &[blob.len()], blob)?)
     }
 
@@ -170,7 +175,7 @@ impl Package {
                     named.name.clone_from(key);
                 }
             }
-            let segment = package.add_graph(&graph)?;
+            let segment = package.add_graph(graph)?;
             let (offset, blob) = &package.segments[segment];
             program.segments.push(DataSegment { offset: *offset, size: blob.byte_len() as u64 });
         }

@@ -46,7 +46,7 @@ fn is_given(program: &Program, mut x: Tensor) -> bool {
     loop {
         match program.def(x) {
             Def::Node(node) if is_view(node) => x = node.inputs()[0],
-            def => return matches!(def, Def::Constant { .. } | Def::Input),
+            def => return matches!(def, Def::Constant(_) | Def::Input),
         }
     }
 }

@@ -118,14 +118,8 @@ impl Weight {
     }
 
     pub(crate) fn from_array(array: Array) -> Self {
-        struct Bytes(Array);
-        impl AsRef<[u8]> for Bytes {
-            fn as_ref(&self) -> &[u8] {
-                self.0.bytes()
-            }
-        }
         let (dtype, shape, byte_len) = (array.dtype(), array.shape().to_vec(), array.bytes().len());
-        let view = View::dense(Base::Storage(Storage::in_memory(Bytes(array))), &shape, 0);
+        let view = View::dense(Base::Storage(Storage::in_memory(array.into_bytes())), &shape, 0);
         Self(Arc::new(Node { dtype, shape, byte_len, depth: 1, source: Source::View(view) }))
     }
 

@@ -1,5 +1,6 @@
 //! Runs of bytes in a file or in memory.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::fs::File;
 use std::hash::{Hash, Hasher};
@@ -27,13 +28,13 @@ pub(crate) struct Storage {
 
 /// The unit that has a name and a checksum.
 struct Entry {
-    name: String,
+    name: Cow<'static, str>,
     place: Place,
 }
 
 enum Place {
     File { file: Arc<File>, offset: u64, checksum: Option<Checksum> },
-    Deflated(Deflated),
+    Deflated(Box<Deflated>),
     Memory(Box<dyn AsRef<[u8]> + Send + Sync>),
 }
 
@@ -45,7 +46,7 @@ enum Identity<'a> {
 }
 
 impl Storage {
-    fn new(name: String, place: Place, len: u64) -> Self {
+    fn new(name: Cow<'static, str>, place: Place, len: u64) -> Self {
         Self { entry: Arc::new(Entry { name, place }), offset: 0, len }
     }
 
@@ -58,7 +59,7 @@ impl Storage {
         name: impl Into<String>,
     ) -> Self {
         let checksum = crc32.map(|expected| Checksum::new(expected, len));
-        Self::new(name.into(), Place::File { file, offset, checksum }, len)
+        Self::new(name.into().into(), Place::File { file, offset, checksum }, len)
     }
 
     /// The `len` bytes that a raw deflate stream in `file` inflates to.
@@ -73,7 +74,7 @@ impl Storage {
         let compressed = Self::in_file(file, offset, compressed_len, None, "compressed data");
         let deflated =
             Deflated { compressed, len, crc32: crc32.into(), inflated: Mutex::default() };
-        Self::new(name.into(), Place::Deflated(deflated), len)
+        Self::new(name.into().into(), Place::Deflated(deflated.into()), len)
     }
 
     pub(crate) fn in_memory(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {

@@ -5,6 +5,9 @@ use flatbuffers::{FlatBufferBuilder, Push, PushAlignment, UnionWIPOffset, WIPOff
 use super::table::{Field, Presence, Role, Table};
 use super::value::Value;
 
+/// Enough for a delegate of a few nodes, of which a program can have thousands.
+const FIRST_CAPACITY: usize = 1024;
+
 /// Where something was written.
 pub(super) type Offset = WIPOffset<UnionWIPOffset>;
 
@@ -22,10 +25,13 @@ pub(super) enum Encoded {
 }
 
 pub(super) fn encode(root: &dyn Table, identifier: Option<&str>) -> Vec<u8> {
-    let mut writer = Writer::default();
+    let builder = FlatBufferBuilder::with_capacity(FIRST_CAPACITY);
+    let mut writer = Writer { builder, ..Writer::default() };
     let root = writer.table(root);
     writer.builder.finish(root, identifier);
-    writer.builder.finished_data().to_vec()
+    let (mut bytes, start) = writer.builder.collapse();
+    bytes.drain(..start);
+    bytes
 }
 
 #[derive(Default)]

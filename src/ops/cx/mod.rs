@@ -37,7 +37,7 @@ pub(crate) use self::views::dense_strides;
 use super::complex;
 use super::prelude::*;
 use crate::error::Within;
-use crate::ir::{Def, Program};
+use crate::ir::Program;
 use crate::weights::Weight;
 use crate::wire::{IntOrVid, OpNode};
 
@@ -150,10 +150,7 @@ impl Cx {
 
     /// The data of a constant.
     pub fn weight(&self, x: Tensor) -> Option<Weight> {
-        match self.program().def(x) {
-            Def::Constant { data, .. } => Some(data.clone()),
-            _ => None,
-        }
+        self.program().constant(x).map(|constant| constant.data.clone())
     }
 
     /// A size as a node's operand.

@@ -52,11 +52,7 @@ impl Liveness {
                     self.about_storage[result.0 as usize] = true;
                 }
             }
-            for (_, arg) in &node.args {
-                if let Arg::Region(region) = arg {
-                    self.follow_offsets(&region.nodes);
-                }
-            }
+            node.regions().for_each(|region| self.follow_offsets(&region.nodes));
         }
     }
 

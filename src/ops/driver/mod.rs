@@ -45,6 +45,7 @@ pub(crate) fn lower(cx: &Cx, graph: &Graph, fallback: &Options) -> Result<()> {
         tables: Tables::default(),
         autocast: Cell::new(false),
     };
+    cx.program_mut().reserve(graph.nodes.len());
     driver.bind_inputs()?;
     let updates = driver.bind_states()?;
     driver.run(&graph.nodes)?;

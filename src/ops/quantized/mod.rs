@@ -24,7 +24,7 @@ pub(super) fn stored(cx: &Cx, x: Tensor) -> Result<Weight> {
 /// A constant that is named after the one that it was made from.
 fn derived(cx: &Cx, from: Tensor, suffix: &str, data: Weight) -> Tensor {
     let name = match cx.program().def(from) {
-        Def::Constant { name, .. } => format!("{name}.{suffix}"),
+        Def::Constant(constant) => format!("{}.{suffix}", constant.name),
         _ => suffix.into(),
     };
     cx.program_mut().add_constant(name.into(), data)

@@ -32,8 +32,7 @@ impl Entries {
     /// The files below the zip's root folder.
     fn of(bytes: &[u8]) -> Self {
         let file = Arc::new(File::open(saved(bytes).path()).unwrap());
-        let mut zip = Zip::open(file, 0, bytes.len() as u64).unwrap();
-        zip.enter_folder_of(&["byteorder"]);
+        let zip = Zip::open(file, 0, bytes.len() as u64, &["byteorder"]).unwrap();
         Self(zip.names().map(|name| (name.into(), zip.read(name, u64::MAX).unwrap())).collect())
     }
 

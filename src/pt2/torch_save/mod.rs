@@ -37,8 +37,7 @@ fn malformed() -> Error {
 
 impl Saved {
     pub fn open(archive: &Zip, entry: &str, scratch: &mut Scratch) -> Result<Self> {
-        let mut zip = archive.nested(entry, scratch)?;
-        zip.enter_folder_of(&["data.pkl"]);
+        let zip = archive.nested(entry, &["data.pkl"], scratch)?;
         zip.check_byte_order()?;
         let bytes = zip.read("data.pkl", MAX_PICKLE_BYTES.min(scratch.pickle_budget))?;
         scratch.pickle_budget -= bytes.len() as u64;

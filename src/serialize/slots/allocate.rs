@@ -152,7 +152,7 @@ impl<'a> Lives<'a> {
     }
 
     fn read(&mut self, value: Tensor) {
-        if matches!(self.program.def(value), Def::Constant { .. }) {
+        if matches!(self.program.def(value), Def::Constant(_)) {
             self.constants.push(value);
         }
         let life = &mut self.lives[value.0 as usize];

@@ -57,7 +57,7 @@ fn append(program: &mut Program, insts: Vec<Inst>) -> Result<()> {
 
 /// The runtime throws when the destination of an update is a constant's slot.
 fn append_node(program: &mut Program, mut node: Arc<OpNode>) -> Result<()> {
-    let is_constant = |&x: &Tensor| matches!(program.def(x), Def::Constant { .. });
+    let is_constant = |&x: &Tensor| matches!(program.def(x), Def::Constant(_));
     if let Some(constant) = node.updated().filter(is_constant) {
         let copied = copy(program, constant)?;
         Arc::make_mut(&mut node).for_each_input_mut(&mut |input| {

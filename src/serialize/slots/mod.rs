@@ -7,8 +7,8 @@ mod scalars;
 use self::allocate::Slots;
 use self::scalars::Scalars;
 use super::{Method, Port};
-use crate::error::{Within, ensure, internal, over_limit, unsupported};
-use crate::ir::{Block, Def, Input, Inst, Output, Program, Scan, Tensor, Type, node};
+use crate::error::{Within, ensure, internal, over_limit, try_map, unsupported};
+use crate::ir::{Block, Input, Inst, Output, Program, Scan, Tensor, Type, node};
 use crate::size::Size;
 use crate::wire::{
     IfNode, Instruction, InstructionChain, IntOrVid, MLXGraph, OpNode, ScanNode, ShapeDim,
@@ -26,10 +26,12 @@ pub(crate) fn lay_out(name: &str, mut program: Program, target: Target) -> Resul
         program: &program,
         slots: &slots,
         scalars: Scalars::default(),
-        chains: Vec::new(),
+        chains: Vec::with_capacity(1),
     };
 
-    let (mut inputs, mut input_map) = (Vec::new(), Vec::new());
+    // Lists have just the room that they need, since a method can have thousands of delegates.
+    let mut inputs = Vec::with_capacity(program.inputs.len());
+    let mut input_map = Vec::with_capacity(program.inputs.len());
     for input in &program.inputs {
         inputs.push(match input {
             Input::Tensor(tensor) => {
@@ -40,13 +42,14 @@ pub(crate) fn lay_out(name: &str, mut program: Program, target: Target) -> Resul
         });
     }
 
-    let mut main = Vec::new();
+    let mut main = Vec::with_capacity(program.body.len() + program.states.len());
     program.body.iter().try_for_each(|inst| emitter.inst(inst, &mut main))?;
     for state in &program.states {
         emitter.copy(state.after, state.before, &mut main);
     }
 
-    let (mut outputs, mut output_map) = (Vec::new(), Vec::new());
+    let mut outputs = Vec::with_capacity(program.outputs.len());
+    let mut output_map = Vec::with_capacity(program.outputs.len());
     for output in &program.outputs {
         outputs.push(match output {
             Output::Tensor(tensor) => {
@@ -77,14 +80,14 @@ pub(crate) fn lay_out(name: &str, mut program: Program, target: Target) -> Resul
         input_map,
         output_map,
         mutable_buffer_map: buffers.collect(),
-        tensor_meta: slots.owners.iter().map(|&x| meta(program.ty(x))).collect::<Result<_>>()?,
+        tensor_meta: try_map(&slots.owners, |&x| meta(program.ty(x)))?,
         ..MLXGraph::default()
     };
-    let constants = slots.owners.iter().filter_map(|&owner| match program.def(owner) {
-        Def::Constant { name, data, .. } => Some((name.to_string(), data.clone())),
-        _ => None,
-    });
-    Ok(Method { name: name.into(), inputs, outputs, graph, constants: constants.collect() })
+    let constants = try_map(&slots.owners[..slots.constant_count as usize], |&x| {
+        let constant = program.constant(x).ok_or_else(|| internal!("{x} is not a constant"))?;
+        Ok((constant.name.to_string(), constant.data.clone()))
+    })?;
+    Ok(Method { name: name.into(), inputs, outputs, graph, constants })
 }
 
 fn tensor_slot(slot: Tid) -> SlotVariant {
@@ -105,11 +108,7 @@ pub(crate) fn can_be_output(ty: &Type) -> bool {
 pub(crate) fn tensor_port(ty: &Type) -> Result<Port> {
     Ok(Port::Tensor {
         dtype: ty.dtype,
-        sizes: ty
-            .shape
-            .iter()
-            .map(|size| upper_bound(size).map(i64::from))
-            .collect::<Result<_>>()?,
+        sizes: try_map(&ty.shape, |size| upper_bound(size).map(i64::from))?,
         dynamic: ty.shape.iter().any(|size| size.fixed().is_none()),
     })
 }
@@ -131,7 +130,7 @@ fn meta(ty: &Type) -> Result<TensorMeta> {
             }
         })
     };
-    let shape = ty.shape.iter().map(dim).collect::<Result<_>>()?;
+    let shape = try_map(&ty.shape, dim)?;
     Ok(TensorMeta { shape, scalar_type: ty.dtype.code()?, ..TensorMeta::default() })
 }
 
