@@ -116,16 +116,17 @@ fn print_table(table: &Table) -> String {
     };
     let (refs, muts) = (arms("&"), arms("&mut "));
     let visitors = if is_node(table) { print_visitors(table) } else { String::new() };
-    let (derives, comparison) = if fields.iter().any(is_float) {
-        ("", print_comparison_by_bits(&name, fields))
+    let (derives, equality) = if fields.iter().any(is_float) {
+        ("", print_equality_by_bits(&name, fields))
     } else {
-        (", PartialEq, Eq, Hash", String::new())
+        (", PartialEq, Eq", String::new())
     };
+    let hash = print_hash(&name, table);
     format!(
         "#[derive(Clone, Debug{derives})]
 pub struct {name} {{ {declarations}}}
 impl Default for {name} {{ fn default() -> Self {{ Self {{ {defaults}}} }} }}
-{comparison}impl rt::Table for {name} {{
+{equality}{hash}impl rt::Table for {name} {{
     fn layout(&self) -> &'static rt::Layout {{ const {{ &rt::Layout {{ name: {schema_name:?}, fields: &[\n{descriptions}    ] }} }} }}
     fn value(&self, index: usize) -> Option<&dyn rt::Value> {{ match index {{ {refs}_ => None }} }}
     fn value_mut(&mut self, index: usize) -> Option<&mut dyn rt::Value> {{ match index {{ {muts}_ => None }} }}
@@ -167,22 +168,29 @@ fn is_float(field: &Field) -> bool {
 }
 
 /// Comparing floats by their bits makes NaN equal itself and tells 0.0 from -0.0.
-fn print_comparison_by_bits(name: &str, fields: &[Field]) -> String {
-    let key = |owner: &str, field: &Field| match is_float(field) {
+fn compared(owner: &str, field: &Field) -> String {
+    match is_float(field) {
         true => format!("rt::Bits::bits(&{owner}.{})", field.name),
         false => format!("{owner}.{}", field.name),
-    };
-    let tests: Vec<_> = fields
-        .iter()
-        .map(|field| format!("{} == {}", key("self", field), key("other", field)))
-        .collect();
-    let tests = tests.join(" && ");
-    let hashes =
-        each(fields, |field| format!("std::hash::Hash::hash(&{}, state); ", key("self", field)));
+    }
+}
+
+fn print_equality_by_bits(name: &str, fields: &[Field]) -> String {
+    let test = |field| format!("{} == {}", compared("self", field), compared("other", field));
+    let tests = fields.iter().map(test).collect::<Vec<_>>().join(" && ");
     format!(
         "impl PartialEq for {name} {{ fn eq(&self, other: &Self) -> bool {{ {tests} }} }}
-impl Eq for {name} {{}}
-impl std::hash::Hash for {name} {{ fn hash<H: std::hash::Hasher>(&self, state: &mut H) {{ {hashes}}} }}\n"
+impl Eq for {name} {{}}\n"
+    )
+}
+
+/// Results are left out, so that nodes which compute the same thing hash alike.
+fn print_hash(name: &str, table: &Table) -> String {
+    let hashes = each(table.fields.iter().filter(|field| !is_result(table, field)), |field| {
+        format!("std::hash::Hash::hash(&{}, _state); ", compared("self", field))
+    });
+    format!(
+        "impl std::hash::Hash for {name} {{ fn hash<H: std::hash::Hasher>(&self, _state: &mut H) {{ {hashes}}} }}\n"
     )
 }
 

@@ -3,9 +3,10 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::constants::uniform;
-use super::rewrite::{Rewriter, either_order};
+use super::rewrite::{Rewriter, either_order, rewrite_if_any};
 use crate::Result;
 use crate::ir::{Tensor, node};
+use crate::ops::Cx;
 use crate::wire::OpNode::{self, *};
 
 const ROOT_2_OVER_PI: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
@@ -15,12 +16,14 @@ const DEPTH: u32 = 6;
 /// The coefficients of a polynomial, lowest first.
 type Cubic = [f64; 4];
 
-/// Every match holds such a node.
-pub(super) fn is_sign(node: &OpNode) -> bool {
-    matches!(node, Sigmoid(_) | Tanh(_) | Erf(_))
+pub(super) fn fuse(cx: &Cx) -> Result<()> {
+    if !cx.program().may_have(|node| matches!(node, Multiply(_))) {
+        return Ok(());
+    }
+    rewrite_if_any(cx, |node| matches!(node, Sigmoid(_) | Tanh(_) | Erf(_)), &mut rule)
 }
 
-pub(super) fn rule(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<Tensor>> {
+fn rule(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<Tensor>> {
     let Multiply(n) = node else { return Ok(None) };
     let found = either_order(n.a, n.b, |x, gate| match &*cx.node(gate)? {
         Sigmoid(gate) if gate.x == x => Some(node!(SiluNode { x })),

@@ -13,9 +13,9 @@ use crate::size::Size;
 use crate::wire::{IndexCopyNode, OpNode};
 
 pub(super) fn write_slices(cx: &Cx) -> Result<()> {
-    let is_write =
-        |inst: &Inst| matches!(inst, Inst::Node(node) if matches!(**node, OpNode::IndexCopy(_)));
-    if !cx.program().body.iter().any(is_write) {
+    let is_copy = |node: &OpNode| matches!(node, OpNode::IndexCopy(_));
+    let is_write = |inst: &Inst| matches!(inst, Inst::Node(node) if is_copy(node));
+    if !cx.program().may_have(is_copy) || !cx.program().body.iter().any(is_write) {
         return Ok(());
     }
     let mut starts = Starts::default();

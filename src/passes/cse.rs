@@ -31,10 +31,15 @@ impl Seen {
         if *first == out {
             return None;
         }
-        let key = without_results(node);
-        let mut hash = self.by_hash.hasher().hash_one(&key) as u32;
+        // A node's hash leaves its results out, and spares nearly every copy.
+        let hasher = self.by_hash.hasher().clone();
+        let own = hasher.hash_one(node);
+        let is_twin = |other: &OpNode| {
+            hasher.hash_one(other) == own && without_results(other) == without_results(node)
+        };
+        let mut hash = own as u32;
         while *first != out {
-            if cx.node(*first).is_some_and(|node| without_results(&node) == key) {
+            if cx.node(*first).is_some_and(|other| is_twin(&other)) {
                 if cx.is_visible(*first) {
                     return Some(*first);
                 }

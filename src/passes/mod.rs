@@ -63,10 +63,7 @@ const PASSES: &[(&str, Pass)] = &[
     ("caches", Optional(caches::write_slices)),
     ("indices", Optional(|cx| with_clean_up(cx, has(cx, indices::is_sign), &mut indices::rule))),
     ("norms", Optional(|cx| rewrite_if_any(cx, norms::is_sign, &mut norms::rule))),
-    (
-        "activations",
-        Optional(|cx| rewrite_if_any(cx, activations::is_sign, &mut activations::rule)),
-    ),
+    ("activations", Optional(activations::fuse)),
     ("rope", Optional(|cx| rewrite_if_any(cx, rope::is_sign, &mut rope::rule))),
     (
         "attention",

@@ -34,15 +34,9 @@ fn index(x: Tensor) -> usize {
 }
 
 fn pulled_order(program: &Program) -> Vec<usize> {
-    let mut is_result = vec![false; program.value_count()];
-    program.results().for_each(|x| is_result[index(x)] = true);
-    let mut needs = needs(program);
-    let (mut order, mut is_met) = (Vec::new(), vec![false; needs.len()]);
-    for (root, inst) in program.body.iter().enumerate() {
-        let is_pure = matches!(inst, Inst::Node(node) if node.vid_output().is_none());
-        if is_pure && !inst.has_effect() && !inst.results().iter().any(|&x| is_result[index(x)]) {
-            continue;
-        }
+    let (roots, mut needs) = dependencies(program);
+    let (mut order, mut is_met) = (Vec::with_capacity(needs.len()), vec![false; needs.len()]);
+    for root in roots {
         is_met[root] = true;
         let mut path = vec![root];
         while let Some(&position) = path.last() {
@@ -56,16 +50,24 @@ fn pulled_order(program: &Program) -> Vec<usize> {
     order
 }
 
+/// The positions of the instructions that keep their order, and what each instruction needs.
+///
 /// Each list ends with its longest chain: a short one that ran first would wait for it in a slot.
-fn needs(program: &Program) -> Vec<Needs> {
+fn dependencies(program: &Program) -> (Vec<usize>, Vec<Needs>) {
+    let (mut roots, mut is_result) = (Vec::new(), vec![false; program.value_count()]);
+    program.results().for_each(|x| is_result[index(x)] = true);
     let mut makers = vec![None; program.value_count()];
     let replaces: HashMap<_, _> =
         program.states.iter().map(|state| (state.after, state.before)).collect();
     let mut readers: HashMap<_, _> = replaces.values().map(|&x| (x, Needs::new())).collect();
     let (mut all, mut depths) = (Vec::with_capacity(program.body.len()), Vec::<u32>::new());
     for (position, inst) in (0..).zip(&program.body) {
-        let mut needs = Needs::new();
-        for result in inst.results() {
+        let (mut needs, results) = (Needs::new(), inst.results());
+        let is_pure = matches!(inst, Inst::Node(node) if node.vid_output().is_none());
+        if !is_pure || inst.has_effect() || results.iter().any(|&x| is_result[index(x)]) {
+            roots.push(position as usize);
+        }
+        for result in results {
             makers[index(result)] = Some(position);
             // An update lands in its state's slot only once the old value has been read.
             if let Some(readers) = replaces.get(&result).and_then(|old| readers.get_mut(old)) {
@@ -80,7 +82,7 @@ fn needs(program: &Program) -> Vec<Needs> {
         depths.push(needs.last().map_or(0, |&maker| depths[maker as usize] + 1));
         all.push(needs);
     }
-    all
+    (roots, all)
 }
 
 /// The most that an order keeps alive at once.
