@@ -212,12 +212,13 @@ fn a_program_past_the_runtimes_limits_is_refused() {
     }
 }
 
-/// Each reshape takes 18 tables.
+/// Each reshape takes 18 tables. The negations keep them from merging.
 fn many_reshapes(builder: &mut Builder) -> Result<Tensor> {
     let x = builder.input("x", DType::F32, [2])?;
     (0..56_000).try_fold(x, |x, step| {
         let mut shape = vec![1i64; 16];
         shape[step % 2] = 2;
+        let x: Tensor = builder.call("aten.neg", [("self", x.into())])?;
         builder.call("aten.reshape", [("self", x.into()), ("shape", shape.into())])
     })
 }

@@ -1,13 +1,26 @@
 //! Views, and tensors joined from pieces.
 
+use crate::ir::Def;
 use crate::ops::prelude::*;
+use crate::wire::OpNode;
 
 impl Cx {
     pub fn reshape(&self, x: Tensor, shape: &[Size]) -> Result<Tensor> {
-        if *self.shape(x) == *shape {
-            return Ok(x);
+        let origin = self.unreshaped(x);
+        match [x, origin].into_iter().find(|&x| *self.program().ty(x).shape == *shape) {
+            Some(same) => Ok(same),
+            None => self.emit(node!(ReshapeNode { x: origin, shape: self.operands(shape)? })),
         }
-        self.emit(node!(ReshapeNode { x, shape: self.operands(shape)? }))
+    }
+
+    /// What a value is a reshape of, or the value itself.
+    pub(super) fn unreshaped(&self, mut x: Tensor) -> Tensor {
+        while let Def::Node(node) = self.program().def(x)
+            && let OpNode::Reshape(n) = &**node
+        {
+            x = n.x;
+        }
+        x
     }
 
     /// Gives a run of axes other sizes. An empty run inserts axes.

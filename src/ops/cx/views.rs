@@ -98,8 +98,14 @@ impl Cx {
     }
 
     fn steps(&self, source: Tensor, mut view: Tensor) -> Result<Vec<Arc<OpNode>>> {
-        let mut steps = Vec::new();
+        let (mut steps, origin) = (Vec::new(), self.unreshaped(source));
         while view != source {
+            // A reshape of a reshape reads their origin, and so may bypass the source.
+            if self.unreshaped(view) == origin {
+                let shape = self.operands(&self.shape(view))?;
+                steps.push(Arc::new(node!(ReshapeNode { x: source, shape })));
+                break;
+            }
             let Def::Node(node) = self.program().def(view).clone() else {
                 return Err(internal!("{view} is not a view of {source}"));
             };
