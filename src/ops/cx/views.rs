@@ -120,6 +120,10 @@ impl Cx {
     }
 
     fn emit_on(&self, node: &OpNode, x: Tensor) -> Result<Tensor> {
+        if let OpNode::Reshape(n) = node {
+            let shape: Shape = n.shape.iter().map(|size| self.program().resolve(size)).collect();
+            return self.reshape(x, &shape);
+        }
         let mut node = node.clone();
         node.for_each_input_mut(&mut |operand| *operand = x);
         self.emit(node)
