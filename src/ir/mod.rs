@@ -35,6 +35,8 @@ pub(crate) use crate::wire::Tensor;
 use crate::wire::{IntOrVid, OpNode, Tid, Vid};
 use crate::{DType, Result};
 
+/// What the runtime allocates for a state, or for Full, ARange, Tri, Repeat or RandomBits.
+pub(crate) const MAX_ALLOCATION: u64 = 4 << 30;
 /// Sizes with more atoms than this are refused, since arithmetic on them grows exponentially.
 pub(crate) const MAX_SIZE_COMPLEXITY: usize = 2_000;
 

@@ -4,14 +4,13 @@ use std::fmt::Display;
 
 use super::{Method, Port, Ranges};
 use crate::error::{Within, ensure, internal, invalid, over_limit};
+use crate::ir::MAX_ALLOCATION;
 use crate::wire::delegate::{ShapeDim, SlotType, SlotVariant, TensorMeta};
 use crate::{DType, Result};
 
 /// The runtime's cap on the tables of a FlatBuffer, on tensor slots and on integer slots.
 const MAX_COUNT: u64 = 1_000_000;
 const MAX_RANK: usize = 16;
-/// What the runtime allocates for a state, or for Full, ARange, Tri, Repeat or RandomBits.
-pub(crate) const MAX_ALLOCATION: u64 = 4 << 30;
 /// The runtime has no such guard, and overflows its stack on a chain that runs itself.
 pub(crate) const MAX_NESTING: usize = 64;
 
