@@ -9,7 +9,7 @@ use aten_mlx::{
 use half::f16;
 use safetensors::tensor::TensorView;
 
-use crate::support::{bytes, in_crate};
+use crate::support::{bytes, in_crate, nodes};
 
 fn load(builder: Builder) -> Result<Interpreter> {
     Interpreter::from_bytes(bytes(&builder.finish()?))
@@ -27,6 +27,23 @@ fn the_public_types_can_be_shared_by_threads() {
     shared::<(Compiler, Compiled, Builder, Ops, Tensor, Arg, Size, MetalKernel)>();
     shared::<(TensorData, Safetensors, Array, Error, Inspection, Interpreter)>();
     shared::<(aten_mlx::Methods, aten_mlx::Report, aten_mlx::Check)>();
+}
+
+#[test]
+fn reshapes_merge_as_they_are_built() -> Result<()> {
+    let nodes_for = |shapes: &[&[i64]]| -> Result<_> {
+        let mut b = Compiler::new().optimize(false).builder();
+        let mut x = b.input("x", DType::F32, [12])?;
+        for shape in shapes {
+            x = b.call("aten.reshape", [("self", x.into()), ("shape", shape.to_vec().into())])?;
+        }
+        let x: Tensor = b.call("aten.neg", [("self", x.into())])?;
+        b.output(x)?;
+        Ok(nodes(&bytes(&b.finish()?)))
+    };
+    assert_eq!(nodes_for(&[&[3, 4], &[2, 6], &[6, 2]])?, ["Reshape", "Neg"]);
+    assert_eq!(nodes_for(&[&[3, 4], &[2, 6], &[12]])?, ["Neg"]);
+    Ok(())
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod corrupt;
 mod pickles;
 mod programs;
 mod sizes;
+mod streaming;
 mod zip_writer;
 
 use std::fs::File;

@@ -3,6 +3,7 @@ mod malformed;
 mod pins;
 
 use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
 
 use super::*;
 
@@ -100,6 +101,16 @@ fn floats_compare_by_their_bits() {
         [OpNode::from(pad), full.into()]
     });
     assert_eq!(nodes.collect::<HashSet<_>>().len(), 6);
+}
+
+#[test]
+fn a_hash_depends_on_operands_but_not_on_results() {
+    let hasher = RandomState::new();
+    let hash = |x, out| {
+        hasher.hash_one(OpNode::from(PadNode { x: Tid(x), out: Tid(out), ..Default::default() }))
+    };
+    assert_eq!(hash(1, 2), hash(1, 3));
+    assert_ne!(hash(1, 3), hash(2, 3));
 }
 
 #[test]
