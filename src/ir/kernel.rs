@@ -2,18 +2,21 @@
 
 use std::sync::Arc;
 
+use smallvec::{SmallVec, smallvec};
+
 use super::{Literal, Tensor};
 use crate::Fallback;
 use crate::size::Size;
 
+/// Short lists are inline, since every pass reads them.
 #[derive(Clone, Debug)]
 pub(crate) struct Kernel {
     /// As in `aten::add`.
     pub name: Arc<str>,
     pub overload: Arc<str>,
     /// In the schema's order, without the `out` arguments.
-    pub args: Vec<KernelArg>,
-    pub results: Vec<Tensor>,
+    pub args: SmallVec<[KernelArg; 2]>,
+    pub results: SmallVec<[Tensor; 4]>,
     /// Whether the results are passed as one list.
     pub gives_list: bool,
     pub cause: Fallback,
@@ -33,20 +36,24 @@ pub(crate) enum KernelArg {
 
 impl Kernel {
     pub fn operands(&self) -> impl Iterator<Item = Tensor> {
-        self.args.iter().flat_map(|arg| match arg {
-            KernelArg::Tensor(x) => vec![*x],
-            KernelArg::Tensors(all) => all.clone(),
-            KernelArg::OptionalTensors(all) => all.iter().flatten().copied().collect(),
-            _ => Vec::new(),
+        self.args.iter().flat_map(|arg| -> SmallVec<[_; 4]> {
+            match arg {
+                KernelArg::Tensor(x) => smallvec![*x],
+                KernelArg::Tensors(all) => all.as_slice().into(),
+                KernelArg::OptionalTensors(all) => all.iter().flatten().copied().collect(),
+                _ => SmallVec::new(),
+            }
         })
     }
 
     pub fn operands_mut(&mut self) -> impl Iterator<Item = &mut Tensor> {
-        self.args.iter_mut().flat_map(|arg| match arg {
-            KernelArg::Tensor(x) => vec![x],
-            KernelArg::Tensors(all) => all.iter_mut().collect(),
-            KernelArg::OptionalTensors(all) => all.iter_mut().flatten().collect(),
-            _ => Vec::new(),
+        self.args.iter_mut().flat_map(|arg| -> SmallVec<[_; 2]> {
+            match arg {
+                KernelArg::Tensor(x) => smallvec![x],
+                KernelArg::Tensors(all) => all.iter_mut().collect(),
+                KernelArg::OptionalTensors(all) => all.iter_mut().flatten().collect(),
+                _ => SmallVec::new(),
+            }
         })
     }
 

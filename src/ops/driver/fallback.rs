@@ -1,5 +1,7 @@
 //! Turns a node that is not lowered into a call of a CPU kernel.
 
+use smallvec::SmallVec;
+
 use super::Driver;
 use crate::fallback::{Signature, adapt, kernel_op};
 use crate::graph::{Arg, Node, Recorded, ValueId};
@@ -70,7 +72,7 @@ impl Driver<'_> {
             }
             _ => node.results.iter().map(|&id| self.result_type(id)).collect::<Result<_>>()?,
         };
-        let mut results = Vec::new();
+        let mut results = SmallVec::new();
         for (&id, ty) in node.results.iter().flatten().zip(types) {
             let x = self.cx.program_mut().add_value(ty, Def::Region);
             self.set(id, x.into());
@@ -82,7 +84,7 @@ impl Driver<'_> {
             reason: reason.into(),
             place: node.source.to_string(),
         };
-        let kernel = Kernel { name, overload, args, results, gives_list, cause };
+        let kernel = Kernel { name, overload, args: args.into(), results, gives_list, cause };
         self.cx.program_mut().body.push(Inst::Kernel(Box::new(kernel)));
         self.cx.warn(format!("{} runs on the CPU: {reason}", node.op));
         Ok(())
