@@ -99,7 +99,7 @@ def graph_row(shape: str, options: argparse.Namespace, output: Path) -> list[str
     cells = [f"`{shape}`"]
     for stage in STAGES:
         small, large = (statistics.median(runs[size][stage] for runs in rounds) for size in (0, 1))
-        cells.append(f"{large:.0f} ({large / max(small, 0.1):.1f})")
+        cells.append(f"{large:.0f} ({large / max(small, 0.01):.1f})")
     return cells
 
 

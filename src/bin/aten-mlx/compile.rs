@@ -135,7 +135,7 @@ pub fn run(args: Args) -> Result<()> {
         let rest =
             [("Write".into(), start.elapsed() - compile_time), ("Total".into(), start.elapsed())];
         for (name, time) in stages.chain(rest) {
-            crate::eprint(format_args!("{name:<14}{:>10.1} ms", time.as_secs_f64() * 1e3));
+            crate::eprint(format_args!("{name:<14}{:>10.2} ms", time.as_secs_f64() * 1e3));
         }
     }
     if io::stderr().is_terminal() {
