@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::sync::{Arc, OnceLock};
 
+use foldhash::HashSet;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use rawzip::{
@@ -249,11 +250,13 @@ fn below_root(listed: Vec<(String, Entry)>, markers: &[&str]) -> Result<Entries>
     });
     let root = folders.min_by_key(|folder| folder.len()).unwrap_or_default().to_owned();
     let mut entries = Entries::with_capacity_and_hasher(listed.len(), RandomState::default());
-    for (mut name, entry) in listed.into_iter().filter(|(name, _)| name.starts_with(&root)) {
-        name.drain(..root.len());
-        if let (position, Some(_)) = entries.insert_full(name, entry) {
-            return Err(invalid!("{:?} is in the archive twice", root + &entries.keys()[position]));
-        }
+    let mut outside = HashSet::default();
+    for (name, entry) in listed {
+        let is_new = match name.strip_prefix(&root) {
+            Some(relative) => entries.insert(relative.into(), entry).is_none(),
+            None => outside.insert(name.clone()),
+        };
+        ensure!(is_new, invalid!("{name:?} is in the archive twice"));
     }
     Ok(entries)
 }

@@ -48,6 +48,8 @@ fn false_zip_records_are_refused() {
         assert_refused(read(&zip, "state"), &[STATE, cause]);
     }
     assert_refused(models().with("models\\state.json", "").graph("state"), &[STATE, "twice"]);
+    let beside = models().renamed(|name| format!("root/{name}")).with("a/b", "").with("a\\b", "");
+    assert_refused(beside.graph("state"), &["a/b", "twice"]);
 }
 
 #[test]
