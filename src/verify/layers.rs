@@ -26,6 +26,9 @@ pub(super) struct Layers {
 
 impl Layers {
     pub fn measure(model: &Model, examples: &[Example]) -> Result<Self> {
+        if model.options().quantization.is_off() {
+            return Ok(Self::default());
+        }
         let (cx, exact) = (model.lowered()?, model.options().without_rounding());
         passes::run_until_quantizing(&cx, &exact)?;
         let (twins, unmeasured) = passes::quantize_beside(&cx, &model.options().quantization)?;
