@@ -16,6 +16,7 @@ const DEPTH: u32 = 6;
 /// The coefficients of a polynomial, lowest first.
 type Cubic = [f64; 4];
 
+/// Every match is a product with one of the three curves.
 pub(super) fn fuse(cx: &Cx) -> Result<()> {
     if !cx.program().may_have(|node| matches!(node, Multiply(_))) {
         return Ok(());
