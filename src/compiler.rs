@@ -213,7 +213,6 @@ impl Compiler {
     pub(crate) fn lower(&self, graph: &Graph) -> Result<Cx> {
         let cx = self.context();
         graph.warnings.iter().for_each(|warning| cx.warn(warning));
-        cx.program_mut().parameters.extend(graph.parameters.iter().cloned());
         lower(&cx, graph, &self.fallback).map(|()| cx)
     }
 

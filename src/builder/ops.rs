@@ -100,9 +100,8 @@ impl Ops {
         data.dtype().code().within(|| format!("constant {name:?}"))?;
         let inner = self.lock();
         let mut program = inner.cx.program_mut();
-        program.parameters.insert(name.into());
         program.files.extend(file);
-        Ok(inner.tensor(program.add_constant(name.into(), data)))
+        Ok(inner.tensor(program.add_constant_as(name.into(), data, ir::Role::Parameter)))
     }
 
     /// A tensor's element type.

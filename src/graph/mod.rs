@@ -1,6 +1,6 @@
 //! The ATen graph: a program as PyTorch recorded it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::dtype::DType;
@@ -23,8 +23,8 @@ pub(crate) struct Graph {
     pub outputs: Vec<Output>,
     /// What the user should know about how the graph was read.
     pub warnings: Vec<String>,
-    /// The names of the held tensors that are parameters.
-    pub parameters: Vec<Arc<str>>,
+    /// The held tensors that are parameters.
+    pub parameters: BTreeSet<ValueId>,
 }
 
 impl Graph {

@@ -15,15 +15,7 @@ struct Needed<'a> {
 
 impl Program {
     /// Returns how many operands and results name each value.
-    pub fn remove_dead_code(&mut self) -> &[u32] {
-        if self.history.swept != Some(self.revision()) {
-            self.history.uses = self.sweep();
-            self.history.swept = Some(self.revision());
-        }
-        &self.history.uses
-    }
-
-    fn sweep(&mut self) -> Vec<u32> {
+    pub fn remove_dead_code(&mut self) -> Vec<u32> {
         let mut body = std::mem::take(&mut self.body);
         let mut needed = Needed {
             program: self,

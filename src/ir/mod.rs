@@ -5,7 +5,6 @@
 
 mod dead_code;
 mod excerpt;
-mod history;
 mod infer;
 mod inst;
 mod kernel;
@@ -44,13 +43,10 @@ pub(crate) const MAX_SIZE_COMPLEXITY: usize = 2_000;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Program {
     values: Vec<ValueData>,
-    types: Vec<Type>,
     /// The graph nodes that were lowered.
     sources: Vec<Source>,
     sizes: IndexSet<Size>,
     symbol_count: u32,
-    /// The names of the constants that were trained, as opposed to buffers and tables.
-    pub parameters: HashSet<Arc<str>>,
     /// The files that hold a builder's constants.
     pub files: HashSet<Arc<Path>>,
     pub inputs: Vec<Input>,
@@ -62,14 +58,15 @@ pub(crate) struct Program {
     pub origin: Option<Origin>,
     /// The tensors that the graph's nodes gave, in order, before any pass.
     pub node_results: Vec<(Origin, Tensor)>,
-    pub history: history::History,
+    /// Each value that a pass replaced, and what took its place.
+    pub replacements: Vec<(Tensor, Tensor)>,
+    /// The results of the IndexCopy nodes whose ops, in PyTorch, refuse a negative position.
+    pub forward_writes: HashSet<Tensor>,
 }
 
-/// Small, since each pass over a large program reads them all.
 #[derive(Clone, Debug)]
 struct ValueData {
-    /// A position in `Program::types`.
-    ty: u32,
+    ty: Type,
     def: Def,
 }
 
@@ -99,8 +96,26 @@ pub(crate) enum Def {
 pub(crate) struct Constant {
     pub name: Arc<str>,
     pub data: Weight,
+    pub role: Role,
     /// The one element, once [`Program::number`] has read it.
     number: OnceLock<Option<f64>>,
+}
+
+/// What a constant is to the model, which decides whether it may be cast or quantised.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// A parameter, or a function of parameters alone.
+    Parameter,
+    /// A buffer, a position, a mask or a number.
+    Table,
+    /// Made of both kinds. It is rounded only as a layer's weight.
+    Mixed,
+}
+
+impl Role {
+    pub fn is_trained(self) -> bool {
+        self != Self::Table
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -136,7 +151,7 @@ pub(crate) struct State {
 
 impl Program {
     pub fn ty(&self, tensor: Tensor) -> &Type {
-        &self.types[self.values[tensor.0 as usize].ty as usize]
+        &self.values[tensor.0 as usize].ty
     }
 
     pub fn def(&self, tensor: Tensor) -> &Def {
@@ -189,30 +204,26 @@ impl Program {
 
     /// Restates a value's shape in other terms, which must be equal on every call.
     pub fn restate_shape(&mut self, tensor: Tensor, shape: Shape) {
-        self.values[tensor.0 as usize].ty = self.add_type(Type::new(self.ty(tensor).dtype, shape));
+        self.values[tensor.0 as usize].ty.shape = shape;
     }
 
     pub fn add_value(&mut self, ty: Type, def: Def) -> Tensor {
-        let ty = self.add_type(ty);
         self.values.push(ValueData { ty, def });
         Tid(self.values.len() as u32 - 1)
     }
 
-    /// Most values have the type of one just before them.
-    fn add_type(&mut self, ty: Type) -> u32 {
-        const RECENT: usize = 8;
-        let mut recent = self.types.len().saturating_sub(RECENT)..self.types.len();
-        let found = recent.rfind(|&position| self.types[position] == ty);
-        found.unwrap_or_else(|| {
-            self.types.push(ty);
-            self.types.len() - 1
-        }) as u32
+    /// Adds a constant that was not trained.
+    pub fn add_constant(&mut self, name: Arc<str>, data: Weight) -> Tensor {
+        self.add_constant_as(name, data, Role::Table)
     }
 
-    pub fn add_constant(&mut self, name: Arc<str>, data: Weight) -> Tensor {
+    pub fn add_constant_as(&mut self, name: Arc<str>, data: Weight, role: Role) -> Tensor {
         let shape = data.shape().iter().map(|&size| Size::from(size)).collect();
         let ty = Type { dtype: data.dtype(), shape };
-        self.add_value(ty, Def::Constant(Constant { name, data, number: OnceLock::new() }.into()))
+        self.add_value(
+            ty,
+            Def::Constant(Constant { name, data, role, number: OnceLock::new() }.into()),
+        )
     }
 
     /// A symbol that no instruction or input defines yet.
@@ -272,7 +283,6 @@ impl Program {
             next += 1;
         });
         let node = Arc::new(node);
-        self.history.note(&node);
         self.body.push(Inst::Node(node.clone()));
         Ok(types.into_iter().map(|ty| self.add_value(ty, Def::Node(node.clone()))).collect())
     }
@@ -280,7 +290,6 @@ impl Program {
     /// Appends a node whose results exist already, such as one whose operands were replaced.
     pub fn push_existing(&mut self, node: Arc<OpNode>) {
         node.for_each_output(&mut |out| self.values[out.0 as usize].def = Def::Node(node.clone()));
-        self.history.note(&node);
         self.body.push(Inst::Node(node));
     }
 

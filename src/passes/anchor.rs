@@ -7,11 +7,17 @@
 use foldhash::HashMap;
 use indexmap::IndexMap;
 
+use super::Options;
 use crate::ir::kinds::is_view;
 use crate::ir::{Def, Inst, Output, Program, Tensor, node};
+use crate::ops::Cx;
 use crate::size::Size;
 use crate::wire::{IntOrVid, OpNode};
 use crate::{DType, Result};
+
+pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
+    anchor_states(&mut cx.program_mut())
+}
 
 pub(crate) fn anchor_states(program: &mut Program) -> Result<()> {
     // Each delegate of a program that calls kernels is anchored once it is cut out.

@@ -1,24 +1,33 @@
 //! Finds attention where a model spells it out: a product, a mask, a softmax and a product.
+//!
+//! The scores must be float32 all the way. The fused node would skip the rounding of half ones,
+//! which the softmax magnifies.
 
-use super::constants::uniform;
-use super::rewrite::{Rewriter, either_order};
-use crate::Result;
+use super::constants::known_values;
+use super::masks::TwoValued;
+use super::matching::{Trail, any, either_order, equal, exactly, not, number};
+use super::rewrite::Rewriter;
+use super::{Options, simplify};
 use crate::ir::Tensor;
-use crate::ops::Mask;
+use crate::ops::{Cx, Mask, Value};
 use crate::size::Shape;
 use crate::wire::OpNode::{self, *};
+use crate::{DType, Result};
 
 /// How many nodes may lie between the first product and the softmax.
 const DEPTH: u32 = 8;
+/// Beside a score that is seen, one this low has no weight.
+const HIDDEN: f64 = f32::MIN as f64 / 4.0;
+/// Adding a term up to this size first or last makes no difference to a softmax.
+const SMALL_TERM: f64 = 256.0;
 
-/// Every match holds such a node.
-pub(super) fn is_sign(node: &OpNode) -> bool {
-    matches!(node, Softmax(_))
+pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
+    simplify::rewrite_and_simplify(cx, &mut rule)
 }
 
-pub(super) fn rule(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<Tensor>> {
+fn rule(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<Tensor>> {
     let Addmm(n) = node else { return Ok(None) };
-    let Some((rows, of_masked_rows)) = softmax_of(cx, n.mat1).filter(|_| n.bias.is_none()) else {
+    let Some((rows, of_masked_rows)) = softmax_of(cx, n.mat1).filter(|_| is_plain(node)) else {
         return Ok(None);
     };
     let shape = cx.shape(rows);
@@ -26,7 +35,7 @@ pub(super) fn rule(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<T
     let operands = [(scores.q, scores.product), (scores.keys, scores.product), (n.mat2, n.mat1)];
     let batched = operands.map(|(x, beside)| with_batch(cx, x, beside, &shape));
     let [Some(q), Some(keys), Some(v)] = batched else { return Ok(None) };
-    let (q, k, v) = (q?, cx.transposed(keys?)?, v?);
+    let (q, k, v) = (q?, cx.transposed(keys?)?, cx.widen(v?)?);
     // The runtime's attention wants a heads axis, and nothing empty.
     if shape.len() < 3 || [q, k, v].iter().any(|&x| !cx.numel(x).known_ge(1)) {
         return Ok(None);
@@ -34,58 +43,60 @@ pub(super) fn rule(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<T
     let mask = scores.mask(cx)?;
     let mut attended =
         cx.attend([q, k, v], mask.map_or(Mask::None, Mask::Given), scores.scale, false)?;
-    if let Some(mask) = mask.filter(|_| of_masked_rows.is_nan()) {
-        attended = cx.fill_masked_rows(attended, cx.with_rank(mask, 1)?, of_masked_rows)?;
+    let fill: Option<Value> = match scores.fill {
+        // Equal scores, however low, share the weight.
+        Some(fill) if fill.is_finite() => Some(cx.mean(v, &[cx.rank(v) - 2], true)?.into()),
+        _ => of_masked_rows.is_nan().then(|| f64::NAN.into()),
+    };
+    if let Some((mask, fill)) = mask.zip(fill) {
+        attended = cx.fill_masked_rows(attended, cx.with_rank(mask, 1)?, fill)?;
     }
     (cx.numel(attended) == cx.numel(out))
         .then(|| cx.cast(cx.reshape(attended, &cx.shape(out))?, cx.dtype(out)))
         .transpose()
 }
 
-/// The operand of a cast between floats, or of a reshape that keeps the matrices whole.
-fn passed_on(cx: &Rewriter, x: Tensor) -> Option<Tensor> {
+fn is_plain(product: &OpNode) -> bool {
+    matches!(product, Addmm(n) if n.bias.is_none())
+}
+
+/// Whether the node is a reshape that keeps the matrices whole.
+fn regroups_batch(cx: &Rewriter, node: &OpNode) -> bool {
     let matrix = |x| cx.shape(x).into_iter().rev().take(2).collect::<Shape>();
-    match &*cx.node(x)? {
-        AsType(n) if cx.dtype(n.x).is_float() => Some(n.x),
-        Reshape(n) if matrix(n.x) == matrix(x) => Some(n.x),
-        _ => None,
-    }
+    matches!(node, Reshape(n) if matrix(n.x) == matrix(n.out))
 }
 
 /// The scores, if nothing else reads their softmax, and what a row of nothing but -inf gives.
 fn softmax_of(cx: &Rewriter, weights: Tensor) -> Option<(Tensor, f64)> {
-    let mut steps =
-        std::iter::successors(Some(weights), |&x| passed_on(cx, x)).take(DEPTH as usize);
-    let last = steps.try_fold(weights, |_, x| (cx.uses(x) == 1).then_some(x))?;
+    let is_wide = |x| [cx.dtype(weights), DType::F32].contains(&cx.dtype(x));
+    let Trail { source, steps } = Trail::through(cx, weights, |node| {
+        regroups_batch(cx, node) || matches!(node, AsType(n) if is_wide(n.x))
+    });
+    (cx.uses(source) == 1 && steps.iter().all(|step| cx.uses(step.out) == 1)).then_some(())?;
     let rows_of = |x| match &*cx.node(x)? {
         Softmax(n) if n.axis as usize + 1 == cx.rank(x) && cx.uses(x) == 1 => Some(n.x),
         _ => None,
     };
-    match &*cx.node(last)? {
-        Where(n) if uniform(cx, n.x) == Some(0.0) && cx.shape(n.y) == cx.shape(last) => {
+    match &*cx.node(source)? {
+        Where(n) if number(cx, n.x) == Some(0.0) && cx.shape(n.y) == cx.shape(source) => {
             rows_of(n.y)
                 .filter(|&rows| all_masked(cx, n.condition) == Some(rows))
                 .map(|rows| (rows, 0.0))
         }
-        _ => Some((rows_of(last)?, f64::NAN)),
+        _ => Some((rows_of(source)?, f64::NAN)),
     }
 }
 
 /// `rows`, if the condition is that a whole row of them is -inf.
 fn all_masked(cx: &Rewriter, condition: Tensor) -> Option<Tensor> {
-    let negated = |x| match &*cx.node(x)? {
-        LogicalNot(n) => Some(n.x),
-        _ => None,
+    let negated = cx.find(condition, not(any));
+    let (masked, axes, keeps) = match (&*cx.node(negated.unwrap_or(condition))?, negated) {
+        (All(n), None) => (n.x, n.axes.clone(), n.keepdims),
+        (Any(n), Some(_)) => (cx.find(n.x, not(any))?, n.axes.clone(), n.keepdims),
+        _ => return None,
     };
-    let (masked, axes, keeps) =
-        match (&*cx.node(negated(condition).unwrap_or(condition))?, negated(condition)) {
-            (All(n), None) => (n.x, n.axes.clone(), n.keepdims),
-            (Any(n), Some(_)) => (negated(n.x)?, n.axes.clone(), n.keepdims),
-            _ => return None,
-        };
-    let Equal(test) = &*cx.node(masked)? else { return None };
-    let is_rows = keeps && axes == [cx.rank(masked) as i32 - 1];
-    (is_rows && uniform(cx, test.b) == Some(f64::NEG_INFINITY)).then_some(test.a)
+    let (rows, ()) = cx.find(masked, equal(any, exactly(f64::NEG_INFINITY)))?;
+    (keeps && axes == [cx.rank(masked) as i32 - 1]).then_some(rows)
 }
 
 /// Gives a product's operand the batch axes of the scores, which a reshape may have merged.
@@ -99,77 +110,73 @@ fn with_batch(cx: &Rewriter, x: Tensor, beside: Tensor, scores: &Shape) -> Optio
         .then(|| cx.reshape(x, &[&scores[..scores.len() - 2], matrix].concat()))
 }
 
-/// `scale * (q @ keys)`, plus masks.
+/// `scale * (q @ keys)`, with terms added or with places filled. Sdpa takes one mask, and a fill
+/// cannot become a term: it hides a NaN or an infinity, which a sum would keep.
 struct Scores {
     product: Tensor,
     q: Tensor,
     keys: Tensor,
     scale: f64,
-    masks: Vec<Term>,
-}
-
-enum Term {
-    Added(Tensor),
-    /// Where the condition is as `keeps` says the score stays. Elsewhere it is this least float.
-    Filled {
-        condition: Tensor,
-        keeps: bool,
-        fill: Tensor,
-    },
+    terms: Vec<Tensor>,
+    fill: Option<f64>,
+    /// Each with the truth value at which the score stays.
+    conditions: Vec<(Tensor, bool)>,
 }
 
 impl Scores {
     /// `shape` is that of the softmax, to which the masks broadcast.
     fn of(cx: &Rewriter, x: Tensor, shape: &Shape, depth: u32) -> Option<Self> {
-        let inner = |operand| Self::of(cx, operand, shape, depth.checked_sub(1)?);
-        let only = |operand| {
-            (cx.uses(operand) == 1 && cx.shape(operand) == cx.shape(x)).then(|| inner(operand))?
+        (cx.dtype(x) == DType::F32).then_some(())?;
+        let inner = |operand| {
+            (cx.uses(operand) == 1).then(|| Self::of(cx, operand, shape, depth.checked_sub(1)?))?
         };
+        let alike = |operand| (cx.shape(operand) == cx.shape(x)).then(|| inner(operand))?;
+        let whole = |operand| alike(operand).filter(|_| cx.shape(x) == *shape);
         let scaled = |operand, factor: f64| {
-            let scores = only(operand)
-                .filter(|scores: &Self| scores.masks.is_empty() && factor.is_normal())?;
-            Some(Self { scale: scores.scale * factor, ..scores })
+            let scores: Self = alike(operand)?;
+            let scale = scores.scale * factor;
+            let is_bare = scores.terms.is_empty() && scores.fill.is_none();
+            (is_bare && (scale as f32).is_normal()).then_some(Self { scale, ..scores })
         };
-        let masked = |operand, term| {
-            let mut scores = only(operand).filter(|_| cx.shape(x) == *shape)?;
-            scores.masks.push(term);
-            Some(scores)
+        let added = |operand, term| {
+            let mut scores = whole(operand).filter(|scores| scores.fill.is_none())?;
+            scores.terms.push(term);
+            let can_cancel = |&&term: &&Tensor| !is_small_or_hiding(cx, term);
+            (scores.terms.len() == 1 || scores.terms.iter().filter(can_cancel).count() <= 1)
+                .then_some(scores)
         };
-        let filled = |operand, condition, keeps, fill| {
-            // Such a fill swallows any score that is added to it.
-            let swallows = !matches!(cx.dtype(fill), crate::DType::F16)
-                && uniform(cx, fill)? <= -cx.dtype(fill).float_max() / 4.0;
-            swallows.then(|| masked(operand, Term::Filled { condition, keeps, fill }))?
+        let filled = |operand, condition, stays, fill| {
+            let fill = number(cx, fill).filter(|&fill| fill <= HIDDEN)?;
+            let mut scores = whole(operand).filter(|scores| scores.terms.is_empty())?;
+            scores.conditions.push((condition, stays));
+            (*scores.fill.get_or_insert(fill) == fill).then_some(scores)
         };
         match &*cx.node(x)? {
-            Addmm(n) if n.bias.is_none() => {
-                Some(Self { product: x, q: n.mat1, keys: n.mat2, scale: 1.0, masks: Vec::new() })
+            node @ Addmm(n) if is_plain(node) => {
+                let (terms, conditions) = Default::default();
+                let (q, keys) = (n.mat1, n.mat2);
+                Some(Self { product: x, q, keys, scale: 1.0, terms, fill: None, conditions })
             }
-            Multiply(n) => {
-                either_order(n.a, n.b, |scores, factor| scaled(scores, uniform(cx, factor)?))
-            }
-            Divide(n) => scaled(n.a, uniform(cx, n.b)?.recip()),
-            Add(n) => either_order(n.a, n.b, |scores, mask| masked(scores, Term::Added(mask))),
+            Multiply(n) => either_order((n.a, n.b), |scores, by| scaled(scores, number(cx, by)?)),
+            Divide(n) => scaled(n.a, number(cx, n.b)?.recip()),
+            Add(n) => either_order((n.a, n.b), added),
             Where(n) => {
                 filled(n.x, n.condition, true, n.y).or_else(|| filled(n.y, n.condition, false, n.x))
             }
-            _ => inner(passed_on(cx, x).filter(|&operand| cx.uses(operand) == 1)?),
+            node if regroups_batch(cx, node) => inner(node.inputs()[0]),
+            _ => None,
         }
     }
 
-    /// The masks as one that is added.
     fn mask(&self, cx: &Rewriter) -> Result<Option<Tensor>> {
-        self.masks.iter().try_fold(None, |sum: Option<Tensor>, term| {
-            let kept = sum.map_or(0.into(), crate::ops::Value::from);
-            Ok(Some(match *term {
-                Term::Added(mask) => cx.add(kept, mask)?,
-                Term::Filled { condition, keeps: true, fill } => {
-                    cx.choose(condition, kept, fill)?
-                }
-                Term::Filled { condition, keeps: false, fill } => {
-                    cx.choose(condition, fill, kept)?
-                }
-            }))
-        })
+        let seen = self.conditions.iter().map(|&(x, stays)| if stays { Ok(x) } else { cx.not(x) });
+        let seen = seen.reduce(|a, b| cx.and(a?, b?));
+        seen.or(self.terms.iter().copied().map(Ok).reduce(|a, b| cx.add(a?, b?))).transpose()
     }
+}
+
+fn is_small_or_hiding(cx: &Rewriter, term: Tensor) -> bool {
+    let values = TwoValued::of(cx, cx.unbroadcast(term)).map(|mask| vec![mask.yes, mask.no]);
+    let values = values.or_else(|| known_values(cx, cx.unbroadcast(term)));
+    values.is_some_and(|all| all.iter().all(|value| value.abs() <= SMALL_TERM || *value <= HIDDEN))
 }

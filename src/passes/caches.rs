@@ -3,26 +3,19 @@
 
 use foldhash::{HashMap, HashSet};
 
+use super::Options;
 use super::affine::Affine;
-use super::rewrite::{Rewriter, rewrite};
+use super::rewrite::{Rewriter, rewrite, survey};
 use crate::Result;
+use crate::ir::Tensor;
 use crate::ir::kinds::{self, Elementwise};
-use crate::ir::{Inst, Tensor};
 use crate::ops::Cx;
 use crate::size::Size;
 use crate::wire::{IndexCopyNode, OpNode};
 
-pub(super) fn write_slices(cx: &Cx) -> Result<()> {
-    let is_copy = |node: &OpNode| matches!(node, OpNode::IndexCopy(_));
-    let is_write = |inst: &Inst| matches!(inst, Inst::Node(node) if is_copy(node));
-    if !cx.program().may_have(is_copy) || !cx.program().body.iter().any(is_write) {
-        return Ok(());
-    }
+pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
     let mut starts = Starts::default();
-    rewrite(cx, &mut |cx, node, _| {
-        starts.survey(cx, node);
-        Ok(None)
-    })?;
+    survey(cx, |cx, node, _| starts.note(cx, node))?;
     rewrite(cx, &mut |cx, node, _| match node {
         // A branch may not run, so what it checks holds nowhere else.
         _ if cx.is_in_region() => Ok(None),
@@ -35,9 +28,9 @@ pub(super) fn write_slices(cx: &Cx) -> Result<()> {
 /// By the tensors that hold them.
 #[derive(Default)]
 struct Starts {
-    /// The bounds outside which some write would miss its buffer.
+    /// The bounds outside which PyTorch would refuse some write.
     bounds: HashMap<Tensor, (i64, i64)>,
-    /// Those that a mask compares as well. They are token positions, which are never negative.
+    /// Those that a mask compares as well.
     compared: HashSet<Tensor>,
     read: HashMap<Tensor, Size>,
 }
@@ -50,28 +43,33 @@ fn consecutive(cx: &Rewriter, write: &IndexCopyNode) -> Option<Affine> {
     Affine::of(cx, write.indices).filter(|at| at.counts_along(Some(0)) && at.shape[0].known_ge(1))
 }
 
+/// The least position that a write accepts.
+fn least_position(cx: &Rewriter, write: &IndexCopyNode) -> Size {
+    match cx.program().forward_writes.contains(&write.out) {
+        true => Size::ZERO,
+        false => -&cx.size(write.dst, write.axis as usize),
+    }
+}
+
 impl Starts {
-    fn survey(&mut self, cx: &Rewriter, node: &OpNode) {
+    fn note(&mut self, cx: &Rewriter, node: &OpNode) {
         match node {
             _ if cx.is_in_region() => {}
             OpNode::IndexCopy(n) => {
                 if let Some(Affine { base: Some(base), offset, .. }) = consecutive(cx, n) {
                     let capacity = cx.size(n.dst, n.axis as usize);
                     let (least, greatest) = self.bounds.entry(base).or_insert((i64::MIN, i64::MAX));
-                    *least = (-&capacity - &offset).bounds().0.max(*least);
+                    *least = (least_position(cx, n) - &offset).bounds().0.max(*least);
                     *greatest = (capacity - offset - 1).upper_bound().min(*greatest);
                 }
             }
             _ if is_comparison(node) => {
                 let operands = node.inputs().into_iter().filter_map(|x| Affine::of(cx, x));
                 let operands: Vec<Affine> = operands.collect();
-                let is_keys = |keys: &Affine| {
-                    keys.base.is_none() && keys.offset == 0 && keys.strides.last() == Some(&1)
-                };
+                let is_keys =
+                    |keys: &Affine| keys.base.is_none() && keys.strides.last() == Some(&1);
                 if operands.iter().any(is_keys) {
-                    self.compared.extend(
-                        operands.iter().filter(|at| at.offset == 0).filter_map(|at| at.base),
-                    );
+                    self.compared.extend(operands.iter().filter_map(|at| at.base));
                 }
             }
             _ => {}
@@ -81,7 +79,6 @@ impl Starts {
     fn value(&mut self, cx: &Rewriter, base: Tensor) -> Result<Option<Size>> {
         let Some(&(least, greatest)) = self.bounds.get(&base) else { return Ok(None) };
         if !self.read.contains_key(&base) {
-            let least = if self.compared.contains(&base) { least.max(0) } else { least };
             self.read.insert(base, cx.item(base, least.min(greatest), greatest)?);
         }
         Ok(self.read.get(&base).cloned())
@@ -92,18 +89,25 @@ impl Starts {
         let Some(base) = at.base.map_or(Ok(Some(Size::ZERO)), |base| self.value(cx, base))? else {
             return Ok(None);
         };
-        let (axis, first) = (n.axis as usize, base + at.offset);
-        let capacity = cx.size(n.dst, axis);
-        let start = &first + &capacity * first.is_le(-1);
-        let stop = &start + &at.shape[0];
+        let (axis, first, count) = (n.axis as usize, base + at.offset, &at.shape[0]);
+        let (capacity, least) = (cx.size(n.dst, axis), least_position(cx, n));
         // SliceUpdate would drop what does not fit, without a word.
-        for fits in [start.is_ge(0), stop.is_le(capacity)] {
-            if fits == 0 {
-                return Ok(None);
-            }
-            cx.check(fits, "that a write fits")?;
+        let (starts_inside, ends_inside) = (first.is_ge(&least), (&first + count).is_le(&capacity));
+        if starts_inside == 0 || ends_inside == 0 {
+            return Ok(None);
         }
-        cx.set_slice(n.dst, axis, &start, &stop, 1, n.update).map(Some)
+        cx.check(starts_inside, "a position lies before the start of the cache")?;
+        cx.check(ends_inside, format_args!("the cache is full: {capacity} positions"))?;
+        // Negative positions count from the end, and the ones after them from the start.
+        let is_negative = if least == 0 { Size::ZERO } else { first.is_le(-1) };
+        let start = &first + &capacity * &is_negative;
+        let wrapped =
+            if *count == 1 { Size::ZERO } else { is_negative * (&first + count).at_least(0) };
+        let before = count - &wrapped;
+        let head = cx.slice(n.update, axis, 0, &before)?;
+        let written = cx.set_slice(n.dst, axis, &start, &(&start + &before), 1, head)?;
+        let tail = cx.slice(n.update, axis, before, count)?;
+        cx.set_slice(written, axis, &Size::ZERO, &wrapped, 1, tail).map(Some)
     }
 
     /// Restates a comparison in terms of the start as a size, of which more can be proved.
@@ -113,9 +117,10 @@ impl Starts {
                 && let Some(base) = affine.base.filter(|base| self.compared.contains(base))
                 && let Some(start) = self.value(cx, base)?
             {
-                let (mut node, rebuilt) = (node.clone(), affine.build(cx, &start)?);
-                node.for_each_input_mut(&mut |x| *x = if *x == operand { rebuilt } else { *x });
-                return cx.emit(node).map(Some);
+                let rebuilt = affine.build(cx, &start)?;
+                return cx
+                    .emit(node.with_inputs(|x| if x == operand { rebuilt } else { x }))
+                    .map(Some);
             }
         }
         Ok(None)

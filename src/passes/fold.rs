@@ -1,14 +1,15 @@
 //! Computes at compile time what depends on constants alone.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 
 use super::constants::{byte_len, known};
+use super::matching::Trail;
 use super::rewrite::Rewriter;
-use super::with_clean_up;
+use super::roles::role_after;
+use super::stored::Stored;
+use super::{Options, simplify};
 use crate::Result;
-use crate::ir::{Def, Inst, Program, Tensor};
+use crate::ir::Tensor;
 use crate::ops::Cx;
 use crate::weights::Weight;
 use crate::wire::OpNode::{self, *};
@@ -18,26 +19,11 @@ const MAX_GROWTH: i64 = 64 << 10;
 /// All the results of one pass together, which bounds both the file's growth and our memory.
 const BUDGET: i64 = 16 << 20;
 
-pub(super) fn fold_constants(cx: &Cx) -> Result<()> {
+pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
     let mut folder = Folder { budget: BUDGET, permuted: HashMap::default() };
-    let may_match = may_fold(&cx.program(), &cx.program().body);
-    with_clean_up(cx, may_match, &mut |cx, node, out| {
+    simplify::rewrite_and_simplify(cx, &mut |cx, node, out| {
         let folded = lazy(cx, node, out).or_else(|| folder.compute(cx, node, out));
         folded.map_or_else(|| folder.store_permuted(cx, node), |constant| Ok(Some(constant)))
-    })
-}
-
-/// Whether some node reads constants alone, or reads a Transpose that it could do without.
-fn may_fold(program: &Program, insts: &[Inst]) -> bool {
-    insts.iter().any(|inst| {
-        let Inst::Node(node) = inst else {
-            return inst.blocks().iter().any(|block| may_fold(program, &block.insts));
-        };
-        let inputs = node.inputs();
-        let is_constant = |&x: &Tensor| viewed_constant(program, x).is_some();
-        let is_permuted = |x: &Tensor| is_transpose(program, *x) && is_constant(x);
-        !is_free(node) && inputs.iter().all(is_constant)
-            || !reads_either_order(node) && inputs.iter().any(is_permuted)
     })
 }
 
@@ -46,33 +32,20 @@ fn is_free(node: &OpNode) -> bool {
     matches!(node, BroadcastTo(_) | Transpose(_))
 }
 
-fn reads_either_order(node: &OpNode) -> bool {
-    matches!(node, Addmm(_) | GatherMm(_))
-}
-
-fn is_transpose(program: &Program, x: Tensor) -> bool {
-    matches!(program.def(x), Def::Node(node) if matches!(**node, Transpose(_)))
-}
-
 struct Folder {
     budget: i64,
     /// The constants that stand for Transposes.
     permuted: HashMap<Tensor, Tensor>,
 }
 
-fn constant(cx: &Rewriter, x: Tensor) -> Option<(Arc<str>, Weight)> {
-    cx.program().constant(x).map(|constant| (constant.name.clone(), constant.data.clone()))
-}
-
-/// Changes how a weight is read, if nothing else needs it as it is. The name stays.
+/// Changes how a weight is read, if nothing else needs it as it is.
 fn transformed(
     cx: &Rewriter,
     x: Tensor,
     change: impl FnOnce(Weight) -> Result<Weight>,
 ) -> Option<Tensor> {
-    let (name, data) = constant(cx, x).filter(|_| cx.uses(x) == 1)?;
-    let data = change(data).ok()?;
-    Some(cx.program_mut().add_constant(name, data))
+    let stored = Stored::of(cx, x).filter(|stored| stored.has_one_use)?;
+    Some(stored.with_data(cx, change(stored.data.clone()).ok()?))
 }
 
 /// Folds that read nothing, so they suit weights of any size.
@@ -95,43 +68,35 @@ fn lazy(cx: &Rewriter, node: &OpNode, out: Tensor) -> Option<Tensor> {
     }
 }
 
-/// The constant that a value is, or is one view of.
-fn viewed_constant(program: &Program, x: Tensor) -> Option<Tensor> {
-    let x = match program.def(x) {
-        Def::Node(node) if let BroadcastTo(n) = &**node => n.x,
-        Def::Node(node) if let Transpose(n) = &**node => n.x,
-        _ => x,
-    };
-    matches!(program.def(x), Def::Constant(_)).then_some(x)
-}
-
 impl Folder {
     fn compute(&mut self, cx: &Rewriter, node: &OpNode, out: Tensor) -> Option<Tensor> {
         if is_free(node) {
             return None;
         }
-        let sources = node.inputs().into_iter().map(|x| viewed_constant(&cx.program(), x));
-        let sources: Vec<Tensor> = sources.collect::<Option<_>>()?;
+        let views: Vec<_> =
+            node.inputs().into_iter().map(|x| Trail::through(cx, x, is_free)).collect();
+        let sources: Vec<Tensor> = views.iter().map(|view| view.source).collect();
+        let role = role_after(cx, node, |x| {
+            Some(cx.program().constant(Trail::through(cx, x, is_free).source)?.role)
+        })?;
         let spent = sources.iter().filter(|&&x| cx.uses(x) == 1).filter_map(|&x| byte_len(cx, x));
         let len = byte_len(cx, out).filter(|&len| len <= self.budget)?;
         (len <= MAX_GROWTH + spent.sum::<i64>()).then_some(())?;
-        let array = known(cx, out, &mut (1 + sources.len() as u32))?;
+        let steps: usize = views.iter().map(|view| view.steps.len()).sum();
+        let array = known(cx, out, &mut (1 + steps as u32))?;
         self.budget -= len;
-        let largest = sources.into_iter().max_by_key(|&x| byte_len(cx, x));
-        let name = largest.and_then(|x| constant(cx, x)).map_or("table".into(), |(name, _)| name);
-        Some(cx.program_mut().add_constant(name, Weight::from_array(array)))
+        let named = sources.into_iter().filter_map(|x| Stored::of(cx, x));
+        let named = named.max_by_key(|stored| (stored.role.is_trained(), stored.data.byte_len()));
+        let name = named.map_or("table".into(), |stored| stored.name);
+        Some(cx.program_mut().add_constant_as(name, Weight::from_array(array), role))
     }
 
     /// Stores a transposed weight as its reader wants it. Matrix products read either order.
     fn store_permuted(&mut self, cx: &Rewriter, node: &OpNode) -> Result<Option<Tensor>> {
-        if reads_either_order(node)
-            || !node.is_repeatable()
-            || !node.inputs().iter().any(|&x| is_transpose(&cx.program(), x))
-        {
+        if matches!(node, Addmm(_) | GatherMm(_)) || !node.is_repeatable() {
             return Ok(None);
         }
-        let mut changed = node.clone();
-        changed.for_each_input_mut(&mut |x| *x = self.permuted(cx, *x).unwrap_or(*x));
+        let changed = node.with_inputs(|x| self.permuted(cx, x).unwrap_or(x));
         (changed != *node).then(|| cx.emit(changed)).transpose()
     }
 

@@ -2,18 +2,18 @@
 
 use super::affine::Affine;
 use super::rewrite::Rewriter;
+use super::{Options, simplify};
 use crate::ir::Tensor;
-use crate::ir::kinds::{self, Elementwise};
+use crate::ops::Cx;
 use crate::wire::OpNode::{self, *};
 use crate::wire::{IntOrVidOrTid, TakeNode};
 use crate::{DType, Result};
 
-/// Every match holds such a node.
-pub(super) fn is_sign(node: &OpNode) -> bool {
-    matches!(node, Take(_)) || kinds::elementwise(node) == Some(Elementwise::Comparison)
+pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
+    simplify::rewrite_and_simplify(cx, &mut rule)
 }
 
-pub(super) fn rule(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<Tensor>> {
+fn rule(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<Tensor>> {
     match node {
         Take(n) => consecutive_rows(cx, n, out),
         _ => verdict(cx, node).map(|truth| cx.full_like(out, truth, DType::Bool)),

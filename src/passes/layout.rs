@@ -7,21 +7,22 @@ use std::ops::Range;
 
 use foldhash::HashSet;
 
-use super::rewrite::{Rewriter, rewrite_if_any};
+use super::rewrite::{Rewriter, rewrite};
 use super::stored::Stored;
+use super::{Options, simplify};
 use crate::Result;
-use crate::ir::{Tensor, kinds};
+use crate::ir::Tensor;
+use crate::ir::kinds::{self, is_pointwise};
 use crate::ops::Cx;
 use crate::wire::OpNode::{self, *};
 
-pub(super) fn carry_channels_last(cx: &Cx) -> Result<()> {
+pub(super) fn run(cx: &Cx, options: &Options) -> Result<()> {
     let mut carried = HashSet::default();
-    rewrite_if_any(cx, |node| kinds::convolution_weight(node).is_some(), &mut |cx, node, out| {
+    rewrite(cx, &mut |cx, node, out| {
         if cx.is_empty(out) {
             return Ok(None);
         }
-        let mut operands = Vec::new();
-        node.for_each_input(&mut |x| operands.push(x));
+        let operands = node.inputs();
         let mut views = operands.iter().filter_map(|&x| View::of(cx, x));
         let leads = |view: &View| !is_pointwise(node) || cx.shape(view.out) == cx.shape(out);
         if let Some(view) = views.find(|view| carried.contains(&view.source) && leads(view))
@@ -35,11 +36,8 @@ pub(super) fn carry_channels_last(cx: &Cx) -> Result<()> {
             carried.insert(out);
         }
         Ok(None)
-    })
-}
-
-fn is_pointwise(node: &OpNode) -> bool {
-    kinds::elementwise(node).is_some() || matches!(node, AsType(_) | Where(_))
+    })?;
+    simplify::run(cx, options)
 }
 
 /// Whether a channels-last operand makes a channels-last result.
@@ -137,10 +135,7 @@ impl View {
             }
             _ => return Ok(None),
         }
-        let operands = operands.iter().map(|&x| self.undo(cx, x));
-        let mut operands = operands.collect::<Result<Vec<_>>>()?.into_iter();
-        node.for_each_input_mut(&mut |x| *x = operands.next().unwrap_or(*x));
-        Ok(Some((cx.emit(node)?, order)))
+        Ok(Some((cx.emit(node.try_with_inputs(|x| self.undo(cx, x))?)?, order)))
     }
 
     fn inverse(&self) -> Vec<usize> {

@@ -1,40 +1,32 @@
 //! Finds RMSNorm and LayerNorm where a model spells them out.
 
-use super::constants::uniform;
-use super::rewrite::{Rewriter, either_order};
+use super::Options;
+use super::constants::fits;
+use super::matching::{Trail, add, any, cast, div, either_order, mul, number, rsqrt, sqrt, sub};
+use super::rewrite::{Rewriter, rewrite};
 use crate::ir::{Tensor, node};
+use crate::ops::Cx;
 use crate::wire::OpNode::{self, *};
 use crate::{DType, Result};
 
-/// Every match holds such a node.
-pub(super) fn is_sign(node: &OpNode) -> bool {
-    matches!(node, Var(_) | Mean(_) | RMSNorm(_) | LayerNorm(_))
-}
-
-pub(super) fn rule(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<Tensor>> {
-    let found = match node {
-        Multiply(n) => either_order(n.a, n.b, |x, by| {
-            let Some(Rsqrt(root)) = cx.node(by).as_deref().cloned() else {
-                return with_weight(cx, x, by);
-            };
-            normalized(cx, x, root.x)
-        }),
-        Divide(n) => match cx.node(n.b).as_deref() {
-            Some(Sqrt(root)) => normalized(cx, n.a, root.x),
+pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
+    rewrite(cx, &mut |cx, node, out| {
+        let spread = add(any, number);
+        let quotient =
+            cx.find(out, mul(any, rsqrt(spread))).or(cx.find(out, div(any, sqrt(spread))));
+        let found = match (quotient, node) {
+            (Some((x, (moment, eps))), _) => normalized(cx, x, moment, eps as f32),
+            (_, Multiply(n)) => either_order((n.a, n.b), |x, weight| with_weight(cx, x, weight)),
+            (_, Add(n)) => either_order((n.a, n.b), |x, bias| with_bias(cx, x, bias)),
+            (_, AsType(n)) => narrowed(cx, n.x, cx.dtype(out)),
             _ => None,
-        },
-        Add(n) => either_order(n.a, n.b, |x, bias| with_bias(cx, x, bias)),
-        AsType(n) => narrowed(cx, n.x, cx.dtype(out)),
-        _ => None,
-    };
-    Ok(found.transpose()?.filter(|&norm| cx.shape(norm) == cx.shape(out)))
+        };
+        Ok(found.transpose()?.filter(|&norm| cx.shape(norm) == cx.shape(out)))
+    })
 }
 
-/// `x / sqrt(spread)`, if `spread` is a constant plus the mean square of `x` along one axis.
-fn normalized(cx: &Rewriter, x: Tensor, spread: Tensor) -> Option<Result<Tensor>> {
-    let Add(sum) = &*cx.node(spread)? else { return None };
-    let (moment, eps) =
-        either_order(sum.a, sum.b, |moment, eps| Some((moment, uniform(cx, eps)? as f32)))?;
+/// `x / sqrt(moment + eps)`, if `moment` is the mean square of `x` along one axis.
+fn normalized(cx: &Rewriter, x: Tensor, moment: Tensor, eps: f32) -> Option<Result<Tensor>> {
     let axis = match &*cx.node(moment)? {
         Var(n) if n.keepdims && n.ddof == 0 && uncentred(cx, x, &n.axes) == Some(n.x) => {
             only(&n.axes)?
@@ -68,18 +60,22 @@ fn squared(cx: &Rewriter, x: Tensor) -> Option<Tensor> {
 
 /// `y`, if `x` is `y - mean(y)`.
 fn uncentred(cx: &Rewriter, x: Tensor, axes: &[i32]) -> Option<Tensor> {
-    let Subtract(n) = &*cx.node(x)? else { return None };
-    let Mean(mean) = &*cx.node(n.b)? else { return None };
-    (mean.x == n.a && mean.keepdims && mean.axes == axes).then_some(n.a)
+    let (y, mean) = cx.find(x, sub(any, any))?;
+    let Mean(mean) = &*cx.node(mean)? else { return None };
+    (mean.x == y && mean.keepdims && mean.axes == axes).then_some(y)
 }
 
-/// The norm that makes `x`, if nothing else reads it and `parameter` has one value per feature.
+/// The norm that makes `x`, if nothing else reads it.
+fn norm_of(cx: &Rewriter, x: Tensor) -> Option<OpNode> {
+    let node = cx.node(x).filter(|_| cx.uses(x) == 1)?;
+    matches!(*node, RMSNorm(_) | LayerNorm(_)).then(|| OpNode::clone(&node))
+}
+
+/// As [`norm_of`], if `parameter` has one value per feature.
 fn norm_taking(cx: &Rewriter, x: Tensor, parameter: Tensor) -> Option<OpNode> {
-    let node =
-        cx.node(x).filter(|node| matches!(**node, RMSNorm(_) | LayerNorm(_)) && cx.uses(x) == 1)?;
-    let features = cx.shape(x).pop()?;
-    let fits = cx.shape(parameter).last() == Some(&features) && cx.numel(parameter) == features;
-    fits.then(|| OpNode::clone(&node))
+    let (norm, features) = (norm_of(cx, x)?, cx.shape(x).pop()?);
+    let suits = cx.shape(parameter).last() == Some(&features) && cx.numel(parameter) == features;
+    suits.then_some(norm)
 }
 
 fn with_weight(cx: &Rewriter, x: Tensor, weight: Tensor) -> Option<Result<Tensor>> {
@@ -100,20 +96,25 @@ fn with_bias(cx: &Rewriter, x: Tensor, bias: Tensor) -> Option<Result<Tensor>> {
     })
 }
 
-/// The nodes compute halves in float32 themselves, so the casts around them can go.
+/// The nodes normalise halves in float32 themselves, so the casts around them can go. They scale
+/// and shift in the half type, though: a weight in its range then moves the last place alone, but a
+/// bias could cancel all the others.
 fn narrowed(cx: &Rewriter, x: Tensor, dtype: DType) -> Option<Result<Tensor>> {
-    let norm =
-        cx.node(x).filter(|node| matches!(**node, RMSNorm(_) | LayerNorm(_)) && cx.uses(x) == 1)?;
-    let AsType(widened) = &*cx.node(norm.inputs()[0])? else { return None };
-    let input = widened.x;
-    (dtype.is_half() && cx.dtype(input) == dtype).then(|| {
-        let narrow = |parameter: Option<Tensor>| parameter.map(|x| cx.cast(x, dtype)).transpose();
-        let mut norm = OpNode::clone(&norm);
-        match &mut norm {
-            RMSNorm(n) => (n.x, n.weight) = (input, narrow(n.weight)?),
-            LayerNorm(n) => (n.x, n.weight, n.bias) = (input, narrow(n.weight)?, narrow(n.bias)?),
-            _ => {}
-        }
-        cx.emit(norm)
-    })
+    let mut norm = norm_of(cx, x)?;
+    let (input, weight) = match &mut norm {
+        RMSNorm(n) => (&mut n.x, &mut n.weight),
+        LayerNorm(n) if n.bias.is_none() => (&mut n.x, &mut n.weight),
+        _ => return None,
+    };
+    *input = cx.find(*input, cast(any)).filter(|&x| dtype.is_half() && cx.dtype(x) == dtype)?;
+    if let Some(weight) = weight {
+        let source = Trail::through(cx, *weight, |node| matches!(node, Reshape(_))).source;
+        let is_widened = cx.find(source, cast(any)).is_some_and(|half| cx.dtype(half) == dtype);
+        (is_widened || fits(cx, *weight, dtype, dtype.float_max())).then_some(())?;
+        *weight = match cx.cast(*weight, dtype) {
+            Ok(half) => half,
+            failed => return Some(failed),
+        };
+    }
+    Some(cx.emit(norm))
 }

@@ -6,29 +6,29 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::rewrite::rewrite;
-use crate::ir::{Def, Inst, Tensor};
+use super::Options;
+use super::matching::{Step, Trail};
+use super::rewrite::{rewrite, survey};
+use crate::ir::{Inst, Tensor};
 use crate::ops::{Cx, Packed};
 use crate::quantization::{Layer, Policy};
 use crate::weights::Weight;
 use crate::wire::{IntOrVid, IntOrVidOrTid, OpNode};
 use crate::{Quantization, Result};
 
-/// How many views may lie between a parameter and its use.
-const MAX_VIEWS: usize = 8;
-
 /// The constants and the format of each weight that is quantised.
 type Chosen = IndexMap<Weight, (Packed<'static>, Quantization)>;
 
 /// The result of one use of a weight, as it is and with the weight quantised.
-pub(crate) struct Twin {
+pub(crate) struct QuantizedUse {
     pub name: Arc<str>,
     pub format: Quantization,
     pub exact: Tensor,
     pub rounded: Tensor,
 }
 
-pub(super) fn quantize(cx: &Cx, policy: &Policy) -> Result<()> {
+pub(super) fn run(cx: &Cx, options: &Options) -> Result<()> {
+    let policy = &options.quantization;
     if policy.is_off() {
         return Ok(());
     }
@@ -38,14 +38,14 @@ pub(super) fn quantize(cx: &Cx, policy: &Policy) -> Result<()> {
     }
     rewrite(cx, &mut |cx, node, out| {
         let Some(used) = weight_use(cx, node) else { return Ok(None) };
-        Ok(twin(cx, &chosen, used, node, out)?.map(|twin| twin.rounded))
+        Ok(quantized(cx, &chosen, used, node, out)?.map(|used| used.rounded))
     })
 }
 
-/// Adds the twin of each layer outside a branch or loop, and replaces nothing. Also counts the
-/// weights that get no twin.
-pub(crate) fn quantize_beside(cx: &Cx, policy: &Policy) -> Result<(Vec<Twin>, usize)> {
-    let (chosen, mut twins) = (choose(cx, policy)?, Vec::new());
+/// Adds a quantised form of each layer outside a branch or loop, and replaces nothing. Also counts the
+/// weights that get none.
+pub(crate) fn quantize_beside(cx: &Cx, policy: &Policy) -> Result<(Vec<QuantizedUse>, usize)> {
+    let (chosen, mut uses) = (choose(cx, policy)?, Vec::new());
     let mut left: IndexSet<_> = chosen.keys().collect();
     let body = cx.program().body.clone();
     for inst in &body {
@@ -53,10 +53,10 @@ pub(crate) fn quantize_beside(cx: &Cx, policy: &Policy) -> Result<(Vec<Twin>, us
             && let Some(used) = weight_use(cx, node)
         {
             left.swap_remove(&used.rows);
-            twins.extend(twin(cx, &chosen, used, node, out)?);
+            uses.extend(quantized(cx, &chosen, used, node, out)?);
         }
     }
-    Ok((twins, left.len()))
+    Ok((uses, left.len()))
 }
 
 fn choose(cx: &Cx, policy: &Policy) -> Result<Chosen> {
@@ -78,7 +78,13 @@ fn choose(cx: &Cx, policy: &Policy) -> Result<Chosen> {
     Ok(chosen)
 }
 
-fn twin(cx: &Cx, chosen: &Chosen, used: Use, node: &OpNode, exact: Tensor) -> Result<Option<Twin>> {
+fn quantized(
+    cx: &Cx,
+    chosen: &Chosen,
+    used: Use,
+    node: &OpNode,
+    exact: Tensor,
+) -> Result<Option<QuantizedUse>> {
     let Some(&(constants, format)) = chosen.get(&used.rows) else { return Ok(None) };
     let rows = cx.dequantize(constants, used.rows.dtype())?;
     let mut node = node.clone();
@@ -88,14 +94,14 @@ fn twin(cx: &Cx, chosen: &Chosen, used: Use, node: &OpNode, exact: Tensor) -> Re
         OpNode::Take(n) => n.x = rows,
         _ => return Ok(None),
     }
-    Ok(Some(Twin { name: used.name, format, exact, rounded: cx.emit(node)? }))
+    Ok(Some(QuantizedUse { name: used.name, format, exact, rounded: cx.emit(node)? }))
 }
 
 /// Each distinct weight that can be quantised, in order of first use.
 fn layers(cx: &Cx) -> Result<IndexMap<Weight, Layer>> {
     let mut layers = IndexMap::new();
-    rewrite(cx, &mut |cx, node, _| {
-        let Some(Use { name, rows, is_lookup }) = weight_use(cx, node) else { return Ok(None) };
+    survey(cx, |cx, node, _| {
+        let Some(Use { name, rows, is_lookup }) = weight_use(cx, node) else { return };
         let shape = rows.shape().to_vec();
         let new = Layer { names: Vec::new(), shape, is_embedding: false, quantization: None };
         let layer = layers.entry(rows).or_insert(new);
@@ -103,7 +109,6 @@ fn layers(cx: &Cx) -> Result<IndexMap<Weight, Layer>> {
         if !layer.names.iter().any(|known| **known == *name) {
             layer.names.push(name.to_string());
         }
-        Ok(None)
     })?;
     Ok(layers)
 }
@@ -136,7 +141,7 @@ fn weight_use(cx: &Cx, node: &OpNode) -> Option<Use> {
         OpNode::Take(n) if n.axis == 0 && matches!(n.index, IntOrVidOrTid::Tid(_)) => (n.x, true),
         _ => return None,
     };
-    let (name, weight) = parameter(cx, operand, MAX_VIEWS)?;
+    let (name, weight) = parameter(cx, operand)?;
     let rank = weight.shape().len();
     if rank < 2 || !weight.dtype().is_float() || weight.byte_len() == 0 {
         return None;
@@ -147,19 +152,19 @@ fn weight_use(cx: &Cx, node: &OpNode) -> Option<Use> {
 }
 
 /// The name and the data of a value that is a parameter, or a view or a cast of one.
-fn parameter(cx: &Cx, x: Tensor, views: usize) -> Option<(Arc<str>, Weight)> {
-    let node = match cx.program().def(x) {
-        Def::Constant(constant) if cx.program().parameters.contains(&constant.name) => {
-            return Some((constant.name.clone(), constant.data.clone()));
-        }
-        Def::Node(node) if views > 0 => node.clone(),
-        _ => return None,
-    };
-    let mut operand = None;
-    node.for_each_input(&mut |input| operand = Some(input));
-    let (name, source) = parameter(cx, operand?, views - 1)?;
+fn parameter(cx: &Cx, x: Tensor) -> Option<(Arc<str>, Weight)> {
+    let Trail { source, steps } = Trail::through(cx, x, |node| node.inputs().len() == 1);
+    let program = cx.program();
+    let stored = program.constant(source).filter(|stored| stored.role.is_trained())?;
+    let data = steps.iter().try_fold(stored.data.clone(), |data, step| viewed(cx, data, step))?;
+    Some((stored.name.clone(), data))
+}
+
+/// What a step makes of a weight, if it can be done as the weight is written.
+fn viewed(cx: &Cx, source: Weight, step: &Step) -> Option<Weight> {
+    let x = step.out;
     let size = |x, axis| usize::try_from(cx.size(x, axis).fixed()?).ok();
-    let view = match &*node {
+    let view = match &*step.node {
         OpNode::Transpose(n) => {
             source.permute(&n.perm.iter().map(|&axis| axis as usize).collect::<Vec<_>>())
         }
@@ -181,5 +186,5 @@ fn parameter(cx: &Cx, x: Tensor, views: usize) -> Option<(Arc<str>, Weight)> {
         OpNode::Contiguous(_) | OpNode::IdCopy(_) => Ok(source),
         _ => return None,
     };
-    Some((name, view.ok()?))
+    view.ok()
 }

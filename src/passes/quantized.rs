@@ -1,6 +1,8 @@
 //! Makes products and lookups read packed weights, in place of dequantising them on every call.
 
-use super::rewrite::{Rewriter, rewrite_if_any};
+use super::Options;
+use super::matching::Trail;
+use super::rewrite::{Rewriter, rewrite};
 use crate::ir::{Tensor, node};
 use crate::ops::{Cx, Packed};
 use crate::wire::{AddmmNode, DequantizeNode, GatherMmNode, IntOrVidOrTid, OpNode, TakeNode};
@@ -10,20 +12,14 @@ use crate::{DType, Result};
 const LEAST_AFFINE_GROUP: i32 = 32;
 /// Metal's kernels walk along a row in steps of this many weights.
 const TILE: i32 = 32;
-/// How many nodes may lie between a Dequantize and its use.
-const MAX_STEPS: usize = 8;
 
-pub(super) fn use_packed_weights(cx: &Cx) -> Result<()> {
-    rewrite_if_any(
-        cx,
-        |node| matches!(node, OpNode::Dequantize(_)),
-        &mut |cx, node, _| match node {
-            OpNode::Addmm(n) => product(cx, n),
-            OpNode::GatherMm(n) => gathered_product(cx, n),
-            OpNode::Take(n) => lookup(cx, n),
-            _ => Ok(None),
-        },
-    )
+pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
+    rewrite(cx, &mut |cx, node, _| match node {
+        OpNode::Addmm(n) => product(cx, n),
+        OpNode::GatherMm(n) => gathered_product(cx, n),
+        OpNode::Take(n) => lookup(cx, n),
+        _ => Ok(None),
+    })
 }
 
 /// A value that is a Dequantize's result but for casts, transposes and one factor.
@@ -37,32 +33,25 @@ struct Source {
 }
 
 impl Source {
-    fn of(cx: &Rewriter, mut x: Tensor) -> Option<Self> {
-        let dtype = cx.dtype(x);
-        let rounds = |x| ![dtype, DType::F32].contains(&cx.dtype(x));
-        let (mut is_transposed, mut factor, mut is_rounded) = (false, None, false);
-        for _ in 0..MAX_STEPS {
-            cx.dtype(x).is_float().then_some(())?;
-            is_rounded |= rounds(x);
-            x = match &*cx.node(x)? {
-                OpNode::Dequantize(n) if n.global_scale.is_none() => {
-                    is_rounded |= n.biases.is_some_and(rounds);
-                    let node = DequantizeNode::clone(n);
-                    return Some(Self { node, is_transposed, factor, is_rounded });
-                }
-                OpNode::AsType(n) => n.x,
-                OpNode::Transpose(n) if swaps_last_two(&n.perm) => {
-                    is_transposed = !is_transposed;
-                    n.x
-                }
-                OpNode::Multiply(n) if factor.is_none() && cx.rank(n.b) == 0 => {
-                    factor = Some(n.b);
-                    n.a
-                }
-                _ => return None,
-            };
-        }
-        None
+    fn of(cx: &Rewriter, x: Tensor) -> Option<Self> {
+        let (mut is_transposed, mut factor) = (false, None);
+        let Trail { source, steps } = Trail::through(cx, x, |node| match node {
+            OpNode::AsType(n) => cx.dtype(n.out).is_float(),
+            OpNode::Transpose(n) if swaps_last_two(&n.perm) => {
+                is_transposed = !is_transposed;
+                true
+            }
+            OpNode::Multiply(n) if factor.is_none() && cx.rank(n.b) == 0 => {
+                factor = Some(n.b);
+                true
+            }
+            _ => false,
+        });
+        let OpNode::Dequantize(n) = &*cx.node(source)? else { return None };
+        let is_rounded = (steps.iter().map(|step| step.x).chain(n.biases))
+            .any(|on_the_way| ![cx.dtype(x), DType::F32].contains(&cx.dtype(on_the_way)));
+        let node = DequantizeNode::clone(n);
+        n.global_scale.is_none().then_some(Self { node, is_transposed, factor, is_rounded })
     }
 
     fn can_multiply(&self, cx: &Cx) -> bool {

@@ -21,10 +21,9 @@ pub(super) type Rule<'r> = dyn FnMut(&Rewriter, &OpNode, Tensor) -> Result<Optio
 /// Offers every node to the rule in order, with its operands already rewritten. What the rule
 /// builds is offered too. A replacement must have the type of what it replaces.
 pub(super) fn rewrite(cx: &Cx, rule: &mut Rule) -> Result<()> {
-    let tracked = |&uses: &u32| Tracked { uses, ..Tracked::default() };
-    // The spare room is for what the rule builds, and costs nothing until it is used.
-    let mut values = Vec::with_capacity(2 * cx.program().value_count());
-    values.extend(cx.program_mut().remove_dead_code().iter().map(tracked));
+    let uses = cx.program_mut().remove_dead_code();
+    let values: Vec<_> =
+        uses.into_iter().map(|uses| Tracked { uses, ..Tracked::default() }).collect();
     let rewriter = Rewriter {
         cx,
         values: values.into(),
@@ -32,7 +31,6 @@ pub(super) fn rewrite(cx: &Cx, rule: &mut Rule) -> Result<()> {
         depth_of_regions: Cell::new(0),
     };
     let body = std::mem::take(&mut cx.program_mut().body);
-    cx.program_mut().body.reserve(body.len());
     body.into_iter().try_for_each(|inst| rewriter.visit(inst, rule, 0, 0))?;
     let mut program = cx.program_mut();
     for output in &mut program.outputs {
@@ -44,19 +42,12 @@ pub(super) fn rewrite(cx: &Cx, rule: &mut Rule) -> Result<()> {
     Ok(())
 }
 
-/// Rewrites by a rule that can match only where there is a node of some kinds.
-pub(super) fn rewrite_if_any(cx: &Cx, is_kind: fn(&OpNode) -> bool, rule: &mut Rule) -> Result<()> {
-    cx.program_mut().remove_dead_code();
-    if cx.program().may_have(is_kind) { rewrite(cx, rule) } else { Ok(()) }
-}
-
-/// Tries a match on the operands of a commutative node, both ways round.
-pub(super) fn either_order<T>(
-    a: Tensor,
-    b: Tensor,
-    mut matcher: impl FnMut(Tensor, Tensor) -> Option<T>,
-) -> Option<T> {
-    matcher(a, b).or_else(|| matcher(b, a))
+/// Shows every node that is needed to `visit`, and changes nothing.
+pub(super) fn survey(cx: &Cx, mut visit: impl FnMut(&Rewriter, &OpNode, Tensor)) -> Result<()> {
+    rewrite(cx, &mut |cx, node, out| {
+        visit(cx, node, out);
+        Ok(None)
+    })
 }
 
 /// The tools of [`Cx`], and what a rule may ask about the values so far.
@@ -84,14 +75,6 @@ impl Deref for Rewriter<'_> {
 }
 
 impl Rewriter<'_> {
-    /// The node that makes a value.
-    pub fn node(&self, x: Tensor) -> Option<Arc<OpNode>> {
-        match self.program().def(x) {
-            Def::Node(node) => Some(node.clone()),
-            _ => None,
-        }
-    }
-
     /// How many operands and results, of all the instructions that are needed, name the value.
     pub fn uses(&self, x: Tensor) -> usize {
         self.edit(x, |value| value.uses as usize)
@@ -196,7 +179,7 @@ impl Rewriter<'_> {
         let built = self.program_mut().body.split_off(start);
         let Some(new) = replacement.filter(|&new| new != out) else { return Ok(()) };
         self.check_replacement(node, out, new)?;
-        self.program_mut().history.replacements.push((out, new));
+        self.program_mut().replacements.push((out, new));
         let uses = self.uses(out);
         self.count(new, uses as isize);
         self.count(out, -(uses as isize));

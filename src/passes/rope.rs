@@ -1,25 +1,23 @@
 //! Finds rotary embeddings: `x * cos + rotate_half(x) * sin` at consecutive positions.
 
+use super::Options;
 use super::affine::{Affine, matching_axis};
-use super::constants::{known, uniform};
-use super::rewrite::{Rewriter, either_order};
+use super::constants::known_values;
+use super::matching::{Trail, add, any, cos, either_order, mul, neg, number, same, sin};
+use super::rewrite::{Rewriter, rewrite};
 use crate::ir::{Tensor, node};
-use crate::wire::OpNode::{self, *};
+use crate::ops::Cx;
+use crate::wire::OpNode::*;
 use crate::wire::{IntOrVid, VidOrTid};
 use crate::{DType, Result};
 
-/// How many views and casts may lie between two steps of a table.
-const MAX_VIEWS: usize = 8;
-
-/// Every match holds such a node.
-pub(super) fn is_sign(node: &OpNode) -> bool {
-    matches!(node, Cos(_))
-}
-
-pub(super) fn rule(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<Tensor>> {
-    let Add(sum) = node else { return Ok(None) };
-    let found = either_order(sum.a, sum.b, |plain, turned| Rotation::of(cx, plain, turned));
-    found.filter(|found| cx.shape(found.x) == cx.shape(out)).map(|found| found.emit(cx)).transpose()
+pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
+    rewrite(cx, &mut |cx, _, out| {
+        let terms = cx.find(out, add(any, any));
+        let found = terms.and_then(|terms| either_order(terms, |a, b| Rotation::of(cx, a, b)));
+        let found = found.filter(|found| cx.shape(found.x) == cx.shape(out));
+        found.map(|found| found.emit(cx)).transpose()
+    })
 }
 
 struct Rotation {
@@ -42,36 +40,36 @@ struct Table {
 
 impl Rotation {
     fn of(cx: &Rewriter, plain: Tensor, turned: Tensor) -> Option<Self> {
-        let (Multiply(plain), Multiply(turned)) = (&*cx.node(plain)?, &*cx.node(turned)?) else {
-            return None;
-        };
-        let (x, sin) =
-            either_order(turned.a, turned.b, |halves, sin| Some((unrotated(cx, halves)?, sin)))?;
-        let cos = either_order(plain.a, plain.b, |same, cos| (same == x).then_some(cos))?;
+        let (x, sin) = cx.find(turned, mul(half_turned, any))?;
+        let ((), cos) = cx.find(plain, mul(same(x), any))?;
         let rank = cx.rank(x);
         (rank >= 3 && cx.dtype(x).is_float() && !cx.is_empty(x)).then_some(())?;
         [rank - 2, rank - 3].into_iter().find_map(|time| Self::along(cx, x, time, cos, sin))
     }
 
-    fn along(cx: &Rewriter, x: Tensor, time: usize, cos: Tensor, sin: Tensor) -> Option<Self> {
+    fn along(
+        cx: &Rewriter,
+        x: Tensor,
+        time: usize,
+        cosines: Tensor,
+        sines: Tensor,
+    ) -> Option<Self> {
         let whole = Table { value: x, axes: [Some(time), Some(cx.rank(x) - 1)] };
-        let angles_of = |table, is_wanted: fn(&OpNode) -> bool| {
-            let (table, gain) = whole.operand(cx, table).source(cx)?.unscaled(cx)?;
-            let node = cx.node(table.value).filter(|node| is_wanted(node))?;
-            Some((table.operand(cx, node.inputs()[0]).source(cx)?, gain))
-        };
-        let (angles, gain) = angles_of(cos, |node| matches!(node, Cos(_)))?;
-        (angles_of(sin, |node| matches!(node, Sin(_)))? == (angles, gain)).then_some(())?;
+        let unscaled = |table| Some(whole.operand(cx, table).source(cx)?.unscaled(cx));
+        let ((cosines, gain), (sines, same_gain)) = (unscaled(cosines)?, unscaled(sines)?);
+        let angles = cosines.operand(cx, cx.find(cosines.value, cos(any))?).source(cx)?;
+        let same_angles = sines.operand(cx, cx.find(sines.value, sin(any))?).source(cx)?;
+        // The node's angles are float32, and its result could overflow before a gain shrinks it.
+        let is_exact = [cosines, sines].iter().all(|table| cx.dtype(table.value) == DType::F32)
+            && (gain >= 1.0 || cx.dtype(x) != DType::F16);
+        (is_exact && (angles, gain) == (same_angles, same_gain)).then_some(())?;
         let Concatenate(twice) = &*cx.node(angles.value)? else { return None };
         let [half, again] = *twice.tensors else { return None };
         (half == again && angles.axes[1] == Some(twice.axis as usize)).then_some(())?;
         let half = angles.operand(cx, half).source(cx)?;
-        let Multiply(product) =
-            &*cx.node(half.value).filter(|_| cx.dtype(half.value) == DType::F32)?
-        else {
-            return None;
-        };
-        either_order(product.a, product.b, |positions, frequencies| {
+        let factors =
+            cx.find(half.value, mul(any, any)).filter(|_| cx.dtype(half.value) == DType::F32)?;
+        either_order(factors, |positions, frequencies| {
             let at = half.operand(cx, positions).source(cx)?;
             let positions =
                 Affine::of(cx, at.value).filter(|positions| positions.counts_along(at.axes[0]))?;
@@ -81,7 +79,7 @@ impl Rotation {
             let fits = length == cx.size(x, time)
                 && count == cx.numel(pairs.value)
                 && count * 2 == cx.size(x, cx.rank(x) - 1);
-            let frequencies = known(cx, pairs.value, &mut 24).filter(|_| fits)?.to_f64().ok()?;
+            let frequencies = fits.then(|| known_values(cx, pairs.value))??;
             Some(Self { x, time, positions, frequencies, gain })
         })
     }
@@ -107,10 +105,10 @@ impl Rotation {
 }
 
 /// `x`, if this is `cat(-x[..., half:], x[..., :half])`.
-fn unrotated(cx: &Rewriter, halves: Tensor) -> Option<Tensor> {
+fn half_turned(cx: &Rewriter, halves: Tensor) -> Option<Tensor> {
     let Concatenate(n) = &*cx.node(halves)? else { return None };
     let [negated, low] = *n.tensors else { return None };
-    let Neg(high) = &*cx.node(negated)? else { return None };
+    let high = cx.find(negated, neg(any))?;
     let width = cx
         .size(halves, n.axis as usize)
         .fixed()
@@ -121,7 +119,7 @@ fn unrotated(cx: &Rewriter, halves: Tensor) -> Option<Tensor> {
         ([slice.axis, slice.start, slice.stop] == wanted && slice.step == 1).then_some(slice.x)
     };
     sliced(low, 0)
-        .filter(|&x| sliced(high.x, width / 2) == Some(x) && cx.shape(x) == cx.shape(halves))
+        .filter(|&x| sliced(high, width / 2) == Some(x) && cx.shape(x) == cx.shape(halves))
 }
 
 impl Table {
@@ -135,36 +133,28 @@ impl Table {
     }
 
     /// Looks through views, and through casts that round no more than the rotation itself.
-    fn source(mut self, cx: &Rewriter) -> Option<Self> {
+    fn source(self, cx: &Rewriter) -> Option<Self> {
         let dtype = cx.dtype(self.value);
-        for _ in 0..MAX_VIEWS {
-            self = match cx.node(self.value).as_deref() {
-                Some(AsType(n))
-                    if cx.dtype(self.value) == dtype
-                        && dtype.is_float()
-                        && !cx.dtype(n.x).is_half() =>
-                {
-                    self.operand(cx, n.x)
-                }
-                Some(BroadcastTo(n)) => self.operand(cx, n.x),
-                Some(Transpose(n)) => {
-                    Self { value: n.x, axes: self.axes.map(|axis| Some(n.perm[axis?] as usize)) }
-                }
-                Some(Reshape(n)) => {
-                    let (from, to) = (cx.shape(self.value), cx.shape(n.x));
-                    let axes = self.axes.map(|axis| matching_axis(&from, axis?, &to));
-                    (axes.map(|axis| axis.is_some()) == self.axes.map(|axis| axis.is_some()))
-                        .then_some(())?;
-                    Self { value: n.x, axes }
-                }
-                _ => break,
+        let trail = Trail::through(cx, self.value, |node| match node {
+            AsType(n) => cx.dtype(n.out) == dtype && dtype.is_float() && !cx.dtype(n.x).is_half(),
+            _ => matches!(node, BroadcastTo(_) | Transpose(_) | Reshape(_)),
+        });
+        trail.steps.iter().rev().try_fold(self, |table, step| {
+            let (from, to) = (cx.shape(step.out), cx.shape(step.x));
+            let axes = match &*step.node {
+                Transpose(n) => table.axes.map(|axis| Some(n.perm[axis?] as usize)),
+                Reshape(_) => table.axes.map(|axis| matching_axis(&from, axis?, &to)),
+                _ => return Some(table.operand(cx, step.x)),
             };
-        }
-        Some(self)
+            let keeps_axes =
+                axes.map(|axis| axis.is_some()) == table.axes.map(|axis| axis.is_some());
+            keeps_axes.then_some(Self { value: step.x, axes })
+        })
     }
 
-    fn unscaled(self, cx: &Rewriter) -> Option<(Self, f64)> {
-        let Multiply(n) = &*cx.node(self.value)? else { return Some((self, 1.0)) };
-        either_order(n.a, n.b, |table, gain| Some((self.operand(cx, table), uniform(cx, gain)?)))
+    /// The table, and the number that it was multiplied by.
+    fn unscaled(self, cx: &Rewriter) -> (Self, f64) {
+        let (table, gain) = cx.find(self.value, mul(any, number)).unwrap_or((self.value, 1.0));
+        (self.operand(cx, table), gain)
     }
 }

@@ -3,30 +3,36 @@
 
 use std::sync::Arc;
 
-use super::rewrite::{Rewriter, rewrite_if_any};
+use super::Options;
+use super::cast::is_modest_number;
+use super::matching::{Step, Trail, add, any, constant, mul};
+use super::rewrite::{Rewriter, rewrite};
 use super::stored::Stored;
-use crate::ir::{Tensor, kinds};
+use crate::ir::{Role, Tensor, kinds};
 use crate::ops::Cx;
 use crate::size::product;
 use crate::weights::Weight;
 use crate::wire::OpNode::{self, *};
 use crate::{Array, DType, Result};
 
-/// How many nodes may lie between a layer and the last one that is folded.
-const MAX_STEPS: usize = 12;
 /// A weight with more pending transforms is left alone, so that later passes can add theirs.
 const MAX_WEIGHT_DEPTH: usize = 12;
 /// Greater factors and terms are masks or tricks of rounding, and may not suit a half type.
 const GREATEST: f64 = 4096.0;
+/// A sum rounds to the last place of its greatest term. With terms up to these, in a half type and
+/// in float32, the model cannot be relying on that.
+const GREATEST_MERGED: [f64; 2] = [4.0, 256.0];
 /// Smaller factors would push ordinary float16 weights far among the subnormal numbers.
 const LEAST_HALF_FACTOR: f64 = 1.0 / 1024.0;
 
-pub(super) fn fold_scales(cx: &Cx) -> Result<()> {
-    let is_layer =
-        |node: &OpNode| matches!(node, Addmm(_)) || kinds::convolution_weight(node).is_some();
-    rewrite_if_any(cx, is_layer, &mut |cx, node, out| {
+pub(super) fn run(cx: &Cx, options: &Options) -> Result<()> {
+    rewrite(cx, &mut |cx, node, out| {
         let chain = matches!(node, Multiply(_) | Add(_) | AsType(_)).then(|| Chain::to(cx, out));
         let Some(chain) = chain.flatten() else { return Ok(None) };
+        // The cast would round, inside the layer, what it leaves in float32 outside it.
+        if options.dtype.is_some() && cx.dtype(out) == DType::F32 && !chain.is_trained(cx) {
+            return Ok(None);
+        }
         match chain.affine(cx)? {
             Some(affine) if chain.gains(cx, &affine) => chain.rebuild(cx, &affine),
             _ => Ok(None),
@@ -43,14 +49,6 @@ struct Chain {
     steps: Vec<Step>,
 }
 
-struct Step {
-    node: Arc<OpNode>,
-    x: Tensor,
-    /// The other operand of a Multiply or an Add.
-    constant: Option<Tensor>,
-    out: Tensor,
-}
-
 /// For each channel, what the bare layer's result is multiplied by, and what is then added.
 #[derive(Default)]
 struct Affine {
@@ -60,56 +58,66 @@ struct Affine {
 
 impl Chain {
     fn to(cx: &Rewriter, last: Tensor) -> Option<Self> {
-        let (dtype, mut out, mut steps) = (cx.dtype(last), last, Vec::new());
+        let dtype = cx.dtype(last);
         (dtype.is_half() || dtype == DType::F32).then_some(())?;
-        let operands = |a, b| match cx.weight(b) {
-            Some(_) => Some((a, Some(b))),
-            None => cx.weight(a).map(|_| (b, Some(a))),
-        };
-        while steps.len() < MAX_STEPS {
-            let node = cx.node(out)?;
-            let (x, constant) = match &*node {
-                Multiply(n) => operands(n.a, n.b)?,
-                Add(n) => operands(n.a, n.b)?,
-                AsType(n) if [dtype, DType::F32].contains(&cx.dtype(n.x)) => (n.x, None),
-                Reshape(n) => (n.x, None),
-                Transpose(n) => (n.x, None),
-                other => {
-                    let (weight, axis) = match other {
-                        Addmm(n) => Stored::of_linear(cx, n)?,
-                        _ => (Stored::of(cx, kinds::convolution_weight(other)?)?, 0),
-                    };
-                    steps.reverse();
-                    let chain = Self { layer: node, weight, axis, steps };
-                    return (cx.dtype(out) == dtype).then_some(chain);
-                }
+        let Trail { source, steps } = Trail::follow(cx, last, |node, out| {
+            let x = match node {
+                AsType(n) if [dtype, DType::F32].contains(&cx.dtype(n.x)) => n.x,
+                Reshape(n) => n.x,
+                Transpose(n) => n.x,
+                _ => with_constant(cx, out)?.0,
             };
-            (cx.uses(x) == 1 && cx.block_of(x) == cx.block_of(last)).then_some(())?;
-            steps.push(Step { node, x, constant, out });
-            out = x;
-        }
-        None
+            (cx.uses(x) == 1 && cx.block_of(x) == cx.block_of(last)).then_some(x)
+        });
+        let layer = cx.node(source).filter(|_| cx.dtype(source) == dtype && !steps.is_empty())?;
+        let (weight, axis) = match &*layer {
+            Addmm(n) => Stored::of_linear(cx, n)?,
+            other => (Stored::of(cx, kinds::convolution_weight(other)?)?, 0),
+        };
+        Some(Self { layer, weight, axis, steps })
+    }
+
+    fn own_bias(&self) -> Option<Tensor> {
+        if let Addmm(n) = &*self.layer { n.bias } else { None }
+    }
+
+    /// Whether every factor and term is a parameter or a modest number.
+    fn is_trained(&self, cx: &Rewriter) -> bool {
+        let is_parameter = |x| Stored::of(cx, x).is_some_and(|x| x.role == Role::Parameter);
+        self.own_bias().is_none_or(is_parameter)
+            && self.steps.iter().all(|step| {
+                with_constant(cx, step.out)
+                    .is_none_or(|(_, x)| is_parameter(x) || is_modest_number(cx, &step.node, x))
+            })
     }
 
     /// What the steps compute, if they treat all of a channel alike.
-    fn affine(&self, cx: &Cx) -> Result<Option<Affine>> {
+    fn affine(&self, cx: &Rewriter) -> Result<Option<Affine>> {
         let (channels, result) = (self.weight.data.shape()[self.axis], self.steps[0].x);
         let (mut affine, mut axis) = (Affine::default(), Some(cx.rank(result) - 1));
-        if let Addmm(n) = &*self.layer
-            && let Some(bias) = n.bias
-        {
+        if let Some(bias) = self.own_bias() {
             let Some(terms) = per_channel(cx, bias, result, axis, channels)? else {
                 return Ok(None);
             };
             affine.terms = Some(terms);
         }
         for step in &self.steps {
-            axis = axis.and_then(|axis| step.moved(cx, axis));
-            let Some(constant) = step.constant else { continue };
+            axis = axis.and_then(|axis| moved(cx, step, axis));
+            let Some((_, constant)) = with_constant(cx, step.out) else { continue };
             let Some(values) = per_channel(cx, constant, step.x, axis, channels)? else {
                 return Ok(None);
             };
-            if let Add(_) = *step.node {
+            let limit = GREATEST_MERGED[usize::from(cx.dtype(step.out) == DType::F32)];
+            let is_large = |terms: &[f64]| terms.iter().any(|term| term.abs() > limit);
+            let is_sum = matches!(*step.node, Add(_));
+            if affine
+                .terms
+                .as_ref()
+                .is_some_and(|terms| is_large(terms) || is_sum && is_large(&values))
+            {
+                return Ok(None);
+            }
+            if is_sum {
                 let terms = affine.terms.get_or_insert_with(|| vec![0.0; channels]);
                 terms.iter_mut().zip(&values).for_each(|(term, value)| *term += value);
             } else {
@@ -124,16 +132,9 @@ impl Chain {
 
     /// Whether the layer would be any simpler for it.
     fn gains(&self, cx: &Rewriter, affine: &Affine) -> bool {
-        let constants: Vec<Tensor> = self.steps.iter().filter_map(|step| step.constant).collect();
-        match *constants {
-            [] => false,
-            // A convolution keeps its one Add. That must count as trained for the model to be cast.
-            [term] if affine.factors.is_none() && !matches!(*self.layer, Addmm(_)) => {
-                is_parameter(cx, &self.weight)
-                    && Stored::of(cx, term).is_some_and(|term| !is_parameter(cx, &term))
-            }
-            _ => true,
-        }
+        let constants = self.steps.iter().filter_map(|step| with_constant(cx, step.out)).count();
+        // A convolution keeps its one Add.
+        constants > usize::from(affine.factors.is_none() && !matches!(*self.layer, Addmm(_)))
     }
 
     fn rebuild(&self, cx: &Rewriter, affine: &Affine) -> Result<Option<Tensor>> {
@@ -148,8 +149,8 @@ impl Chain {
                 Addmm(n) => n.mat2 = if self.axis == 0 { cx.transposed(new)? } else { new },
                 convolution => {
                     let old = kinds::convolution_weight(convolution);
-                    convolution
-                        .for_each_input_mut(&mut |x| *x = if Some(*x) == old { new } else { *x });
+                    *convolution =
+                        convolution.with_inputs(|x| if Some(x) == old { new } else { x });
                 }
             }
         }
@@ -160,9 +161,7 @@ impl Chain {
         let bare = cx.emit(layer)?;
         let mut result = bias.map_or(Ok(bare), |bias| cx.add(bare, bias))?;
         for step in self.steps.iter().filter(|step| kinds::is_view(&step.node)) {
-            let mut view = OpNode::clone(&step.node);
-            view.for_each_input_mut(&mut |x| *x = result);
-            result = cx.emit(view)?;
+            result = cx.emit(step.node.with_inputs(|_| result))?;
         }
         Ok(Some(result))
     }
@@ -185,34 +184,31 @@ impl Chain {
         Ok((!may_overflow || scaled.is_finite()?).then_some(scaled))
     }
 
-    fn bias(&self, cx: &Cx, terms: &[f64]) -> Result<Tensor> {
+    fn bias(&self, cx: &Rewriter, terms: &[f64]) -> Result<Tensor> {
         let data = Weight::from_array(Array::from_slice(&[terms.len()], terms)?);
         let layer = self.weight.name.strip_suffix(".weight").unwrap_or(&self.weight.name);
         let name: Arc<str> = format!("{layer}.bias").into();
-        if is_parameter(cx, &self.weight) {
-            cx.program_mut().parameters.insert(name.clone());
-        }
-        Ok(cx.program_mut().add_constant(name, data.cast(self.weight.data.dtype())?))
+        let role = if self.is_trained(cx) { Role::Parameter } else { Role::Mixed };
+        Ok(cx.program_mut().add_constant_as(name, data.cast(self.weight.data.dtype())?, role))
     }
 }
 
-impl Step {
-    /// Where an axis of the operand lies in the result, if it stays whole.
-    fn moved(&self, cx: &Cx, axis: usize) -> Option<usize> {
-        match &*self.node {
-            Transpose(n) => n.perm.iter().position(|&from| from as usize == axis),
-            Reshape(_) => {
-                let (from, to) = (cx.shape(self.x), cx.shape(self.out));
-                let stride = product(&from[axis + 1..]);
-                (0..to.len()).find(|&at| to[at] == from[axis] && product(&to[at + 1..]) == stride)
-            }
-            _ => Some(axis),
-        }
-    }
+/// The operands of a product or a sum with a constant, that one last.
+fn with_constant(cx: &Rewriter, x: Tensor) -> Option<(Tensor, Tensor)> {
+    cx.find(x, mul(any, constant)).or_else(|| cx.find(x, add(any, constant)))
 }
 
-fn is_parameter(cx: &Cx, constant: &Stored) -> bool {
-    cx.program().parameters.contains(&constant.name)
+/// Where an axis of a step's operand lies in its result, if it stays whole.
+fn moved(cx: &Cx, step: &Step, axis: usize) -> Option<usize> {
+    match &*step.node {
+        Transpose(n) => n.perm.iter().position(|&from| from as usize == axis),
+        Reshape(_) => {
+            let (from, to) = (cx.shape(step.x), cx.shape(step.out));
+            let stride = product(&from[axis + 1..]);
+            (0..to.len()).find(|&at| to[at] == from[axis] && product(&to[at + 1..]) == stride)
+        }
+        _ => Some(axis),
+    }
 }
 
 /// A constant's value for each channel of `x`, if it varies along no other axis.

@@ -8,14 +8,22 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::Options;
+use crate::Result;
 use crate::ir::kinds::is_view;
 use crate::ir::{Inst, Program, Tensor, peak_of};
+use crate::ops::Cx;
 use crate::size::product;
 
 /// The positions of the instructions that must come before one. All are earlier than its own.
 type Needs = SmallVec<[u32; 4]>;
 
-pub(super) fn schedule(program: &mut Program) {
+pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
+    schedule(&mut cx.program_mut());
+    Ok(())
+}
+
+fn schedule(program: &mut Program) {
     program.remove_dead_code();
     let order = pulled_order(program);
     if order.is_sorted() && order.len() == program.body.len() {

@@ -1,30 +1,31 @@
 //! Spares attention the work that its operands spell out: scales, repeated heads, causal masks,
-//! the unfilled part of a cache, and the guard for fully masked rows.
+//! the keys that no query sees, and the guard for fully masked rows.
 
 use foldhash::HashSet;
 
 use super::affine::Affine;
 use super::constants::uniform;
 use super::masks::TwoValued;
-use super::rewrite::{Rewriter, either_order};
-use super::with_clean_up;
+use super::matching::{Trail, any, mul, number};
+use super::rewrite::Rewriter;
+use super::scores::takes_scale;
+use super::{Options, simplify};
 use crate::ir::{Inst, Tensor};
 use crate::ops::Cx;
 use crate::size::Size;
-use crate::wire::OpNode::{self, *};
+use crate::wire::OpNode::*;
 use crate::wire::SdpaNode;
 use crate::{DType, Result};
 
-/// How many nodes an operand is looked through.
+/// How deep a mask may nest.
 const DEPTH: u32 = 4;
 
-pub(super) fn trim_operands(cx: &Cx) -> Result<()> {
+pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
     let check =
         |inst: &Inst| if let Inst::Check(truth) = inst { Some(truth.clone()) } else { None };
     // These hold on every call that succeeds.
     let checked: HashSet<Size> = cx.program().body.iter().filter_map(check).collect();
-    let may_match = cx.program().may_have(|node| matches!(node, Sdpa(_) | Any(_)));
-    with_clean_up(cx, may_match, &mut |cx, node, out| match node {
+    simplify::rewrite_and_simplify(cx, &mut |cx, node, out| match node {
         Sdpa(n) => {
             let mut trimmed = n.clone();
             take_scales(cx, &mut trimmed)?;
@@ -42,38 +43,19 @@ pub(super) fn trim_operands(cx: &Cx) -> Result<()> {
     })
 }
 
-/// Redoes a view or a cast on what `change` makes of its operand.
-fn through<T>(
-    cx: &Rewriter,
-    node: &OpNode,
-    change: impl FnOnce(Tensor) -> Result<Option<(Tensor, T)>>,
-) -> Result<Option<(Tensor, T)>> {
-    let Some((operand, found)) = change(node.inputs()[0])? else { return Ok(None) };
-    let mut node = node.clone();
-    node.for_each_input_mut(&mut |x| *x = operand);
-    Ok(Some((cx.emit(node)?, found)))
-}
-
 fn take_scales(cx: &Rewriter, n: &mut SdpaNode) -> Result<()> {
     for operand in [&mut n.q, &mut n.k] {
-        if let Some((plain, factor)) = unscaled(cx, *operand, DEPTH)? {
-            *operand = plain;
+        let views = Trail::through(cx, *operand, |node| matches!(node, Reshape(_) | Transpose(_)));
+        if let Some((plain, factor)) = cx.find(views.source, mul(any, number))
+            && cx.shape(plain) == cx.shape(views.source)
+            && (1e-4..=1e4).contains(&factor)
+            && takes_scale(cx.dtype(plain), factor * f64::from(n.scale))
+        {
+            *operand = views.redo(cx, plain)?;
             n.scale *= factor as f32;
         }
     }
     Ok(())
-}
-
-fn unscaled(cx: &Rewriter, x: Tensor, depth: u32) -> Result<Option<(Tensor, f64)>> {
-    let Some(node) = cx.node(x).filter(|_| depth > 0) else { return Ok(None) };
-    match &*node {
-        Reshape(_) | Transpose(_) => through(cx, &node, |x| unscaled(cx, x, depth - 1)),
-        Multiply(n) => Ok(either_order(n.a, n.b, |plain, factor| {
-            let factor = uniform(cx, factor).filter(|factor| (1e-4..=1e4).contains(factor))?;
-            (cx.shape(plain) == cx.shape(x)).then_some((plain, factor))
-        })),
-        _ => Ok(None),
-    }
 }
 
 fn share_heads(cx: &Rewriter, n: &mut SdpaNode) -> Result<()> {
@@ -87,22 +69,21 @@ fn share_heads(cx: &Rewriter, n: &mut SdpaNode) -> Result<()> {
 
 /// The heads that `x` repeats, each several times in a row, and their number.
 fn unrepeated(cx: &Rewriter, x: Tensor) -> Result<Option<(Tensor, Size)>> {
-    let (Some(node), [batch, _, length, width]) = (cx.node(x), cx.dims(x)?) else {
-        return Ok(None);
+    let casts = Trail::through(cx, x, |node| matches!(node, AsType(_)));
+    let [batch, _, length, width] = cx.dims(x)?;
+    let once = match cx.node(casts.source).as_deref() {
+        Some(Repeat(n)) if n.axis == 1 => n.x,
+        Some(Reshape(n)) if cx.rank(n.x) == 5 => {
+            let (plain, heads) = (cx.unbroadcast(n.x), cx.size(n.x, 1));
+            let shape = [batch, heads, Size::ONE, length, width];
+            if plain == n.x || *cx.shape(plain) != shape || *cx.resized(n.x, 2, 1) != shape {
+                return Ok(None);
+            }
+            cx.squeeze(plain, 2)?
+        }
+        _ => return Ok(None),
     };
-    let source = match &*node {
-        AsType(_) => return through(cx, &node, |x| unrepeated(cx, x)),
-        Repeat(n) if n.axis == 1 => return Ok(Some((n.x, cx.size(n.x, 1)))),
-        Reshape(n) if cx.rank(n.x) == 5 => cx.node(n.x),
-        _ => None,
-    };
-    let Some(BroadcastTo(spread)) = source.as_deref() else { return Ok(None) };
-    let heads = cx.size(spread.out, 1);
-    let once = [batch, heads.clone(), Size::ONE, length, width];
-    if *cx.shape(spread.x) != once || *cx.resized(spread.out, 2, 1) != once {
-        return Ok(None);
-    }
-    Ok(Some((cx.squeeze(spread.x, 2)?, heads)))
+    Ok(Some((casts.redo(cx, once)?, cx.size(once, 1))))
 }
 
 fn simplify_mask(cx: &Rewriter, n: &mut SdpaNode, checked: &HashSet<Size>) -> Result<()> {
@@ -122,15 +103,27 @@ fn simplify_mask(cx: &Rewriter, n: &mut SdpaNode, checked: &HashSet<Size>) -> Re
         TwoValued::of(cx, mask).filter(hides).map(|added| added.condition)
     };
     let band = visible.and_then(|visible| Band::of(cx, visible, &queries, DEPTH));
-    let Some(band) = band.filter(|band| band.fills_rows(&queries, &keys)) else { return Ok(()) };
-    n.mask = visible;
-    if let Band { behind: None, ahead: Some(ahead) } = band {
-        let seen = ahead + queries;
-        if seen.known_le(&keys) || checked.contains(&seen.is_le(&keys)) {
-            (n.k, n.v) = (cx.slice(n.k, 2, 0, &seen)?, cx.slice(n.v, 2, 0, &seen)?);
-            (n.mask, n.causal) = (None, true);
-        }
+    let (Some(visible), Some(band)) = (visible, band) else { return Ok(()) };
+    // A guard follows a bool mask, so what a query that sees no key gives here does not matter.
+    let fills_rows = band.fills_rows(&queries, &keys);
+    if !fills_rows && !is_bool {
+        return Ok(());
     }
+    let seen = band.ahead.as_ref().map_or(keys.clone(), |ahead| ahead + queries);
+    let is_inside = seen.known_le(&keys) || checked.contains(&seen.is_le(&keys));
+    let stop = if is_inside { seen } else { seen.at_most(&keys) };
+    let (start, stop) = match &band.behind {
+        _ if !fills_rows => (Size::ZERO, stop.at_least(keys.at_most(1))),
+        behind => (behind.as_ref().map_or(Size::ZERO, |behind| (-behind).at_least(0)), stop),
+    };
+    (n.k, n.v) = (cx.slice(n.k, 2, &start, &stop)?, cx.slice(n.v, 2, &start, &stop)?);
+    n.causal = fills_rows && is_inside && band.behind.is_none() && band.ahead.is_some();
+    let last = cx.rank(visible) - 1;
+    n.mask = match cx.size(visible, last) == keys {
+        _ if n.causal => None,
+        true => Some(cx.slice(visible, last, start, stop)?),
+        false => Some(visible),
+    };
     Ok(())
 }
 

@@ -2,7 +2,8 @@
 
 use foldhash::HashMap;
 
-use super::rewrite::{Rewriter, rewrite, rewrite_if_any};
+use super::Options;
+use super::rewrite::{Rewriter, rewrite, survey};
 use super::stored::Stored;
 use crate::ir::{Tensor, node};
 use crate::ops::Cx;
@@ -13,7 +14,7 @@ use crate::{DType, Result};
 /// The most bytes of weights that are joined, far below what one Metal buffer holds.
 const MAX_JOINED_BYTES: usize = 1 << 30;
 
-pub(super) fn join_siblings(cx: &Cx) -> Result<()> {
+pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
     let groups = groups(linears(cx)?);
     if groups.is_empty() {
         return Ok(());
@@ -99,8 +100,7 @@ impl Linear {
 /// Every linear layer that could join others, in order.
 fn linears(cx: &Cx) -> Result<Vec<Linear>> {
     let (mut found, mut positions) = (Vec::<Linear>::new(), vec![None; cx.program().value_count()]);
-    let is_product = |node: &OpNode| matches!(node, OpNode::Addmm(_) | OpNode::QuantizedMatmul(_));
-    rewrite_if_any(cx, is_product, &mut |cx, node, out| {
+    survey(cx, |cx, node, out| {
         // A quantised layer's bias is an Add of its own.
         if let OpNode::Add(n) = node
             && let Some(position) = positions[n.a.0 as usize]
@@ -114,7 +114,6 @@ fn linears(cx: &Cx) -> Result<Vec<Linear>> {
             positions[out.0 as usize] = Some(found.len() as u32);
             found.push(linear);
         }
-        Ok(None)
     })?;
     Ok(found)
 }

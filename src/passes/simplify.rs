@@ -1,12 +1,32 @@
 //! Merges views and casts, and drops nodes that change nothing.
 
 use super::constants::uniform;
-use super::rewrite::Rewriter;
+use super::matching::{any, cast, not};
+use super::rewrite::{Rewriter, Rule, rewrite};
+use super::{Options, cse, masks};
 use crate::ir::{Tensor, kinds};
+use crate::ops::Cx;
 use crate::wire::OpNode::{self, *};
 use crate::{DType, Result};
 
-pub(super) fn rule(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<Tensor>> {
+pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
+    rewrite_and_simplify(cx, &mut |_, _, _| Ok(None))
+}
+
+/// Rewrites by a rule, and in the same walk simplifies and merges equal nodes.
+pub(super) fn rewrite_and_simplify(cx: &Cx, other: &mut Rule) -> Result<()> {
+    let mut computed = cse::Computed::default();
+    rewrite(cx, &mut |cx, node, out| {
+        for rule in [&mut rule as &mut Rule, &mut masks::rule, &mut *other] {
+            if let Some(better) = rule(cx, node, out)? {
+                return Ok(Some(better));
+            }
+        }
+        Ok(computed.earlier(cx, node, out))
+    })
+}
+
+fn rule(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<Tensor>> {
     let merged =
         if kinds::is_view(node) { view(cx, node, out) } else { computation(cx, node, out) };
     merged.transpose()
@@ -42,17 +62,16 @@ fn computation(cx: &Rewriter, node: &OpNode, out: Tensor) -> Option<Result<Tenso
     if let Some(same) = same_as(cx, node) {
         return Some(cx.broadcast_to(same, &cx.shape(out)));
     }
-    let inner = |x| cx.node(x);
     match node {
         AsType(n) => {
-            if let Some(AsType(first)) = inner(n.x).as_deref()
-                && holds_all(cx.dtype(n.x), cx.dtype(first.x))
+            if let Some(first) = cx.find(n.x, cast(any))
+                && holds_all(cx.dtype(n.x), cx.dtype(first))
             {
-                return Some(cx.cast(first.x, cx.dtype(out)));
+                return Some(cx.cast(first, cx.dtype(out)));
             }
         }
         Where(n) => {
-            if let Some(Where(first)) = inner(n.x).as_deref()
+            if let Some(Where(first)) = cx.node(n.x).as_deref()
                 && first.condition == n.condition
             {
                 let chosen = cx.choose(n.condition, first.x, n.y);
@@ -90,10 +109,7 @@ fn same_as(cx: &Rewriter, node: &OpNode) -> Option<Tensor> {
         BitwiseAnd(n) if is_bool(n.a) => unless(n.a, n.b, 1.0),
         BitwiseOr(n) => unless(n.a, n.b, 0.0),
         Where(n) => uniform(cx, n.condition).map(|truth| if truth == 0.0 { n.y } else { n.x }),
-        LogicalNot(n) => match &*cx.node(n.x)? {
-            LogicalNot(first) => Some(first.x),
-            _ => None,
-        },
+        LogicalNot(n) => cx.find(n.x, not(any)),
         _ => None,
     }
 }
@@ -109,7 +125,6 @@ fn before_broadcasting(cx: &Rewriter, node: &OpNode, out: Tensor) -> Option<Resu
     if !kinds::is_pointwise(node) || !node.inputs().iter().any(is_broadcast) {
         return None;
     }
-    let mut smaller = node.clone();
-    smaller.for_each_input_mut(&mut |x| *x = cx.unbroadcast(*x));
+    let smaller = node.with_inputs(|x| cx.unbroadcast(x));
     Some(cx.emit(smaller).and_then(|x| cx.broadcast_to(x, &cx.shape(out))))
 }

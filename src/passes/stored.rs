@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::rewrite::Rewriter;
-use crate::ir::{Constant, Tensor};
+use crate::ir::{Constant, Role, Tensor};
 use crate::weights::Weight;
 use crate::wire::{AddmmNode, OpNode};
 
@@ -11,6 +11,7 @@ use crate::wire::{AddmmNode, OpNode};
 pub(super) struct Stored {
     pub name: Arc<str>,
     pub data: Weight,
+    pub role: Role,
     /// Whether nothing else reads it, so that a changed copy does not grow the file.
     pub has_one_use: bool,
 }
@@ -19,8 +20,14 @@ impl Stored {
     /// A constant that has elements.
     pub fn of(cx: &Rewriter, x: Tensor) -> Option<Self> {
         let program = cx.program();
-        let Constant { name, data, .. } = program.constant(x).filter(|x| x.data.byte_len() > 0)?;
-        Some(Self { name: name.clone(), data: data.clone(), has_one_use: cx.uses(x) == 1 })
+        let Constant { name, data, role, .. } =
+            program.constant(x).filter(|x| x.data.byte_len() > 0)?;
+        Some(Self {
+            name: name.clone(),
+            data: data.clone(),
+            role: *role,
+            has_one_use: cx.uses(x) == 1,
+        })
     }
 
     /// The matrix of a plain linear layer, and its axis of outputs.
@@ -36,8 +43,8 @@ impl Stored {
         }
     }
 
-    /// Adds a constant of the same name, by which later passes know a parameter.
+    /// Adds a constant of the same name and role.
     pub fn with_data(&self, cx: &Rewriter, data: Weight) -> Tensor {
-        cx.program_mut().add_constant(self.name.clone(), data)
+        cx.program_mut().add_constant_as(self.name.clone(), data, self.role)
     }
 }

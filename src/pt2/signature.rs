@@ -138,10 +138,11 @@ fn define<'p>(
             }
         }
         InputSpec::Parameter { arg, name } | InputSpec::Held { arg, name } => {
+            let value = converter.define_tensor(scope, &arg.name)?;
             if matches!(spec, InputSpec::Parameter { .. }) {
-                converter.graph.parameters.push((**name).into());
+                converter.graph.parameters.insert(value);
             }
-            return Ok(Defined::Held { value: converter.define_tensor(scope, &arg.name)?, name });
+            return Ok(Defined::Held { value, name });
         }
         // To PyTorch too, a token is an empty tensor.
         InputSpec::Token { arg } => {

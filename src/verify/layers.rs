@@ -10,7 +10,7 @@ use super::model::Model;
 use crate::inspect::{counted, plain};
 use crate::ir::{Output, Tensor};
 use crate::ops::Cx;
-use crate::passes::{self, Options, Twin};
+use crate::passes::{self, Options, QuantizedUse};
 use crate::{DType, Quantization, Result};
 
 /// How many layers are shown.
@@ -31,13 +31,13 @@ impl Layers {
         }
         let (cx, exact) = (model.lowered()?, model.options().without_rounding());
         passes::run_until_quantizing(&cx, &exact)?;
-        let (twins, unmeasured) = passes::quantize_beside(&cx, &model.options().quantization)?;
-        if twins.is_empty() {
+        let (uses, unmeasured) = passes::quantize_beside(&cx, &model.options().quantization)?;
+        if uses.is_empty() {
             return Ok(Self { measured: Vec::new(), unmeasured });
         }
-        for twin in &twins {
-            let exact = cx.cast(twin.exact, DType::F32)?;
-            for x in [cx.sub(cx.cast(twin.rounded, DType::F32)?, exact)?, exact] {
+        for used in &uses {
+            let exact = cx.cast(used.exact, DType::F32)?;
+            for x in [cx.sub(cx.cast(used.rounded, DType::F32)?, exact)?, exact] {
                 let sum = sum_of_finite_squares(&cx, x)?;
                 cx.program_mut().outputs.push(Output::Tensor(sum));
             }
@@ -45,8 +45,8 @@ impl Layers {
         passes::run(&cx, &Options::plain())?;
         let mut sums = IndexMap::<_, [f64; 2]>::new();
         for call in model.load(cx)?.replay(model.method, examples)?.calls {
-            let added = &call.outputs[call.outputs.len() - 2 * twins.len()..];
-            for (Twin { name, format, .. }, pair) in twins.iter().zip(added.chunks(2)) {
+            let added = &call.outputs[call.outputs.len() - 2 * uses.len()..];
+            for (QuantizedUse { name, format, .. }, pair) in uses.iter().zip(added.chunks(2)) {
                 for (total, sum) in sums.entry((name, *format)).or_default().iter_mut().zip(pair) {
                     *total += sum.to_f64()?[0];
                 }

@@ -70,7 +70,7 @@ impl<'a> Values<'a> {
                 program.size(vid).for_each_symbol(&mut |symbol| _ = symbols.insert(symbol.id));
             }
         }
-        let replacements = program.history.replacements.iter().copied().collect();
+        let replacements = program.replacements.iter().copied().collect();
         let computed = program.body.iter().flat_map(Inst::results).collect();
         Self { program, replacements, computed, symbols }
     }

@@ -8,6 +8,7 @@ use std::fmt::{self, Display, Formatter};
 use super::table::{Presence, Role, Union};
 use super::value::{Slot, SlotMut};
 use super::{OpNode, Tid, Vid};
+use crate::Result;
 
 impl OpNode {
     /// The name of the node's table, less `Node`.
@@ -47,6 +48,19 @@ impl OpNode {
 
     pub(crate) fn for_each_input_mut(&mut self, visit: &mut (impl FnMut(&mut Tid) + ?Sized)) {
         self.tensors_mut(Role::Plain, visit);
+    }
+
+    /// A copy that reads other values.
+    pub(crate) fn with_inputs(&self, mut replace: impl FnMut(Tid) -> Tid) -> Self {
+        let mut node = self.clone();
+        node.for_each_input_mut(&mut |x| *x = replace(*x));
+        node
+    }
+
+    pub(crate) fn try_with_inputs(&self, replace: impl FnMut(Tid) -> Result<Tid>) -> Result<Self> {
+        let mut new =
+            self.inputs().into_iter().map(replace).collect::<Result<Vec<_>>>()?.into_iter();
+        Ok(self.with_inputs(|old| new.next().unwrap_or(old)))
     }
 
     pub(crate) fn for_each_output(&self, visit: &mut (impl FnMut(Tid) + ?Sized)) {

@@ -4,6 +4,7 @@
 mod bad_input;
 mod bitwise;
 mod builder;
+mod casting;
 mod checks;
 #[cfg(feature = "cli")]
 mod cli;
@@ -18,12 +19,15 @@ mod inspect;
 #[cfg(all(unix, feature = "cli"))]
 mod interrupted;
 mod mutations;
+mod near_misses;
 mod op_list;
 mod outputs;
+mod passes;
 mod passes_weights;
 mod public_api;
 mod quantize;
 mod quantized_inputs;
+mod random;
 mod random_graphs;
 mod recorded;
 mod support;

@@ -32,13 +32,35 @@ def two_draws() -> Program:
     )
 
 
+def early_work() -> Program:
+    def model(x):
+        early = [x.exp(), x.sin(), x.cos()]
+        return x.tanh().sqrt() * early[0] + early[1] + early[2]
+
+    return Program(model, [(torch.rand(4),)])
+
+
+def state_that_no_output_reads() -> Program:
+    class Delay(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.last = nn.Buffer(torch.zeros(2))
+
+        def forward(self, x: Tensor) -> Tensor:
+            before = -self.last
+            self.last.copy_(x)
+            return before
+
+    return Program(Delay(), [(torch.randn(2),), (torch.randn(2),)])
+
+
 def small_constant() -> Program:
     return _once(lambda x: x + (torch.arange(4.0) * 2).exp(), (4,))
 
 
 def large_constant() -> Program:
-    steps = torch.linspace(0, 1, 300)
-    return _once(lambda x: ((steps[:, None] - steps) @ x)[:2], (300,))
+    rows, columns = torch.rand(300, 1), torch.rand(300)
+    return _once(lambda x: ((rows - columns) @ x)[:2], (300,))
 
 
 def _rms(x, axis):
@@ -155,6 +177,19 @@ def _decode(step, *more):
 
 def cache() -> Program:
     return _decode(1, Failing((torch.randn(1, 2, 2, 4), torch.tensor(7)), ""))
+
+
+def sliding_window() -> Program:
+    class Windowed(_Cache):
+        def forward(self, x: Tensor, start: Tensor) -> Tensor:
+            at = torch.arange(x.shape[2]) + start
+            self.keys.index_copy_(2, at, x)
+            keys, at = torch.arange(8), at[:, None]
+            seen = (keys <= at) & (keys > at - 3)
+            return F.scaled_dot_product_attention(x, self.keys, self.keys, seen)
+
+    calls = [(torch.randn(1, 2, n, 4), torch.tensor(at)) for n, at in [(4, 0), (3, 4), (1, 7)]]
+    return Program(Windowed(1), calls, dynamic_shapes=({2: Dim("n", max=4)}, None))
 
 
 def cache_with_gaps() -> Program:

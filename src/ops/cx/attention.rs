@@ -2,9 +2,6 @@
 
 use crate::ops::prelude::*;
 
-/// The head widths for which Metal has fused kernels, which keep the scores of halves in float32.
-const FUSED_WIDTHS: [i64; 6] = [64, 72, 80, 96, 128, 256];
-
 /// Which keys each query sees.
 #[derive(Clone, Copy)]
 pub(crate) enum Mask {
@@ -28,11 +25,8 @@ impl Cx {
         let given = if let Mask::Given(mask) = mask { Some(mask) } else { None };
         qkv.iter().try_for_each(|&x| self.rank_at_least(x, 2).map(drop))?;
         let rank = qkv.iter().chain(&given).map(|&x| self.rank(x)).max().unwrap_or(0);
-        let [width, _, value_width] = qkv.map(|x| self.size(x, self.rank(x) - 1));
-        let is_fused = width == value_width && FUSED_WIDTHS.iter().any(|&fused| width == fused);
-        let inner = if is_fused { dtype } else { dtype.widened() };
         // A float32 mask may hold values that a half cannot.
-        let inner = given.map_or(inner, |mask| inner.promote(self.dtype(mask)));
+        let inner = given.map_or(dtype, |mask| dtype.promote(self.dtype(mask)));
         let heads_axis = rank.max(4) - 3;
         let mut padded = qkv;
         let mut batch = Shape::new();
@@ -78,7 +72,12 @@ impl Cx {
     }
 
     /// Fills the result of each query that may see no key: the runtime's kernels differ on those.
-    pub fn fill_masked_rows(&self, out: Tensor, mask: Tensor, fill: f64) -> Result<Tensor> {
+    pub fn fill_masked_rows(
+        &self,
+        out: Tensor,
+        mask: Tensor,
+        fill: impl Into<Value>,
+    ) -> Result<Tensor> {
         let visible =
             if self.dtype(mask) == DType::Bool { mask } else { self.ne(mask, f64::NEG_INFINITY)? };
         self.choose(self.any(visible, &[self.rank(mask) - 1], true)?, out, fill)

@@ -2,6 +2,7 @@
 
 use std::collections::hash_map::Entry;
 
+use crate::ir::Role;
 use crate::ops::prelude::*;
 use crate::weights::{Weight, cast_element};
 use crate::wire::{FloatOrVid, IntOrVid};
@@ -19,6 +20,14 @@ impl Cx {
     pub fn constant<T: Element>(&self, shape: &[usize], values: &[T]) -> Result<Tensor> {
         let data = Weight::from_array(Array::from_slice(shape, values)?);
         Ok(self.program_mut().add_constant("table".into(), data))
+    }
+
+    /// A constant as a parameter, for a buffer that is as much a part of its layer as one.
+    pub fn as_parameter(&self, x: Tensor) -> Tensor {
+        let stored = self.program().constant(x).map(|x| (x.name.clone(), x.data.clone()));
+        stored.map_or(x, |(name, data)| {
+            self.program_mut().add_constant_as(name, data, Role::Parameter)
+        })
     }
 
     /// A number as a 0-d tensor.

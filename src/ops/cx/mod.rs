@@ -37,7 +37,7 @@ pub(crate) use self::views::dense_strides;
 use super::complex;
 use super::prelude::*;
 use crate::error::Within;
-use crate::ir::Program;
+use crate::ir::{Def, Program};
 use crate::weights::Weight;
 use crate::wire::{IntOrVid, OpNode};
 
@@ -146,6 +146,14 @@ impl Cx {
         let dtype = self.dtype(x);
         ensure!(dtype.is_float(), invalid!("expected a floating tensor, not {dtype}"));
         Ok(dtype)
+    }
+
+    /// The node that makes a value.
+    pub fn node(&self, x: Tensor) -> Option<Arc<OpNode>> {
+        match self.program().def(x) {
+            Def::Node(node) => Some(node.clone()),
+            _ => None,
+        }
     }
 
     /// The data of a constant.

@@ -2,6 +2,7 @@
 
 use super::Driver;
 use crate::graph::{Arg, Node, Recorded, ValueId};
+use crate::ir::Role;
 use crate::ops::prelude::*;
 use crate::weights::Weight;
 
@@ -34,8 +35,8 @@ impl Driver<'_> {
     }
 
     /// A weight as a constant, or a pair of them, of a dtype that the runtime has.
-    pub(super) fn constant(&self, name: &str, data: &Weight) -> Result<Value> {
-        let add = |name: &str, data| self.cx.program_mut().add_constant(name.into(), data);
+    pub(super) fn constant(&self, name: &str, data: &Weight, role: Role) -> Result<Value> {
+        let add = |name: &str, data| self.cx.program_mut().add_constant_as(name.into(), data, role);
         let dtype = match data.dtype() {
             wide @ (DType::F64 | DType::Complex128) => {
                 self.cx.warn(FLOAT64_WARNING);

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::Driver;
 use crate::error::Within;
 use crate::graph::{self, DEFAULT_BOUND, Recorded, ValueId};
-use crate::ir::{Input, Literal, Output, Type};
+use crate::ir::{Input, Literal, Output, Role, Type};
 use crate::ops::cx::MAX_INT;
 use crate::ops::prelude::*;
 use crate::size::Symbol;
@@ -29,10 +29,10 @@ impl Driver<'_> {
                 graph::Input::Held { value, .. } | graph::Input::Subclass { value, .. }
                     if !self.liveness.is_read(*value) => {}
                 graph::Input::Held { value, name, data } => {
-                    self.set(
-                        *value,
-                        self.constant(name, data).within(|| format!("weight {name:?}"))?,
-                    );
+                    let is_parameter = self.graph.parameters.contains(value);
+                    let role = if is_parameter { Role::Parameter } else { Role::Table };
+                    let constant = self.constant(name, data, role);
+                    self.set(*value, constant.within(|| format!("weight {name:?}"))?);
                 }
                 graph::Input::Subclass { value, name, class } => {
                     self.bind_subclass(*value, (name.clone(), class.clone()))

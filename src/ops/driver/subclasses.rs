@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Driver, Site};
 use crate::graph::{Recorded, Subclass, ValueId};
+use crate::ir::Role;
 use crate::ops::args::FromValue;
 use crate::ops::prelude::*;
 use crate::ops::quantized::dequantize_class;
@@ -31,7 +32,7 @@ impl Driver<'_> {
 
     fn member(&self, (owner, class): &Named, name: &str) -> Result<Value> {
         if let Some((_, data)) = class.tensors.iter().find(|(key, _)| key == name) {
-            return self.constant(&format!("{owner}.{name}"), data);
+            return self.constant(&format!("{owner}.{name}"), data, Role::Table);
         }
         let found = class.attributes.iter().find(|(key, _)| key == name);
         self.argument(&found.ok_or_else(|| invalid!("its {} has no {name:?}", class.class))?.1)

@@ -5,14 +5,12 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::ir::{Def, Inst, Output, Program, Tensor, node};
+
 use crate::wire::OpNode;
 
 pub(super) fn insert(program: &mut Program) -> Result<()> {
-    let is_update = |node: &OpNode| node.updated().is_some();
-    if program.may_have(is_update) || program.body.iter().any(|inst| !inst.blocks().is_empty()) {
-        let body = std::mem::take(&mut program.body);
-        append(program, body)?;
-    }
+    let body = std::mem::take(&mut program.body);
+    append(program, body)?;
     // A state's slot is rebound at the end, so its old value must leave through another.
     for index in 0..program.outputs.len() {
         if let Output::Tensor(x) = program.outputs[index]

@@ -4,34 +4,11 @@ mod steps;
 
 use aten_mlx::{Arg, Array, Builder, Compiler, DType, Interpreter, Size, Tensor};
 
+use crate::random::{Random, seeds};
 use crate::recorded::difference;
 use crate::support::{bytes, delegate};
 
 const LONGEST: i64 = 6;
-
-/// A 64-bit linear congruential generator, so that a seed names one graph for good.
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.0 >> 33) as usize % limit
-    }
-
-    fn pick<T: Clone>(&mut self, items: &[T]) -> T {
-        items[self.below(items.len())].clone()
-    }
-
-    fn coin(&mut self) -> bool {
-        self.below(2) == 0
-    }
-
-    fn array(&mut self, shape: &[usize], low: f32, high: f32) -> Array {
-        let draw = |_| low + (high - low) * self.below(1000) as f32 / 999.0;
-        let values: Vec<f32> = (0..shape.iter().product::<usize>()).map(draw).collect();
-        Array::from_slice(shape, &values).unwrap()
-    }
-}
 
 /// A float32 tensor of four axes.
 #[derive(Clone)]
@@ -77,7 +54,7 @@ impl Graph {
 
 /// The file, and the inputs of some calls.
 fn compile(seed: u64, optimize: bool) -> aten_mlx::Result<(Vec<u8>, Vec<Vec<Array>>)> {
-    let mut random = Random(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let mut random = Random::new(seed);
     let mut builder = Compiler::new().optimize(optimize).builder();
     let (batch, channels) = (random.pick(&[1, 2]), random.pick(&[1, 2, 4]));
     let (length, lengths) = match random.coin() {
@@ -129,13 +106,10 @@ fn check(seed: u64) -> Result<[u64; 2], Box<dyn std::error::Error>> {
     Ok(kernels)
 }
 
-/// `ATEN_MLX_SEEDS=FIRST..END` chooses other graphs.
 #[test]
 fn the_passes_keep_the_results() {
-    let seeds = std::env::var("ATEN_MLX_SEEDS").unwrap_or("0..300".into());
-    let (first, end) = seeds.split_once("..").expect("ATEN_MLX_SEEDS is FIRST..END");
     let (mut failures, mut totals) = (Vec::new(), [0, 0]);
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in seeds(300) {
         match std::panic::catch_unwind(|| check(seed)).unwrap_or(Err("panicked".into())) {
             Ok([plain, optimized]) => totals = [totals[0] + plain, totals[1] + optimized],
             Err(problem) => failures.push(format!("seed {seed}: {problem}")),

@@ -64,6 +64,21 @@ impl Program {
         check::run_calls(self.case, pte, aten_mlx::Target::default())
     }
 
+    /// The greatest difference between a `.pte` file's outputs and PyTorch's.
+    pub fn error(&self, pte: Vec<u8>) -> f64 {
+        let mut interpreter = aten_mlx::Interpreter::from_bytes(pte).unwrap();
+        let mut errors = Vec::new();
+        for call in &self.case.calls {
+            let inputs: Vec<_> = call.inputs.iter().map(fixture::Value::array).collect();
+            let outputs = interpreter.run("forward", &inputs).unwrap();
+            for (got, want) in outputs.iter().zip(&call.outputs) {
+                let (got, want) = (got.to_f64().unwrap(), want.array().to_f64().unwrap());
+                errors.extend(got.iter().zip(want).map(|(got, want)| (got - want).abs()));
+            }
+        }
+        errors.into_iter().max_by(f64::total_cmp).expect("it has no output")
+    }
+
     /// The `.pte` file for the newest target.
     pub fn compile(&self) -> Vec<u8> {
         crate::support::bytes(&check::compile(self.case, &self.pt2(), Target::default()).unwrap())

@@ -111,6 +111,7 @@ fn index_copy(cx: &Cx, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let (axis, index) = (args.axis("dim", cx.rank(x))?, index_vector(cx, args)?);
     let copied = copy_slices(cx, cx.with_rank(x, 1)?, axis, index, args.tensor("source")?)?;
+    cx.program_mut().forward_writes.insert(copied);
     cx.reshape(copied, &cx.shape(x))
 }
 

@@ -132,6 +132,7 @@ pub(super) fn group_norm(cx: &Cx, args: &Args, groups: &Size) -> Result<Tensor> 
 }
 
 /// An optional argument with one value per channel, in float32 and shaped to broadcast with `x`.
+/// Running statistics count as parameters.
 pub(super) fn per_channel(cx: &Cx, args: &Args, name: &str, x: Tensor) -> Result<Option<Tensor>> {
     let Some(values) = args.opt::<Tensor>(name)? else { return Ok(None) };
     let (count, channels) = (cx.numel(values), cx.size(x, 1));
@@ -139,7 +140,7 @@ pub(super) fn per_channel(cx: &Cx, args: &Args, name: &str, x: Tensor) -> Result
         !count.known_ne(&channels),
         invalid!("{name:?} has {count} values for {channels} channels")
     );
-    cx.on_axis(cx.cast(values, DType::F32)?, 1, cx.rank(x)).map(Some)
+    cx.on_axis(cx.cast(cx.as_parameter(values), DType::F32)?, 1, cx.rank(x)).map(Some)
 }
 
 /// `g * v / norm`, and the norm, which is over every axis but `dim`, or over all if that is -1.
