@@ -25,8 +25,8 @@ impl Compiled {
         save_atomically(path, |out| self.write(out))
     }
 
-    /// Writes a `.pte` file without the weights, and a `.ptd` file of them. Neither replaces what
-    /// was at its path until both are complete.
+    /// Writes a `.pte` file without the weights, and a `.ptd` file of them. A failure leaves
+    /// whatever was at both paths as it was.
     ///
     /// ```no_run
     /// aten_mlx::Compiler::new().compile("model.pt2")?.save_split("model.pte", "model.ptd")?;

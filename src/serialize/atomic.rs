@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use tempfile::TempPath;
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::Result;
 use crate::error::Within;
@@ -80,13 +80,12 @@ impl<'a> Draft<'a> {
             return Err(io::Error::other("it is read-only"));
         }
         let target = follow_links(path)?;
+        if names_a_folder(path) || names_a_folder(&target) {
+            return Err(io::Error::other("it names a folder, not a file"));
+        }
         let mut temporaries = unfinished();
         // Opened here so that it gets a new file's ordinary permissions, not private ones.
-        let (file, temporary) = tempfile::Builder::new()
-            .prefix(".aten-mlx-")
-            .suffix(".tmp")
-            .make_in(target.parent().unwrap_or(&target), |path| File::create_new(path))?
-            .into_parts();
+        let (file, temporary) = beside(&target, |path| File::create_new(path))?.into_parts();
         if let Some(permissions) = permissions {
             // Some file systems have no permissions to keep.
             file.set_permissions(permissions).ok();
@@ -109,18 +108,76 @@ impl Write for Draft<'_> {
     }
 }
 
-/// Gives complete files their names. [`abandon_saves`] cannot come between two of them.
+/// Makes a file of an unused name in the folder of `target`.
+fn beside<T>(
+    target: &Path,
+    make: impl FnMut(&Path) -> io::Result<T>,
+) -> io::Result<NamedTempFile<T>> {
+    let folder = target.parent().unwrap_or(target);
+    tempfile::Builder::new().prefix(".aten-mlx-").suffix(".tmp").make_in(folder, make)
+}
+
+/// Gives complete files their names, all or none. [`abandon_saves`] cannot come between two.
 pub(crate) fn commit(drafts: &[Draft]) -> Result<()> {
-    let mut temporaries = unfinished();
-    for draft in drafts {
-        let Some(Rename { temporary, target }) = &draft.rename else { continue };
-        let renamed = match temporaries.iter().position(|path| **path == **temporary) {
-            Some(at) => temporaries.swap_remove(at).persist(target).map_err(io::Error::from),
-            None => Err(io::Error::other("the save was abandoned")),
+    let (mut temporaries, mut replaced) = (unfinished(), Vec::new());
+    let outcome = drafts.iter().enumerate().try_for_each(|(index, draft)| {
+        let Some(Rename { temporary, target }) = &draft.rename else { return Ok(()) };
+        let mut rename = || {
+            let at = temporaries.iter().position(|path| **path == **temporary);
+            let at = at.ok_or_else(|| io::Error::other("the save was abandoned"))?;
+            if index + 1 < drafts.len() {
+                replaced.push(Previous::keep(target)?);
+            }
+            temporaries.swap_remove(at).persist(target).map_err(io::Error::from)
         };
-        renamed.within(|| cannot_write(draft.path))?;
+        rename().within(|| cannot_write(draft.path))
+    });
+    if outcome.is_err() {
+        replaced.into_iter().try_for_each(Previous::restore)?;
     }
-    Ok(())
+    outcome
+}
+
+/// What was at a path, for as long as a later rename may fail.
+struct Previous<'a> {
+    target: &'a Path,
+    /// `None` if there was no file.
+    spare: Option<TempPath>,
+}
+
+impl<'a> Previous<'a> {
+    fn keep(target: &'a Path) -> io::Result<Self> {
+        if !target.is_file() {
+            return Ok(Self { target, spare: None });
+        }
+        // A link leaves the file in place meanwhile, but not every file system has links.
+        let spare = beside(target, |spare| fs::hard_link(target, spare)).or_else(|_| {
+            let spare = beside(target, |spare| File::create_new(spare).map(drop))?;
+            fs::rename(target, spare.path()).map(|()| spare)
+        })?;
+        Ok(Self { target, spare: Some(spare.into_temp_path()) })
+    }
+
+    fn restore(self) -> Result<()> {
+        let Some(mut spare) = self.spare else {
+            fs::remove_file(self.target).ok();
+            return Ok(());
+        };
+        let restored = fs::rename(&spare, self.target);
+        spare.disable_cleanup(restored.is_err());
+        restored.within(|| {
+            format!(
+                "the save failed, and the old {} is now {}",
+                self.target.display(),
+                spare.display()
+            )
+        })
+    }
+}
+
+/// `Path` itself overlooks a last `/` or `/.`.
+fn names_a_folder(path: &Path) -> bool {
+    matches!(path.to_string_lossy().rsplit(std::path::is_separator).next(), Some("" | "." | ".."))
 }
 
 fn cannot_write(path: &Path) -> String {
@@ -165,6 +222,18 @@ mod tests {
         assert_eq!(outcome.unwrap_err().to_string(), "corrupt weight");
         assert_eq!(fs::read(&path).unwrap(), b"old");
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_failed_rename_undoes_the_ones_before_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let paths = ["old", "new", "blocked"].map(|name| folder.path().join(name));
+        fs::write(&paths[0], "old").unwrap();
+        let drafts = paths.each_ref().map(|path| Draft::new(path).unwrap());
+        fs::create_dir(&paths[2]).unwrap();
+        assert!(commit(&drafts).unwrap_err().to_string().contains("blocked"));
+        assert_eq!(fs::read(&paths[0]).unwrap(), b"old");
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
     }
 
     #[test]

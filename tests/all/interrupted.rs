@@ -224,3 +224,17 @@ fn a_read_only_output_is_refused() {
     ended.failed_with(1, "cannot write old.ptd: it is read-only");
     assert_eq!(folder.files(), before);
 }
+
+#[test]
+fn a_program_that_cannot_be_saved_leaves_the_weights() {
+    let folder = Folder::new();
+    fs::write(folder.0.path().join("old.ptd"), "other weights").unwrap();
+    let before = folder.files();
+    for output in ["missing/", "missing/.", "missing/new.pte", "old.pte/", &"long".repeat(99)] {
+        for weights in ["old.ptd", "new.ptd"] {
+            let ended = folder.run(&format!("compile model.pt2 -o {output} --weights {weights}"));
+            ended.failed_with(1, "cannot write");
+            assert_eq!(folder.files(), before, "{output}");
+        }
+    }
+}
