@@ -26,6 +26,7 @@ pub(crate) fn kernel_op(op: &str) -> &str {
 
 /// Completes the arguments, and names the op that takes them.
 pub(crate) fn adapt(cx: &Cx, op: &str, args: &mut Vec<(Arc<str>, Value)>) -> Result<String> {
+    promote_operands(cx, op, args)?;
     refuse_known_faults(cx, op, args)?;
     let find = |name: &str| args.iter().find(|(key, _)| &**key == name).map(|(_, value)| value);
     let rank = |name| find(name).and_then(Value::as_tensor).map(|x| cx.rank(x));
@@ -66,13 +67,56 @@ pub(crate) fn adapt(cx: &Cx, op: &str, args: &mut Vec<(Arc<str>, Value)>) -> Res
     Ok(kernel_op(op).into())
 }
 
+/// The ops whose operands PyTorch first converts to one dtype.
+const PROMOTING: &str = "\
+    add sub rsub mul div floor_divide remainder fmod pow atan2 maximum minimum clamp where eq ne \
+    lt le gt ge bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift";
+
+/// Converts the operands beforehand. Some kernels refuse a number of a higher kind than their
+/// tensor, and none ranks a 0-d tensor below one with axes, as PyTorch does.
+fn promote_operands(cx: &Cx, op: &str, args: &mut [(Arc<str>, Value)]) -> Result<()> {
+    let name = split_overload(op).0.trim_start_matches("aten.");
+    if !PROMOTING.split_whitespace().any(|promoting| promoting == name) {
+        return Ok(());
+    }
+    let operands = args.iter_mut().filter(|(name, value)| {
+        matches!(&**name, "self" | "other" | "exponent" | "min" | "max")
+            && !matches!(value, Value::None)
+    });
+    let operands: Vec<&mut Value> = operands.map(|(_, value)| value).collect();
+    let dtype = cx.result_type(&operands.iter().map(|value| &**value).collect::<Vec<_>>())?;
+    for value in operands {
+        if let Some(x) = value.as_tensor() {
+            // PyTorch may use all the digits of a 0-d operand.
+            ensure!(
+                !(dtype.is_half() && cx.rank(x) == 0 && cx.dtype(x) != dtype),
+                unsupported!("the portable kernel mishandles halves with a 0-d {}", cx.dtype(x))
+            );
+            *value = cx.cast(x, dtype)?.into();
+        }
+    }
+    Ok(())
+}
+
 /// Where a portable kernel fails, or does not give PyTorch's answer.
 fn refuse_known_faults(cx: &Cx, op: &str, args: &[(Arc<str>, Value)]) -> Result<()> {
     let find = |name: &str| args.iter().find(|(key, _)| &**key == name).map(|(_, value)| value);
     let tensor = |name| find(name).and_then(Value::as_tensor);
     let dtypes = || args.iter().filter_map(|(_, value)| Some(cx.dtype(value.as_tensor()?)));
     let is_integral = dtypes().all(|dtype| !dtype.is_float());
+    let numbers = || ["other", "min", "max"].into_iter().filter_map(|name| find(name)?.fixed());
+    let overflows = |dtype: DType| {
+        let (least, greatest) = dtype.integer_range();
+        numbers().any(|number| number < least as f64 || number > greatest as f64)
+    };
+    let is_short_shift = |dtype: DType| {
+        numbers().any(|distance| (0.0..8.0 * dtype.size() as f64).contains(&distance))
+    };
     let lack = match split_overload(op).0.trim_start_matches("aten.") {
+        "clamp" | "fmod" if is_integral && dtypes().any(overflows) => "a number out of range",
+        "bitwise_left_shift" | "bitwise_right_shift" if !dtypes().all(is_short_shift) => {
+            "a shift that may be negative or too long"
+        }
         "remainder" | "pow" if is_integral => "integers",
         "div" if is_integral && find("rounding_mode").is_some() => "integers",
         "gather" | "scatter" | "scatter_add"

@@ -1,5 +1,7 @@
 //! Ops on the CPU, between delegates.
 
+use std::sync::{Arc, Mutex};
+
 use aten_mlx::{Compiled, Compiler, ErrorKind, Inspection, Interpreter};
 use serde_json::Value;
 
@@ -79,4 +81,19 @@ fn a_kernel_between_the_read_and_the_write_of_a_state_is_refused() {
     let program = program("state", "starts_at_zero");
     let error = Compiler::new().keep_on_cpu("add").compile(program.pt2()).unwrap_err();
     assert!(error.to_string().contains("the write of the state"), "{error}");
+}
+
+/// The portable kernels fail a call in which they would have to promote as PyTorch does.
+#[test]
+fn operands_are_promoted_before_a_kernel() {
+    let program = program("fallback", "mixed_kinds");
+    let text = Arc::new(Mutex::new(String::new()));
+    let shared = text.clone();
+    let compiler = Compiler::new().keep_on_cpu("*");
+    let compiler = compiler.dump_ir(move |_, ir| *shared.lock().unwrap() = ir.to_string());
+    let compiled = compiler.compile(program.pt2()).unwrap();
+    assert_eq!(compiled.report().fallbacks.len(), 6);
+    // To float32 from both inputs, the flags to int64, and the step to int32.
+    assert_eq!(text.lock().unwrap().matches("AsType").count(), 4);
+    program.run(bytes(&compiled)).unwrap();
 }

@@ -28,3 +28,10 @@ def op_of_the_user() -> Program:
 
     blur.register_fake(lambda x, radius: torch.empty_like(x))
     return Program(lambda x: blur(x.exp(), 2).sin(), [(torch.randn(5),)], refused="no handler")
+
+
+def mixed_kinds() -> Program:
+    def model(counts: Tensor, flags: Tensor, step: Tensor) -> object:
+        return counts + 0.5, counts - 0.5, counts * 0.5, flags + 2, flags * 1.5, counts + step
+
+    return Program(model, [(torch.arange(4).int(), torch.arange(4) > 1, torch.tensor(3))])
