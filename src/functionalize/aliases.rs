@@ -4,14 +4,19 @@
 //! the root to the last view written stays open, and closes only as far as a later read needs.
 //! Other views are made again when they are next read. So a write costs nothing for the aliases
 //! that are not read, however many there are.
+//!
+//! Whether `reshape` or `contiguous` gives a view can depend on a call's sizes. Such a result is in
+//! the tree too, and writes cross between it and its parent only on the calls where it is a view.
 
 use foldhash::HashMap;
 
-use super::views::Link;
+use super::layout::{both, either};
+use super::views::{Link, Sharing};
 use super::{Pass, layout};
 use crate::Result;
 use crate::error::{ensure, unsupported};
 use crate::graph::{Arg, Source, ValueId};
+use crate::size::Size;
 
 #[derive(Default)]
 pub(super) struct Aliases {
@@ -33,6 +38,16 @@ struct Alias {
     writes_seen: usize,
     is_open: bool,
     may_overlap: bool,
+    /// The highest tensor whose memory it shares on every call.
+    owner: usize,
+    /// True on the calls where it shares its parent's memory.
+    shares: Size,
+    /// True on the calls where `shares` can be trusted.
+    is_decided: Size,
+    /// True on the calls where it has the recorded strides.
+    has_recorded_strides: Size,
+    /// True on the calls where `latest` has a write that no parent has yet.
+    is_changed: Size,
 }
 
 struct Tree {
@@ -48,14 +63,27 @@ impl Aliases {
         self.tree_of(value).is_some_and(|tree| tree.writes > 0)
     }
 
+    /// Whether every call writes this owner of memory. It must have been read since the last write.
+    pub fn is_always_written(&self, value: ValueId) -> bool {
+        self.alias(value).is_some_and(|alias| alias.is_changed == 1)
+    }
+
     /// The value that owns the memory of this one, if that is known.
     pub fn owner(&self, value: ValueId) -> Option<ValueId> {
-        let Some(tree) = self.tree_of(value) else { return Some(value) };
-        tree.is_certain.then(|| self.tensors[tree.open[0]].first)
+        let Some(alias) = self.alias(value) else { return Some(value) };
+        self.trees[alias.tree].is_certain.then(|| self.tensors[alias.owner].first)
+    }
+
+    pub fn has_recorded_strides(&self, value: ValueId) -> Size {
+        self.alias(value).map_or(Size::ONE, |alias| alias.has_recorded_strides.clone())
+    }
+
+    fn alias(&self, value: ValueId) -> Option<&Alias> {
+        self.named.get(&value).map(|&tensor| &self.tensors[tensor])
     }
 
     fn tree_of(&self, value: ValueId) -> Option<&Tree> {
-        self.named.get(&value).map(|&tensor| &self.trees[self.tensors[tensor].tree])
+        self.alias(value).map(|alias| &self.trees[alias.tree])
     }
 
     /// A value that is not known as a view owns its memory.
@@ -70,6 +98,11 @@ impl Aliases {
                 writes_seen: 0,
                 is_open: true,
                 may_overlap: false,
+                owner: root,
+                shares: Size::ONE,
+                is_decided: Size::ONE,
+                has_recorded_strides: Size::ONE,
+                is_changed: Size::ZERO,
             });
             self.trees.push(Tree { open: vec![root], writes: 0, last_writer, is_certain: true });
             root
@@ -111,8 +144,11 @@ impl Pass<'_> {
         let source = self.read(link.parent);
         let parent = self.aliases.tensor(link.parent);
         let Aliases { named, tensors, trees, .. } = &mut self.aliases;
-        let Alias { tree, may_overlap, .. } = tensors[parent];
-        trees[tree].is_certain &= link.is_certain;
+        let Alias { tree, may_overlap, owner, .. } = tensors[parent];
+        let Sharing { when, reads_strides, strays } = link.sharing;
+        trees[tree].is_certain &= when.is_some();
+        let shares = when.unwrap_or(Size::ONE);
+        let inherited = tensors[parent].has_recorded_strides.clone();
         named.insert(link.view, tensors.len());
         tensors.push(Alias {
             tree,
@@ -121,7 +157,12 @@ impl Pass<'_> {
             latest: link.view,
             writes_seen: trees[tree].writes,
             is_open: false,
-            may_overlap: may_overlap || link.may_overlap,
+            may_overlap: may_overlap && shares == 1 || link.may_overlap,
+            owner: if shares == 1 { owner } else { tensors.len() },
+            shares,
+            is_decided: if reads_strides { inherited.clone() } else { Size::ONE },
+            has_recorded_strides: both(inherited, strays.negated()),
+            is_changed: Size::ZERO,
         });
     }
 
@@ -146,6 +187,7 @@ impl Pass<'_> {
     pub(super) fn write(&mut self, target: ValueId, update: ValueId, by: &Source) -> Result<()> {
         let tensor = self.aliases.tensor(target);
         self.check_write(tensor, target, update)?;
+        self.keep_unknown_maker(tensor, by);
         self.refresh(tensor);
         let (path, _) = self.aliases.climb(tensor, |alias| alias.is_open);
         let Aliases { tensors, trees, .. } = &mut self.aliases;
@@ -153,7 +195,7 @@ impl Pass<'_> {
         path.iter().for_each(|&opened| tensors[opened].is_open = true);
         tree.open.extend(path.into_iter().rev());
         (tree.writes, tree.last_writer) = (tree.writes + 1, by.clone());
-        tensors[tensor].latest = update;
+        (tensors[tensor].latest, tensors[tensor].is_changed) = (update, Size::ONE);
         if tensors[tensor].may_overlap {
             // The write may show elsewhere in the view itself, so reads must come from the root.
             let (root, tree) = (tree.open[0], tensors[tensor].tree);
@@ -161,6 +203,15 @@ impl Pass<'_> {
             self.aliases.trees[tree].writes += 1;
         }
         Ok(())
+    }
+
+    /// An op that we do not know may give a view, so it is not dead if its result is written.
+    fn keep_unknown_maker(&mut self, tensor: usize, by: &Source) {
+        let Aliases { tensors, trees, .. } = &self.aliases;
+        let root = tensors[trees[tensors[tensor].tree].open[0]].first;
+        if self.of_unknown_ops.remove(&root) {
+            self.emit_effect("aten._assert_tensor_metadata.default", ("a", Arg::Value(root)), by);
+        }
     }
 
     fn check_write(&self, tensor: usize, target: ValueId, update: ValueId) -> Result<()> {
@@ -194,7 +245,7 @@ impl Pass<'_> {
             self.close_to(known);
         }
         for view in stale.into_iter().rev() {
-            self.follow("inplace.view_again", view, None);
+            self.view_again(view);
         }
     }
 
@@ -203,21 +254,48 @@ impl Pass<'_> {
         let tree = self.aliases.tensors[tensor].tree;
         while let Some(view) = self.aliases.trees[tree].open.pop_if(|last| *last != tensor) {
             self.aliases.tensors[view].is_open = false;
-            self.follow("inplace.write_back", view, Some(self.aliases.tensors[view].latest));
+            self.write_back(view);
         }
     }
 
-    /// Brings a view in step with its parent: by writing `update` back, or else by viewing again.
-    fn follow(&mut self, op: &str, view: usize, update: Option<ValueId>) {
-        let Alias { tree, parent, first, .. } = self.aliases.tensors[view];
+    fn view_again(&mut self, view: usize) {
+        let Alias { first, latest, ref shares, .. } = self.aliases.tensors[view];
+        let (when, result) = (shares.clone(), self.twin(first));
+        let kept = (when != 1).then_some(("kept", latest));
+        self.follow("inplace.view_again", view, kept, when, result);
+        self.aliases.tensors[view].latest = result;
+    }
+
+    fn write_back(&mut self, view: usize) {
+        let alias = &mut self.aliases.tensors[view];
+        let (Some((parent, _)), update) = (alias.parent, alias.latest) else { return };
+        let when = both(std::mem::replace(&mut alias.is_changed, Size::ZERO), alias.shares.clone());
+        let result = self.twin(self.aliases.tensors[parent].latest);
+        self.follow("inplace.write_back", view, Some(("update", update)), when.clone(), result);
+        let parent = &mut self.aliases.tensors[parent];
+        (parent.latest, parent.is_changed) = (result, either(parent.is_changed.clone(), when));
+    }
+
+    /// Emits the op that brings a view and its parent in step, on the calls where `when` is true.
+    fn follow(
+        &mut self,
+        op: &str,
+        view: usize,
+        own: Option<(&str, ValueId)>,
+        when: Size,
+        result: ValueId,
+    ) {
+        let Alias { tree, parent, first, ref is_decided, .. } = self.aliases.tensors[view];
         let Some((parent, source)) = parent else { return };
         let base = self.aliases.tensors[parent].latest;
-        let (changed, like) = if update.is_some() { (parent, base) } else { (view, first) };
-        let (result, writer) = (self.twin(like), self.aliases.trees[tree].last_writer.clone());
-        let args = [("source", source), ("view", first), ("base", base)].into_iter();
-        let args = args.chain(update.map(|update| ("update", update)));
-        self.emit(op, args.map(|(name, value)| (name, Arg::Value(value))), result, &writer);
-        self.aliases.tensors[changed].latest = result;
+        let writer = self.aliases.trees[tree].last_writer.clone();
+        let mut args = vec![("source", source), ("view", first), ("base", base)];
+        args.extend(own);
+        for (name, truth) in [("when", when), ("is_decided", is_decided.clone())] {
+            args.extend((truth != 1).then(|| (name, self.truth(truth, &writer))));
+        }
+        let args = args.into_iter().map(|(name, value)| (name, Arg::Value(value)));
+        self.emit(op, args, result, &writer);
         self.aliases.tensors[view].writes_seen = self.aliases.trees[tree].writes;
     }
 }

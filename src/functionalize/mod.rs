@@ -1,11 +1,13 @@
 //! Turns writes into values.
 //!
 //! Afterwards no node changes a tensor, every reader of an alias reads its latest value, and each
-//! input that the program writes has an [`Output::Update`]. Three ops of our own do the work:
+//! input that the program writes has an [`Output::Update`]. Ops of our own do the work:
 //!
 //! - `inplace.result` casts what an op computed to the dtype of the tensor that it writes.
 //! - `inplace.write_back` carries the new value of a view to the tensor that it was made from.
 //! - `inplace.view_again` makes a view anew from that tensor's new value.
+//! - `inplace.truth` computes the truth value that is recorded for its result.
+//! - `inplace.require_dense` fails a call on which `as_strided` would read other memory.
 
 mod aliases;
 mod effects;
@@ -25,6 +27,8 @@ use crate::error::{ensure, invalid, unsupported};
 use crate::graph::{
     Arg, Graph, Input, Node, Output, Recorded, Source, TensorRecord, ValueId, ValueInfo,
 };
+use crate::ops::Registry;
+use crate::size::Size;
 use crate::{Result, UnsupportedNode};
 
 pub(crate) fn functionalize(graph: &mut Graph) -> Result<()> {
@@ -33,6 +37,9 @@ pub(crate) fn functionalize(graph: &mut Graph) -> Result<()> {
     }
     let (nodes, mut outputs) = (std::mem::take(&mut graph.nodes), graph.outputs.clone());
     let inputs: Vec<ValueId> = graph.inputs.iter().filter_map(input_value).collect();
+    let is_from_caller = |input: &Input| matches!(input, Input::User(_));
+    let passed: HashSet<ValueId> =
+        graph.inputs.iter().filter(|input| is_from_caller(input)).filter_map(input_value).collect();
     let mut pass = Pass::new(graph, &inputs);
     pass.run(nodes)?;
     let mut updated = HashSet::default();
@@ -46,8 +53,18 @@ pub(crate) fn functionalize(graph: &mut Graph) -> Result<()> {
         }
     }
     for target in inputs {
-        if pass.aliases.is_written(target) && !updated.contains(&target) {
-            outputs.push(Output::Update { target, value: pass.read(target) });
+        if !pass.aliases.is_written(target) || updated.contains(&target) {
+            continue;
+        }
+        let value = pass.read(target);
+        if pass.aliases.is_always_written(target) || !passed.contains(&target) {
+            outputs.push(Output::Update { target, value });
+        } else {
+            let name = &pass.graph.value(target).name;
+            pass.graph.warnings.push(format!(
+                "at some sizes PyTorch may write the input {name:?} through a view, where at others \
+                 it writes a copy; the outputs follow it, but the caller's tensor is never changed"
+            ));
         }
     }
     (graph.nodes, graph.outputs) = (pass.nodes, outputs);
@@ -76,6 +93,8 @@ struct Pass<'a> {
     /// The values that come from outside.
     inputs: HashSet<ValueId>,
     aliases: Aliases,
+    /// The results of the ops that have no handler of ours.
+    of_unknown_ops: HashSet<ValueId>,
     /// The autocast regions around the current node, outermost first.
     autocasts: Vec<Node>,
     nodes: Vec<Node>,
@@ -83,8 +102,15 @@ struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     fn new(graph: &'a mut Graph, inputs: &[ValueId]) -> Self {
-        let (aliases, autocasts, nodes) = Default::default();
-        Self { graph, inputs: inputs.iter().copied().collect(), aliases, autocasts, nodes }
+        let (aliases, of_unknown_ops, autocasts, nodes) = Default::default();
+        Self {
+            graph,
+            inputs: inputs.iter().copied().collect(),
+            aliases,
+            of_unknown_ops,
+            autocasts,
+            nodes,
+        }
     }
 
     fn run(&mut self, nodes: Vec<Node>) -> Result<()> {
@@ -122,10 +148,13 @@ impl<'a> Pass<'a> {
     }
 
     fn pure(&mut self, mut node: Node) -> Result<()> {
-        let links = views::links(self.graph, &node);
+        let links = views::links(self.graph, &self.aliases, &node);
         self.read_args(&mut node);
         self.rewrite_regions(&mut node)?;
         if links.is_empty() {
+            if !Registry::standard().has(&node.op) {
+                self.of_unknown_ops.extend(node.results.iter().flatten());
+            }
             self.push_with_autocast(node);
             return Ok(());
         }
@@ -212,6 +241,20 @@ impl<'a> Pass<'a> {
     fn untyped(&mut self, value: ValueId) -> ValueId {
         let name = self.graph.value(value).name.clone();
         self.graph.add_value(ValueInfo { name, recorded: Recorded::Unknown })
+    }
+
+    /// A value that each call computes from the graph's symbols.
+    fn truth(&mut self, truth: Size, source: &Source) -> ValueId {
+        let info = ValueInfo { name: "truth".into(), recorded: Recorded::Int(truth) };
+        let result = self.graph.add_value(info);
+        self.emit("inplace.truth", [], result, source);
+        result
+    }
+
+    /// Appends a node without results, which is never dead.
+    fn emit_effect(&mut self, op: &str, (name, arg): (&str, Arg), source: &Source) {
+        let (op, args) = (op.into(), vec![(name.into(), arg)]);
+        self.nodes.push(Node { op, args, results: Vec::new(), source: source.clone() });
     }
 
     fn emit<'n>(

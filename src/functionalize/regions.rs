@@ -85,8 +85,9 @@ impl Pass<'_> {
             let mut pass = Pass::new(self.graph, &region.params);
             pass.run(std::mem::take(&mut region.nodes))?;
             for &param in &region.params {
+                pass.read(param);
                 ensure!(
-                    !pass.aliases.is_written(param),
+                    !pass.aliases.is_always_written(param),
                     unsupported!(
                         "its body writes the operand {:?}; return the new value instead",
                         pass.graph.value(param).name

@@ -1,10 +1,10 @@
 //! The `as_strided` ops count in PyTorch's storage, and their handlers in row-major elements.
 
-use super::layout::memory_order;
+use super::layout::{Axes, both};
 use super::views::Link;
 use super::{Pass, call, first_value};
 use crate::Result;
-use crate::error::{invalid, unsupported};
+use crate::error::{ensure, invalid, unsupported};
 use crate::graph::{Arg, Node, ValueId, split_overload};
 
 impl Pass<'_> {
@@ -20,7 +20,14 @@ impl Pass<'_> {
         let (is_view, is_scatter) = (name == "aten.as_strided", name == "aten.as_strided_scatter");
         let unknown = || unsupported!("its operand does not fill a known block of memory");
         let owner = if is_scatter { x } else { self.aliases.owner(x).ok_or_else(unknown)? };
-        let order = self.record(owner).and_then(memory_order).ok_or_else(unknown)?;
+        let axes = self.record(owner).and_then(Axes::of).ok_or_else(unknown)?;
+        let (order, is_dense) = axes.memory_order();
+        let is_known = both(is_dense, self.aliases.has_recorded_strides(owner));
+        ensure!(is_known != 0, unknown());
+        if is_known != 1 {
+            let truth = Arg::Value(self.truth(is_known, &node.source));
+            self.emit_effect("inplace.require_dense", ("is_dense", truth), &node.source);
+        }
         let offset = self.offset_within(owner, x, node.arg("storage_offset"))?;
         node.args.retain(|(name, _)| &**name != "storage_offset");
         node.args.push(("storage_offset".into(), offset));
@@ -48,7 +55,7 @@ impl Pass<'_> {
                 parent: owner,
                 view: result,
                 may_overlap: true,
-                is_certain: true,
+                sharing: true.into(),
             });
         }
         Ok(())

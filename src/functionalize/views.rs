@@ -4,9 +4,11 @@ use std::sync::LazyLock;
 
 use foldhash::HashSet;
 
-use super::layout::{is_contiguous, record, same_strides};
+use super::aliases::Aliases;
+use super::layout::{Axes, all, equal, record};
 use super::{first_value, values_in};
 use crate::graph::{Arg, Graph, Node, TensorRecord, ValueId, split_overload};
+use crate::size::Size;
 
 /// The ops whose results are always views.
 const VIEWS: &str = "\
@@ -23,8 +25,29 @@ pub(super) struct Link {
     pub view: ValueId,
     /// Whether two of its elements may be one element of the parent.
     pub may_overlap: bool,
-    /// False if the archive does not tell whether it is a view or a copy.
-    pub is_certain: bool,
+    pub sharing: Sharing,
+}
+
+/// When a result is a view and not a copy.
+pub(super) struct Sharing {
+    /// True on the calls where it is a view; `None` if the archive does not tell.
+    pub when: Option<Size>,
+    /// Whether that follows from the parent's strides.
+    pub reads_strides: bool,
+    /// True on the calls where the result has other strides than the recorded ones.
+    pub strays: Size,
+}
+
+impl Sharing {
+    fn by_strides(when: Option<Size>) -> Self {
+        Self { when, reads_strides: true, strays: Size::ZERO }
+    }
+}
+
+impl From<bool> for Sharing {
+    fn from(is_view: bool) -> Self {
+        Self { when: Some(i64::from(is_view).into()), reads_strides: false, strays: Size::ZERO }
+    }
 }
 
 fn aten_name(node: &Node) -> &str {
@@ -43,7 +66,7 @@ pub(super) fn is_identity(node: &Node) -> bool {
     }
 }
 
-pub(super) fn links(graph: &Graph, node: &Node) -> Vec<Link> {
+pub(super) fn links(graph: &Graph, aliases: &Aliases, node: &Node) -> Vec<Link> {
     let name = aten_name(node);
     let may_overlap = matches!(
         name,
@@ -53,19 +76,13 @@ pub(super) fn links(graph: &Graph, node: &Node) -> Vec<Link> {
     node.arg("tensors").inspect(|tensors| values_in(tensors, &mut listed));
     let link = |(index, view): (usize, &Option<ValueId>)| {
         let (parent, view) = (listed.get(index).copied().or(first_value(node))?, (*view)?);
-        let shares = match is_view(name) || is_identity(node) {
-            true => Some(true),
-            false => {
-                let (from, to) = (record(graph, parent)?, record(graph, view)?);
-                returns_view(node, listed.len(), from, to)
-            }
+        let sharing = match is_view(name) || is_identity(node) {
+            true => true.into(),
+            false => sharing(node, listed.len(), record(graph, parent)?, record(graph, view)?),
         };
-        (shares != Some(false)).then_some(Link {
-            parent,
-            view,
-            may_overlap,
-            is_certain: shares.is_some(),
-        })
+        let is_copy = sharing.when == Some(Size::ZERO)
+            && (!sharing.reads_strides || aliases.has_recorded_strides(parent) == 1);
+        (!is_copy).then_some(Link { parent, view, may_overlap, sharing })
     };
     node.results.iter().enumerate().filter_map(link).collect()
 }
@@ -75,32 +92,48 @@ fn is_view(name: &str) -> bool {
     NAMES.contains(name)
 }
 
-/// Whether an op that copies only when it has to gave a view; `None` if the records do not tell.
-fn returns_view(
-    node: &Node,
-    listed: usize,
-    from: &TensorRecord,
-    to: &TensorRecord,
-) -> Option<bool> {
-    let (name, same_dtype) = (aten_name(node), from.dtype == to.dtype);
-    Some(match name {
-        "conj_physical" => !from.dtype.is_complex(),
-        "type_as" | "_autocast_to_full_precision" | "_autocast_to_reduced_precision" => same_dtype,
-        "to" | "contiguous" => {
-            let copies = !same_dtype || matches!(node.arg("copy"), Some(Arg::Bool(true)));
-            let keeps_format =
-                name == "to" && !matches!(node.arg("memory_format"), Some(Arg::Str(_)));
-            !copies && (keeps_format || same_strides(from, to)?)
+/// For the ops that copy only when they have to, PyTorch's own rule.
+fn sharing(node: &Node, listed: usize, from: &TensorRecord, to: &TensorRecord) -> Sharing {
+    let same_dtype = from.dtype == to.dtype;
+    let format = match node.arg("memory_format") {
+        Some(Arg::Str(format)) if !format.starts_with("preserve") => Some(&**format),
+        _ => None,
+    };
+    let by_axes = |test: &dyn Fn(Axes) -> Size| Sharing::by_strides(Axes::of(from).map(test));
+    match aten_name(node) {
+        "conj_physical" => (!from.dtype.is_complex()).into(),
+        "type_as" | "_autocast_to_full_precision" | "_autocast_to_reduced_precision" => {
+            same_dtype.into()
         }
-        // A copy is contiguous, and a view is contiguous only if its operand is.
-        "reshape" | "reshape_as" | "flatten" | "ravel" => {
-            is_contiguous(from)? || !is_contiguous(to)?
+        "to" if same_dtype && !matches!(node.arg("copy"), Some(Arg::Bool(true))) => {
+            format.map_or(true.into(), |format| by_axes(&|axes| axes.suggests(format)))
         }
-        "sum_to_size" => same_dtype && from.shape == to.shape,
-        "cartesian_prod" => listed == 1,
-        "einsum" => listed == 1 && same_dtype && sums_nothing(node),
-        _ => false,
-    })
+        "contiguous" => by_axes(&|axes| axes.is_contiguous_in(format.unwrap_or_default())),
+        "ravel" => by_axes(&|axes| axes.is_contiguous()),
+        "flatten_dense_tensors" if listed == 1 => by_axes(&|axes| axes.is_contiguous()),
+        "reshape" | "reshape_as" | "flatten" => {
+            reshaped(from, to).unwrap_or(Sharing::by_strides(None))
+        }
+        "sum_to_size" if same_dtype && from.shape.len() == to.shape.len() => {
+            let sizes = from.shape.iter().zip(&to.shape);
+            let kept = sizes.map(|(a, b)| Some(equal(a.as_ref()?, b.as_ref()?)));
+            Sharing { when: kept.collect::<Option<Vec<_>>>().map(all), ..true.into() }
+        }
+        "cartesian_prod" => (listed == 1).into(),
+        "einsum" => (listed == 1 && same_dtype && sums_nothing(node)).into(),
+        _ => false.into(),
+    }
+}
+
+fn reshaped(from: &TensorRecord, to: &TensorRecord) -> Option<Sharing> {
+    let axes = Axes::of(from)?;
+    let when = axes.can_be_viewed_as(to)?;
+    if when.fixed().is_some() {
+        return Some(Sharing::by_strides(Some(when)));
+    }
+    // Where export saw a copy, which is contiguous, a call may see a view with gaps.
+    let strays = all([when.clone(), axes.is_contiguous().negated(), Axes::of(to)?.is_contiguous()]);
+    Some(Sharing { strays, ..Sharing::by_strides(Some(when)) })
 }
 
 /// Whether an einsum of one operand only reorders axes and takes diagonals.

@@ -14,15 +14,43 @@ pub(super) fn register(ops: &mut Registry) {
         cx.call("aten._to_copy.default", [("self", computed), ("dtype", dtype)])
     });
     ops.add(NAMESPACE, "view_again", |cx, args| {
-        by_parts(args, ["source", "view", "base"], |[source, view, base]| {
-            cx.view_again(source, view, base)
+        let kept = if args.opt::<Size>("when")?.is_some() { "kept" } else { "view" };
+        by_parts(args, ["source", "view", "base", kept], |[source, view, base, kept]| {
+            where_shared(cx, args, || cx.view_again(source, view, base), kept)
         })
     });
     ops.add(NAMESPACE, "write_back", |cx, args| {
         by_parts(args, ["source", "view", "base", "update"], |[source, view, base, update]| {
-            cx.write_back(source, view, base, update)
+            where_shared(cx, args, || cx.write_back(source, view, base, update), base)
         })
     });
+    ops.add(NAMESPACE, "truth", |_, args| {
+        let truth = args.site.and_then(|site| site.recorded_size());
+        truth.ok_or_else(|| unsupported!("{UNDECIDED}"))
+    });
+    ops.add(NAMESPACE, "require_dense", |cx, args| {
+        cx.check(args.get("is_dense")?, "the operand of as_strided has gaps in memory")
+    });
+}
+
+const UNDECIDED: &str =
+    "it is unknown whether a written tensor is a view or a copy; clone it first";
+
+/// What `follow` gives on the calls where the view shares memory, and `kept` on the others.
+fn where_shared(
+    cx: &Cx,
+    args: &Args,
+    follow: impl FnOnce() -> Result<Tensor>,
+    kept: Tensor,
+) -> Result<Tensor> {
+    cx.check(args.or("is_decided", Size::ONE)?, UNDECIDED)?;
+    let when = args.or("when", Size::ONE)?;
+    let followed = || {
+        let x = follow()?;
+        // The branches must state their sizes alike.
+        Ok(vec![if when == 1 { x } else { cx.reshape(x, &cx.shape(kept))? }])
+    };
+    Ok(cx.branch(Value::Bool(when.clone()), followed, || Ok(vec![kept]))?[0])
 }
 
 /// Computes on real tensors, or on the real and then the imaginary parts of complex ones.

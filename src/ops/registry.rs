@@ -69,6 +69,10 @@ impl Registry {
         }
     }
 
+    pub fn has(&self, op: &str) -> bool {
+        self.find(op).is_ok()
+    }
+
     pub(super) fn find(&self, op: &str) -> Result<&Handler> {
         let found = self.handlers.get(op).or_else(|| self.handlers.get(split_overload(op).0));
         // A builder's caller may leave out `.default`.

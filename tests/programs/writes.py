@@ -1,11 +1,13 @@
 """In-place ops, and the aliases that must see them."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.export import Dim
 
-from recording.programs import Program
+from recording.programs import Failing, Program
 
 
 def seen_by_every_alias() -> Program:
@@ -91,6 +93,112 @@ def aliases_or_copies() -> Program:
         return y, *candidates
 
     return Program(model, [(torch.arange(12.0).view(3, 4),)], exact=True)
+
+
+def _written_both_ways(x: Tensor, convert: Callable[[Tensor], Tensor]) -> list[Tensor]:
+    """Shows whether `convert` gives a view, by a write to its result and one to its operand."""
+    base = x + 1
+    result = convert(base)
+    result.mul_(2)
+    base.add_(3)
+    return [base, result]
+
+
+def memory_formats() -> Program:
+    last, first = torch.channels_last, torch.contiguous_format
+    conversions: list[Callable[[Tensor], Tensor]] = [
+        lambda y: y.to(memory_format=last),
+        lambda y: y.contiguous(memory_format=last),
+        lambda y: y.permute(0, 3, 1, 2).to(memory_format=last),
+        lambda y: y.permute(0, 3, 1, 2).to(memory_format=first),
+        lambda y: y[..., ::2].to(memory_format=first),
+        lambda y: y[..., ::2].to(memory_format=torch.preserve_format),
+        lambda y: y[None].to(memory_format=torch.channels_last_3d),
+    ]
+
+    def model(*inputs: Tensor) -> object:
+        return [_written_both_ways(x, convert) for x in inputs for convert in conversions]
+
+    shapes = [(2, 1, 2, 3), (2, 3, 1, 1), (1, 2, 3, 1), (2, 2, 2, 3)]
+    return Program(model, [tuple(torch.randn(shape) for shape in shapes)])
+
+
+def flattened_lists() -> Program:
+    flatten = torch.ops.aten.flatten_dense_tensors
+    conversions: list[Callable[[Tensor], Tensor]] = [
+        lambda y: flatten([y]),
+        lambda y: flatten([y.t()]),
+        lambda y: flatten([y, y]),
+        lambda y: y[:, 0].ravel(),
+    ]
+    return Program(
+        lambda x: [_written_both_ways(x, f) for f in conversions], [(torch.randn(2, 3),)]
+    )
+
+
+def view_at_some_sizes() -> Program:
+    def model(x: Tensor, ruler: Tensor) -> object:
+        width = ruler.shape[0]
+        conversions: list[Callable[[Tensor], Tensor]] = [
+            lambda y: y[:, :width].contiguous(),
+            lambda y: y[:, :width].reshape(-1),
+            lambda y: y[:, :width].ravel()[1:],
+            lambda y: y.t().contiguous(),
+            lambda y: y.t().reshape(-1),
+        ]
+        return [_written_both_ways(x, convert) for convert in conversions]
+
+    calls = [
+        (torch.randn(3, n), torch.randn(m)) for n, m in [(5, 3), (4, 4), (4, 1), (1, 1), (6, 2)]
+    ]
+    return Program(model, calls, dynamic_shapes=[{1: Dim.AUTO}, {0: Dim.AUTO}], default_bound=8)
+
+
+def copy_of_an_expansion() -> Program:
+    def model(x: Tensor) -> object:
+        row = x[:1] + 1
+        rows = row.expand(x.shape[0], 3).contiguous()
+        rows[:, 0] = 0
+        return row, rows
+
+    calls = [(torch.randn(rows, 3),) for rows in (3, 1, 2)]
+    return Program(model, calls, dynamic_shapes=[{0: Dim("rows", max=4)}], since="1.4")
+
+
+def copy_of_an_input() -> Program:
+    def model(x: Tensor) -> Tensor:
+        return x.t().contiguous().relu_()
+
+    calls = [(torch.randn(rows, 3),) for rows in (3, 2)]
+    shapes = [{0: Dim("rows", max=4)}]
+    return Program(model, calls, dynamic_shapes=shapes, warns="may write the input")
+
+
+def view_with_unrecorded_strides() -> Program:
+    def model(x: Tensor, ruler: Tensor) -> object:
+        return _written_both_ways(x, lambda y: y[:, : ruler.shape[0]].reshape(-1).ravel())
+
+    column = Failing((torch.randn(3, 4), torch.randn(1)), "")
+    calls = [(torch.randn(3, 5), torch.randn(3)), (torch.randn(3, 4), torch.randn(2))]
+    shapes = [{1: Dim.AUTO}, {0: Dim.AUTO}]
+    return Program(model, [*calls, column], dynamic_shapes=shapes, default_bound=8)
+
+
+def copy_by_unrecorded_strides() -> Program:
+    def model(x: Tensor) -> object:
+        return _written_both_ways(x, lambda y: y.transpose(0, 2).reshape(3, -1).t().flatten())
+
+    calls = [(torch.randn(4, 2, 3),), Failing((torch.randn(1, 2, 3),), "")]
+    return Program(model, calls, dynamic_shapes=[{0: Dim("rows", max=4)}])
+
+
+def view_by_an_unknown_op() -> Program:
+    def model(x: Tensor) -> Tensor:
+        y = x + 1
+        torch.ops.aten.unflatten_dense_tensors(y, [x[:2], x[2:]])[0].zero_()
+        return y
+
+    return Program(model, [(torch.randn(5),)], refused="unflatten_dense_tensors")
 
 
 def keeps_the_dtype_of_the_target() -> Program:

@@ -20,6 +20,9 @@ pub(super) fn register(ops: &mut Registry) {
         let column = |x| if cx.rank(x) < 2 { cx.on_axis(x, 0, 2) } else { Ok(x) };
         cat(cx, &parts(args)?.into_iter().map(column).collect::<Result<Vec<_>>>()?, 1)
     });
+    ops.aten("flatten_dense_tensors", |cx, args| {
+        cat(cx, &parts(args)?.into_iter().map(|x| cx.flatten(x)).collect::<Result<Vec<_>>>()?, 0)
+    });
     ops.aten("_chunk_cat", chunk_cat);
     ops.aten("repeat", |cx, args| repeat(cx, args.tensor("self")?, args.get("repeats")?));
     ops.aten("tile", |cx, args| {
