@@ -1,7 +1,8 @@
 //! Takes models through the stages, and gathers them as the methods of one program.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Instant;
 
 use wildmatch::WildMatch;
@@ -18,7 +19,8 @@ use crate::{Builder, Compiled, Compiler, Progress, Report, Result, Stage, passes
 
 /// Several models on their way into one file, where equal weights are stored once.
 ///
-/// Methods share no state. Archives must not change until the result is written.
+/// Methods share no state, and a warning names those that write buffers of one name. Archives must
+/// not change until the result is written.
 ///
 /// ```no_run
 /// aten_mlx::Compiler::new()
@@ -38,6 +40,8 @@ pub struct Methods {
     sources: Vec<PathBuf>,
     /// Those of `keep_on_cpu` that have named no op so far.
     idle_patterns: Vec<WildMatch>,
+    /// The first method to write each buffer.
+    writers: HashMap<Arc<str>, String>,
 }
 
 impl Methods {
@@ -49,6 +53,7 @@ impl Methods {
             methods: Vec::new(),
             report: Report::new(),
             sources: Vec::new(),
+            writers: HashMap::new(),
         }
     }
 
@@ -152,6 +157,7 @@ impl Methods {
 
     pub(crate) fn add_program(&mut self, name: &str, cx: Cx, options: &Compiler) -> Result<()> {
         self.check_name(name)?;
+        self.warn_of_separate_states(name, &cx);
         self.stage(Stage::Passes, |_| passes::run(&cx, &options.passes))?;
         let (program, warnings) = cx.finish();
         self.report.warnings.extend(warnings);
@@ -160,6 +166,29 @@ impl Methods {
         let method = self.stage(Stage::LayOut, |_| plan_method(name, program, options.target))?;
         self.methods.push(method);
         Ok(())
+    }
+
+    /// This comes before the passes, which drop a state that its own method never reads.
+    fn warn_of_separate_states(&mut self, method: &str, cx: &Cx) {
+        let mut by_writer = BTreeMap::<String, Vec<Arc<str>>>::new();
+        for buffer in cx.written_buffers() {
+            let writer = self.writers.entry(buffer.clone()).or_insert_with(|| method.into());
+            if writer != method {
+                by_writer.entry(writer.clone()).or_default().push(buffer);
+            }
+        }
+        for (writer, buffers) in by_writer {
+            let others = match buffers.len() - 1 {
+                0 => String::new(),
+                count => format!(" and {count} more"),
+            };
+            self.report.warnings.push(format!(
+                "the methods {writer:?} and {method:?} each write their own copy of the buffer \
+                 {:?}{others}, so neither sees what the other wrote; to share a cache, export one \
+                 method with a dynamic length",
+                buffers[0]
+            ));
+        }
     }
 
     fn check_name(&self, name: &str) -> Result<()> {

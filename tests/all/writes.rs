@@ -1,5 +1,7 @@
 //! The instructions that writes and states become.
 
+use aten_mlx::Compiler;
+
 use crate::recorded::program;
 use crate::support::nodes;
 
@@ -33,4 +35,25 @@ fn one_output_waits_for_all_pending_states() {
     let all = nodes_of("state", "updates_that_no_output_reads");
     let anchor = all.iter().skip_while(|node| *node != "Concatenate");
     assert_eq!(anchor.filter(|node| *node == "Where").count(), 1, "{all:?}");
+}
+
+#[test]
+fn a_view_or_copy_that_nothing_can_tell_apart_costs_nothing() {
+    assert!(!nodes_of("writes", "copy_of_an_input").contains(&"If".into()));
+}
+
+#[test]
+fn methods_that_write_buffers_of_one_name_get_a_warning() {
+    let warnings = |[first, second]: [(&str, &str); 2]| {
+        let (first, second) = (program(first.0, first.1), program(second.0, second.1));
+        let methods = Compiler::new().methods().archive_as("prefill", first.pt2()).unwrap();
+        methods.archive_as("decode", second.pt2()).unwrap().finish().unwrap().warnings().to_vec()
+    };
+    let stateful = ("state", "starts_elsewhere");
+    for other in [stateful, ("state", "overwritten_before_it_is_read")] {
+        let [warning] = &warnings([other, stateful])[..] else { panic!("{other:?}") };
+        assert!(warning.contains(r#""prefill" and "decode""#), "{warning}");
+        assert!(warning.contains("held0\""), "{warning}");
+    }
+    assert!(warnings([stateful, ("writes", "one_slice")]).is_empty());
 }

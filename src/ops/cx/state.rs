@@ -1,10 +1,24 @@
 //! Tensors that last from call to call.
 
+use std::sync::Arc;
+
 use crate::error::Within;
 use crate::ir::{Def, State, Type};
 use crate::ops::prelude::*;
 
+/// The state that tells the first call from later ones.
+const STARTED: &str = "started";
+
 impl Cx {
+    /// The names of the states that stand for tensors of the model.
+    pub fn written_buffers(&self) -> Vec<Arc<str>> {
+        let program = self.program();
+        let is_ours =
+            |state: &State| &*state.name == STARTED && program.number(state.after) == Some(1.0);
+        let buffers = program.states.iter().filter(|state| !is_ours(state));
+        buffers.map(|state| state.name.clone()).collect()
+    }
+
     /// Adds a state that starts as zeros. Gives its position, and its value when a call begins.
     pub fn add_state(&self, name: &str, ty: Type, after: Option<Tensor>) -> (usize, Tensor) {
         let mut program = self.program_mut();
@@ -29,7 +43,7 @@ impl Cx {
         }
         let yes = self.cast(true, DType::Bool)?;
         let flag = Type::new(DType::Bool, Shape::new());
-        let started = started.get_or_insert_with(|| self.add_state("started", flag, Some(yes)).1);
+        let started = started.get_or_insert_with(|| self.add_state(STARTED, flag, Some(yes)).1);
         Ok((state, self.choose(*started, before, initial)?))
     }
 
