@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::Target;
-use crate::inspect::{bytes, counted};
+use crate::inspect::{bytes, counted, oldest_release};
 use crate::wire::delegate::MLXGraph;
 
 /// What went into a program, and what came out. It displays as one line for people.
@@ -33,7 +33,7 @@ pub struct Report {
     pub weight_bytes: u64,
     /// What the user should know, such as a bound that was chosen for them.
     pub warnings: Vec<String>,
-    /// The oldest ExecuTorch release whose MLX delegate knows every node.
+    /// The oldest ExecuTorch release that knows every node, and runs the program rightly on Metal.
     pub oldest_release: Target,
     /// How long each stage took, over all methods. Weights are read and quantised later, as they
     /// are written.
@@ -69,8 +69,8 @@ impl Report {
     pub(crate) fn count_nodes(&mut self, graph: &MLXGraph) {
         for instruction in graph.instruction_chains.iter().flat_map(|chain| &chain.instructions) {
             *self.nodes.entry(instruction.op.name()).or_default() += 1;
-            self.oldest_release = self.oldest_release.max(instruction.op.oldest_release());
         }
+        self.oldest_release = self.oldest_release.max(oldest_release(graph));
     }
 }
 

@@ -10,7 +10,8 @@ use crate::{Error, Result};
 /// The oldest ExecuTorch release that must be able to run a program.
 ///
 /// Each release added nodes to the MLX delegate, and a runtime refuses a node that it does not
-/// know. Targets are ordered by age, and the default is the newest.
+/// know. Older releases also ship an MLX with bugs, which a program for them works round. Targets
+/// are ordered by age, and the default is the newest.
 ///
 /// ```
 /// use aten_mlx::Target;
@@ -54,6 +55,40 @@ impl Target {
             Self::V1_5 => 136,
             Self::V1_6 => 137,
         }
+    }
+}
+
+/// A bug on Metal in the MLX of some releases: 0.31.1 in ExecuTorch 1.3, and 0.32.0 in 1.4.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MlxBug {
+    /// Rope on one token computes only the first of a batch.
+    BatchedRope,
+    /// A product with weights of small floats misreads the scales if it has too few outputs.
+    NarrowProduct,
+    /// Sorts and reductions misread a view with a negative stride.
+    ReversedView,
+    /// Products by sorted indices misread strided rows and biases.
+    SortedGather,
+    /// Any and All take -0.0 for true.
+    NegativeZero,
+}
+
+impl MlxBug {
+    /// The fewest outputs that escape [`Self::NarrowProduct`].
+    pub const LEAST_OUTPUTS: i64 = 8;
+
+    pub fn fixed_in(self) -> Target {
+        match self {
+            Self::BatchedRope | Self::NarrowProduct => Target::V1_4,
+            Self::ReversedView | Self::SortedGather | Self::NegativeZero => Target::V1_5,
+        }
+    }
+}
+
+impl Target {
+    /// Whether a release that must run the program has the bug.
+    pub(crate) fn has(self, bug: MlxBug) -> bool {
+        self < bug.fixed_in()
     }
 }
 

@@ -5,6 +5,7 @@ mod cost;
 mod dot;
 mod memory;
 mod problems;
+mod releases;
 mod slot;
 mod summary;
 #[cfg(test)]
@@ -20,6 +21,7 @@ use crate::error::Within;
 use crate::serialize::{PteFile, tensor_names};
 use crate::{Result, Target};
 pub use check::{Check, CheckedModel, UnsupportedNode};
+pub(crate) use releases::oldest_release;
 use summary::Summary;
 pub(crate) use text::{bytes, counted, plain};
 
@@ -94,7 +96,7 @@ impl Inspection {
         self.0.methods.iter().map(|method| method.name.as_str())
     }
 
-    /// The oldest ExecuTorch release whose MLX delegate knows every node in the file.
+    /// The oldest ExecuTorch release that knows every node in the file, and runs it rightly on Metal.
     pub fn oldest_release(&self) -> Target {
         self.0.oldest_release
     }

@@ -254,10 +254,9 @@ impl Delegate {
 
 impl MlxDelegate {
     fn new(file: &PteFile, graph: MLXGraph) -> Self {
-        let (mut nodes, mut oldest_release) = (BTreeMap::new(), Target::V1_3);
+        let (mut nodes, oldest_release) = (BTreeMap::new(), super::oldest_release(&graph));
         for instruction in graph.instruction_chains.iter().flat_map(|chain| &chain.instructions) {
             *nodes.entry(instruction.op.name()).or_insert(0) += 1;
-            oldest_release = oldest_release.max(instruction.op.oldest_release());
         }
         let constants = graph.named_slots.iter().filter(|named| {
             named.slot.slot_type == SlotType::TensorSlot

@@ -75,6 +75,21 @@ fn the_newest_node_sets_the_oldest_release() {
     assert_eq!(json["methods"][0]["inputs"], json!([input]));
 }
 
+#[test]
+fn a_missing_workaround_sets_the_oldest_release() {
+    let oldest = |nodes: &[OpNode]| {
+        let mut method = model("forward", "bias");
+        let added = nodes.iter().map(|op| Instruction { op: op.clone() });
+        method.graph.instruction_chains[0].instructions.extend(added);
+        inspect(vec![method]).oldest_release()
+    };
+    let (x, out) = (Tid(2), Tid(2));
+    let (reverse, sort) = (node!(SliceNode { x, out, step: -1 }), node!(SortNode { x, out }));
+    assert_eq!(oldest(&[reverse.clone(), sort.clone()]), Target::V1_5);
+    assert_eq!(oldest(&[reverse, node!(ContiguousNode { x, out }), sort]), Target::V1_3);
+    assert_eq!(oldest(&[node!(AnyNode { x, out })]), Target::V1_5);
+}
+
 /// The delegate's JSON, with these nodes after `t2 = t0 + t1`, which takes 24 bytes.
 fn cost_with(nodes: Vec<OpNode>) -> serde_json::Value {
     let mut method = model("forward", "bias");

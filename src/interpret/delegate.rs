@@ -123,7 +123,7 @@ impl Delegate {
         match slot.slot_type {
             SlotType::TensorSlot => {
                 let tensor = self.slots.tensor(Tid(slot.idx))?;
-                ensure!(tensor.len() > 0, unsupported!("Metal cannot return an empty tensor"));
+                ensure!(tensor.has_memory(), unsupported!("Metal cannot return an empty tensor"));
                 Ok(Argument::Tensor(tensor.clone()))
             }
             SlotType::IntValueSlot => Ok(Argument::Int(self.slots.value(Vid(slot.idx))?.into())),

@@ -152,7 +152,8 @@ fn tensor(node: &OpNode, slots: &Slots) -> Result<Tensor> {
         ExpandDims(n) => view::expand_dims(t(n.x)?, n.axis),
         Squeeze(n) => view::squeeze(t(n.x)?, &n.dims),
         Transpose(n) => view::transpose(t(n.x)?, &n.perm),
-        Flip(n) => view::flip(t(n.x)?, &n.axes),
+        // No release that has this node misreads reversed views.
+        Flip(n) => view::flip(t(n.x)?, &n.axes).map(|x| x.contiguous()),
         Slice(n) => {
             view::slice(t(n.x)?, int(n.axis)?, int(n.start)?.into(), int(n.stop)?.into(), n.step)
         }

@@ -230,6 +230,17 @@ impl Tensor {
         if self.layout.is_dense() { self.clone() } else { self.copied() }
     }
 
+    /// Whether Metal would have a pointer for it. An empty view keeps that of a small tensor.
+    pub fn has_memory(&self) -> bool {
+        const MOST_KEPT_BYTES: usize = 16384;
+        let stored = match &*self.storage {
+            Storage::Floats(values) => values.len() * self.dtype.size(),
+            Storage::Ints(values) => values.len() * self.dtype.size(),
+            Storage::Bytes(bytes) => bytes.len(),
+        };
+        self.len() > 0 || (1..=MOST_KEPT_BYTES).contains(&stored)
+    }
+
     /// Overwrites a region of a new tensor with `source`, cast and broadcast.
     pub fn assign(&mut self, region: &Layout, source: &Self) -> Result<()> {
         let source = source.cast(self.dtype).broadcast(&region.shape)?;

@@ -29,5 +29,6 @@ mod prelude {
     pub(super) use crate::error::{ensure, invalid, unsupported};
     pub(super) use crate::ir::{Tensor, broadcast_shapes, node};
     pub(super) use crate::size::{Shape, Size, product};
+    pub(super) use crate::target::MlxBug;
     pub(super) use crate::{DType, Result, Target};
 }

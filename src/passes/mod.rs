@@ -26,6 +26,7 @@ mod sdpa;
 mod siblings;
 mod simplify;
 mod stored;
+mod workarounds;
 
 use std::fmt;
 use std::sync::Arc;
@@ -89,6 +90,7 @@ const PASSES: &[Pass] = &[
     always("quantized", quantized::run),
     optional("siblings", siblings::run),
     optional("clean-up", simplify::run),
+    always("workarounds", workarounds::run),
     optional("schedule", schedule::run),
     always("anchor", anchor::run),
 ];

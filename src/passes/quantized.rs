@@ -101,7 +101,6 @@ fn gathered_product(cx: &Rewriter, n: &GatherMmNode) -> Result<Option<Tensor>> {
     };
     let (x, scales, biases) = source.operands(cx, n.a)?;
     let DequantizeNode { w, group_size, bits, mode, .. } = source.node.clone();
-    // The indices are not called sorted, since MLX 0.32.0 then mishandles the biases on Metal.
     let product = cx.emit(node!(GatherQmmNode {
         x,
         w,
@@ -112,6 +111,7 @@ fn gathered_product(cx: &Rewriter, n: &GatherMmNode) -> Result<Option<Tensor>> {
         mode,
         lhs_indices: n.lhs_indices,
         rhs_indices: n.rhs_indices,
+        sorted_indices: n.sorted_indices,
     }))?;
     source.scaled(cx, product, cx.dtype(n.a)).map(Some)
 }

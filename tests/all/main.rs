@@ -31,5 +31,6 @@ mod random;
 mod random_graphs;
 mod recorded;
 mod support;
+mod targets;
 mod verify;
 mod writes;

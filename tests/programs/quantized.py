@@ -105,6 +105,12 @@ def nvfp4_does_not_overflow_float16() -> Program:
     return Program(_Each(layer), [(torch.randn(2, 64).half() * 8,)])
 
 
+def few_outputs() -> Program:
+    model = nn.Sequential(nn.Linear(64, 3)).requires_grad_(False)
+    quantize_(model, ExportableMXConfig())
+    return Program(model, [(torch.randn(1, 64),)])
+
+
 def mxfp8() -> Program:
     return Program(_configured(ExportableMXConfig()), [(torch.randn(2, 64),)], core=True)
 

@@ -14,6 +14,7 @@ use std::fmt::{self, Display, Formatter};
 
 use serde::Serialize;
 
+use super::releases::{Need, needs};
 use super::summary::{Delegate, Method};
 use crate::serialize::{PteFile, Ranges, limits};
 use crate::wire::MLXGraph;
@@ -53,15 +54,11 @@ impl Problems {
     pub fn with_target(mut self, target: Target, delegates: &[Delegate]) -> Self {
         for (delegate, graph) in graphs(delegates) {
             let mut seen = HashSet::new();
-            for (chain, each) in graph.instruction_chains.iter().enumerate() {
-                for (index, node) in each.instructions.iter().map(|each| &each.op).enumerate() {
-                    let release = node.oldest_release();
-                    if release > target && seen.insert(node.tag()) {
-                        self.add(
-                            Site { delegate, chain, index, node: node.name() },
-                            format_args!("it needs ExecuTorch {release}; the target is {target}"),
-                        );
-                    }
+            for need in needs(graph).into_iter().filter(|need| need.release > target) {
+                if seen.insert(need.node.tag()) {
+                    let Need { chain, index, node, .. } = need;
+                    let site = Site { delegate, chain, index, node: node.name() };
+                    self.add(site, format_args!("{need}; the target is {target}"));
                 }
             }
         }

@@ -71,7 +71,9 @@ pub fn slice_indices(size: usize, start: i64, stop: i64, step: i32) -> Run {
 pub fn slice(x: &Tensor, axis: i32, start: i64, stop: i64, step: i32) -> Result<Tensor> {
     ensure!(step != 0, invalid!("the step is zero"));
     let axis = axis_of(axis, x.rank())?;
-    Ok(x.view(x.layout.narrowed(axis, slice_indices(x.shape()[axis], start, stop, step))))
+    let view = x.view(x.layout.narrowed(axis, slice_indices(x.shape()[axis], start, stop, step)));
+    // MLX gives an empty slice no memory.
+    Ok(if view.len() == 0 { view.copied() } else { view })
 }
 
 /// One size is the length of every piece. Of several, the last is ignored.

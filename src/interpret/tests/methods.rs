@@ -124,7 +124,8 @@ fn unsafe_uses_of_slots_and_views_fail() {
     fails(vec![IdCopyNode { x: X, out: STATE }.into()], "view of the input");
     fails(vec![SliceUpdateNode { dst: BIAS, ..Default::default() }.into()], "update a constant");
     fails(vec![IfNode::default().into()], "nest more than");
-    let flip = FlipNode { x: X, out: TEMP, axes: vec![1] };
+    let [axis, start, stop] = [1, -1, -3].map(IntOrVid::Literal);
+    let flip = SliceNode { x: X, out: TEMP, axis, start, stop, step: -1 };
     fails(vec![flip.into(), SortNode { x: TEMP, out: OUT, axis: 1 }.into()], "reversed view");
 }
 

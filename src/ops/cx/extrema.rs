@@ -62,12 +62,7 @@ impl Cx {
         if node.oldest_release() > self.target() || self.size(x, axis).known_le(1) {
             return self.running(x, axis, |a, b| self.maximum(a, b));
         }
-        let greatest = self.emit_along(x, axis, |x, axis| node!(CummaxNode { x, axis }))?;
-        match self.dtype(x).is_float() {
-            // Some runtimes drop NaN.
-            true => self.choose(self.cummax(self.is_nan(x)?, axis)?, f64::NAN, greatest),
-            false => Ok(greatest),
-        }
+        self.emit_along(x, axis, |x, axis| node!(CummaxNode { x, axis }))
     }
 
     pub fn cummin(&self, x: Tensor, axis: usize) -> Result<Tensor> {

@@ -274,8 +274,11 @@ impl Cx {
                 self.emit(node!(SliceNode { x, axis: self.operand(axis)?, start, stop, step: -1 }))
             })?,
         };
-        // On Metal, MLX 0.32.0 sorts and reduces views with negative strides wrongly.
-        self.contiguous(reversed)
+        if self.target().has(MlxBug::ReversedView) {
+            self.contiguous(reversed)
+        } else {
+            Ok(reversed)
+        }
     }
 
     /// The same values in dense memory.

@@ -33,6 +33,24 @@ impl Cx {
         self.emit(node!(AsStridedNode { x: self.contiguous(rest)?, shape, strides }))
     }
 
+    /// The same tensor, with memory behind it even on the calls where it is empty.
+    ///
+    /// Metal gives an empty result or slice a null pointer, which the runtime refuses to return.
+    /// AsStrided keeps the pointer of its operand, if that is small.
+    pub fn with_memory(&self, x: Tensor) -> Result<Tensor> {
+        let shape = self.shape(x);
+        let is_empty = shape.iter().fold(Size::ZERO, |truth, size| truth.at_least(size.is_le(0)));
+        if is_empty.fixed().is_some() {
+            return Ok(x);
+        }
+        let view_of = |memory| self.strided(memory, &shape, &dense_strides(&shape), &Size::ZERO);
+        if self.target() < Target::V1_4 {
+            return view_of(self.never_empty(self.flatten(x)?, 0)?);
+        }
+        let nothing = || Ok(vec![view_of(self.full(&[Size::ONE], 0, self.dtype(x))?)?]);
+        Ok(self.branch(Value::Bool(is_empty), nothing, || Ok(vec![x]))?[0])
+    }
+
     /// As [`Cx::slice_by`], with a positive step that may be dynamic.
     pub fn slice_by_size(
         &self,

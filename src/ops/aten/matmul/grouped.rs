@@ -39,8 +39,7 @@ fn rows_by_group(cx: &Cx, rows: Tensor, matrices: Tensor, ends: Tensor) -> Resul
         a: cx.unsqueeze(cx.widen(rows)?, 1)?,
         b: cx.cast(matrices, DType::F32)?,
         rhs_indices: Some(cx.minimum(group, &groups - 1)?),
-        // MLX's kernel for sorted indices misreads strided rows unless the runtime patches it.
-        sorted_indices: cx.target() >= Target::V1_5,
+        sorted_indices: !cx.target().has(MlxBug::SortedGather),
     }))?;
     cx.choose(cx.unsqueeze(cx.lt(group, groups)?, 1)?, cx.cast(cx.squeeze(products, 1)?, dtype)?, 0)
 }
