@@ -240,9 +240,8 @@ pub fn cumsum(x: &Tensor, axis: i32, direction: Direction) -> Result<Tensor> {
     running(&x, axis, direction, (0.0, &|a, b| round_to(x.dtype, a + b)), (0, &i64::wrapping_add))
 }
 
-/// Propagates NaN, as the MLX of every release that has this node does.
+/// MLX 0.32 drops NaN.
 pub fn cummax(x: &Tensor, axis: i32) -> Result<Tensor> {
     let forward = Direction { reverse: false, inclusive: true };
-    let greater = |a: f32, b: f32| if a.is_nan() || b.is_nan() { f32::NAN } else { a.max(b) };
-    running(x, axis, forward, (f32::NEG_INFINITY, &greater), (i64::MIN, &i64::max))
+    running(x, axis, forward, (f32::NEG_INFINITY, &f32::max), (i64::MIN, &i64::max))
 }

@@ -133,6 +133,7 @@ impl Cx {
 
     /// Propagates NaN, and the upper bound wins where the two cross.
     pub fn clamp(&self, x: Tensor, min: Option<Value>, max: Option<Value>) -> Result<Tensor> {
+        let (min, max) = self.without_idle_bounds(x, min, max);
         match (min, max) {
             (None, None) => Ok(x),
             (Some(min), None) => self.maximum(x, min),
@@ -143,6 +144,24 @@ impl Cx {
                 self.emit(node!(ClipNode { x: self.cast(x, dtype)?, a_min, a_max }))
             }
         }
+    }
+
+    /// Drops the integer bounds that no element can pass, which a conversion would wrap.
+    fn without_idle_bounds(
+        &self,
+        x: Tensor,
+        min: Option<Value>,
+        max: Option<Value>,
+    ) -> (Option<Value>, Option<Value>) {
+        let are_integers = min.iter().chain(&max).all(|bound| matches!(bound, Value::Int(_)));
+        if !are_integers || !self.dtype(x).is_integer() {
+            return (min, max);
+        }
+        let (least, greatest) = self.dtype(x).integer_range();
+        (
+            min.filter(|min| !matches!(min, Value::Int(min) if min.upper_bound() < least)),
+            max.filter(|max| !matches!(max, Value::Int(max) if max.bounds().0 > greatest)),
+        )
     }
 
     pub fn neg(&self, x: Tensor) -> Result<Tensor> {

@@ -62,7 +62,12 @@ impl Cx {
         if node.oldest_release() > self.target() || self.size(x, axis).known_le(1) {
             return self.running(x, axis, |a, b| self.maximum(a, b));
         }
-        self.emit_along(x, axis, |x, axis| node!(CummaxNode { x, axis }))
+        let greatest = self.emit_along(x, axis, |x, axis| node!(CummaxNode { x, axis }))?;
+        match self.dtype(x).is_float() {
+            // Some runtimes drop NaN.
+            true => self.choose(self.cummax(self.is_nan(x)?, axis)?, f64::NAN, greatest),
+            false => Ok(greatest),
+        }
     }
 
     pub fn cummin(&self, x: Tensor, axis: usize) -> Result<Tensor> {
