@@ -62,8 +62,9 @@ pub(crate) fn functionalize(graph: &mut Graph) -> Result<()> {
         } else {
             let name = &pass.graph.value(target).name;
             pass.graph.warnings.push(format!(
-                "at some sizes PyTorch may write the input {name:?} through a view, where at others \
-                 it writes a copy; the outputs follow it, but the caller's tensor is never changed"
+                "at some sizes PyTorch may write the input {name:?} through a view, where at \
+                 others it writes a copy; the outputs follow it, but the caller's tensor is never \
+                 changed"
             ));
         }
     }

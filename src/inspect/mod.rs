@@ -96,7 +96,7 @@ impl Inspection {
         self.0.methods.iter().map(|method| method.name.as_str())
     }
 
-    /// The oldest ExecuTorch release that knows every node in the file, and runs it rightly on Metal.
+    /// The oldest ExecuTorch release that knows every node, and runs the file rightly on Metal.
     pub fn oldest_release(&self) -> Target {
         self.0.oldest_release
     }

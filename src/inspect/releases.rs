@@ -124,8 +124,8 @@ impl<'a> Slots<'a> {
     fn is_safe_to_rotate(&mut self, x: Tid, offset: &VidOrTid) -> bool {
         let has_offsets = matches!(*offset, VidOrTid::Tid(offset)
             if self.shape(offset).iter().any(|size| size.known_ge(2)));
-        has_offsets
-            || matches!(&*self.shape(x), [batch, .., length, _] if *batch == 1 || length.known_ge(2))
+        let [batch, .., length, _] = &*self.shape(x) else { return has_offsets };
+        has_offsets || *batch == 1 || length.known_ge(2)
     }
 
     fn is_narrow(&mut self, codes: Tid) -> bool {

@@ -64,7 +64,7 @@ impl Cx {
         }
         let greatest = self.emit_along(x, axis, |x, axis| node!(CummaxNode { x, axis }))?;
         match self.dtype(x).is_float() {
-            // Some runtimes drop NaN.
+            // MLX 0.32.0 drops NaN, and a runtime built from source may pair it with this node.
             true => self.choose(self.cummax(self.is_nan(x)?, axis)?, f64::NAN, greatest),
             false => Ok(greatest),
         }
