@@ -97,7 +97,7 @@ impl Builder {
             );
         }
         let mut earlier = inner.symbols.clone();
-        let id = inner.cx.add_input(Type::new(dtype, shape), &mut earlier).within(place)?;
+        let id = inner.cx.add_input(name, Type::new(dtype, shape), &mut earlier).within(place)?;
         inner.symbols = defined;
         Ok(inner.tensor(id))
     }

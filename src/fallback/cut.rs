@@ -116,7 +116,7 @@ impl Cut<'_> {
                     let call = self.kernel(kernel).within(|| &kernel.name)?;
                     self.parts[stage].kernels.push(call);
                 }
-                Inst::Check(_) => checks.push((position, stage)),
+                Inst::Check(..) => checks.push((position, stage)),
                 _ if self.stages.is_repeated[position] => {}
                 _ => self.parts[stage].insts.push(position),
             }

@@ -117,7 +117,7 @@ impl<'a> Stages<'a> {
         let mut read = |size: &Size| self.definers_of(size).into_iter().for_each(&mut *visit);
         match inst {
             Inst::Node(node) => node.for_each_vid_input(&mut |vid| read(self.program.size(vid))),
-            Inst::Check(size) => read(size),
+            Inst::Check(size, _) => read(size),
             Inst::If(choice) => read(&choice.condition),
             Inst::Kernel(kernel) => kernel.sizes().for_each(read),
             Inst::Scan(_) => {}

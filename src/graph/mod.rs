@@ -21,6 +21,8 @@ pub(crate) struct Graph {
     /// In an order in which every value is defined before it is used.
     pub nodes: Vec<Node>,
     pub outputs: Vec<Output>,
+    /// The nodes are right only for the calls on which these hold.
+    pub guards: Vec<Guard>,
     /// What the user should know about how the graph was read.
     pub warnings: Vec<String>,
     /// The held tensors that are parameters.
@@ -115,6 +117,15 @@ pub(crate) enum Output {
     User(Arg),
     /// What `target`, the value of an [`Input`], holds after the call.
     Update { target: ValueId, value: ValueId },
+}
+
+/// Something that export assumed of the inputs' sizes.
+#[derive(Clone, Debug)]
+pub(crate) struct Guard {
+    /// 0 or 1, in the inputs' symbols.
+    pub truth: Size,
+    /// In Python, such as `x.shape[0] % 2 == 0`.
+    pub text: String,
 }
 
 /// One call of an op.

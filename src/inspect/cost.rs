@@ -4,10 +4,12 @@ use serde::Serialize;
 
 use super::memory::peak_bytes;
 use crate::ir::kinds::is_view;
+use crate::serialize::{check_message, failure_message};
 use crate::wire::MLXGraph;
 use crate::wire::OpNode::{self, *};
 
-/// Each instruction outside the init chain counts once, also in a branch or a loop.
+/// Each instruction outside the init chain counts once, also in a branch or a loop. Checks
+/// cost a good call nothing.
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Cost {
     pub kernels: usize,
@@ -19,8 +21,12 @@ pub(super) struct Cost {
 impl Cost {
     pub fn of(graph: &MLXGraph) -> Self {
         let chains = (0..).zip(&graph.instruction_chains);
-        let called = chains.filter(|&(index, _)| index != graph.init_chain_idx);
+        let called = chains.filter(|&(index, _)| {
+            index != graph.init_chain_idx && failure_message(graph, index as usize).is_none()
+        });
         let nodes = called.flat_map(|(_, chain)| &chain.instructions).map(|each| &each.op);
+        let nodes =
+            nodes.filter(|node| !matches!(node, If(n) if check_message(graph, n).is_some()));
         Self {
             kernels: nodes.clone().filter(|node| is_kernel(node)).count(),
             host_waits: nodes.filter(|node| waits(node)).count(),

@@ -10,6 +10,7 @@ use super::visits::Visits;
 use crate::DType;
 use crate::ir::kinds::is_view;
 use crate::ir::{Def, Program, Tensor, Type, check_complexity, peak_of};
+use crate::serialize::check_message;
 use crate::size::Size;
 use crate::wire::{IntOrVid, MLXGraph, OpNode, ScanNode, SlotType, TensorMeta, Tid, Vid};
 
@@ -20,6 +21,7 @@ const ANY_INTEGER: i64 = i32::MAX as i64;
 /// `None` if a size depends on data without a bound, or a node's result cannot be inferred.
 pub(super) fn peak_bytes(graph: &MLXGraph) -> Option<u64> {
     let mut walk = Walk {
+        graph,
         visits: Visits::new(graph),
         program: Program::default(),
         tensors: HashMap::new(),
@@ -61,6 +63,7 @@ fn largest_bytes(ty: &Type) -> Option<u64> {
 }
 
 struct Walk<'a> {
+    graph: &'a MLXGraph,
     visits: Visits<'a>,
     /// Holds the types and sizes, for inference.
     program: Program,
@@ -121,6 +124,9 @@ impl Walk<'_> {
             self.now += 1;
             match &instruction.op {
                 OpNode::Noop(_) => {}
+                OpNode::If(n) if check_message(self.graph, n).is_some() => {
+                    self.chain(n.then_chain_idx.into(), depth + 1)?;
+                }
                 OpNode::If(n) => {
                     let is_taken = self.integer(n.cond)?.fixed()? != 0;
                     let branch = if is_taken { n.then_chain_idx } else { n.else_chain_idx };

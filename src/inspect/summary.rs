@@ -9,8 +9,8 @@ use super::cost::Cost;
 use super::problems::Problems;
 use super::text::dtype_name;
 use crate::error::{Within, ensure, invalid};
-use crate::serialize::{BACKEND_ID, PteFile};
-use crate::wire::delegate::{MLXGraph, SlotType};
+use crate::serialize::{BACKEND_ID, PteFile, described_inputs, failure_message};
+use crate::wire::delegate::{MLXGraph, SlotType, TensorMeta};
 use crate::wire::program::{
     BackendDelegate, ExecutionPlan, InstructionArguments, KernelTypes, Operator,
     TensorShapeDynamism,
@@ -67,7 +67,13 @@ pub(super) struct Method {
 pub(super) enum Value {
     /// The sizes of a dynamic tensor are upper bounds.
     Tensor {
+        /// Of an input that a delegate names.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        name: Option<String>,
         dtype: String,
+        /// The lower bounds of such an input, if it is dynamic.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        least_sizes: Option<Vec<i32>>,
         sizes: Vec<i32>,
         dynamic: bool,
     },
@@ -103,6 +109,8 @@ pub(super) struct MlxDelegate {
     #[serde(flatten)]
     pub cost: Cost,
     pub nodes: BTreeMap<&'static str, usize>,
+    /// What each check says when it fails.
+    pub checks: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub listing: Option<Vec<String>>,
     #[serde(skip)]
@@ -140,6 +148,12 @@ impl Summary {
             }
             methods.push(method);
         }
+        let described = delegates.iter().map(|delegate| match &delegate.mlx {
+            Some(mlx) => described_inputs(&mlx.graph),
+            None => Vec::new(),
+        });
+        let described: Vec<_> = described.collect();
+        methods.iter_mut().for_each(|method| method.name_inputs(&described));
         let named: HashSet<_> = program.named_data.iter().map(|data| data.segment_index).collect();
         let segments = named.iter().filter_map(|&index| program.segments.get(index as usize));
         let releases = delegates.iter().flat_map(|each| &each.mlx).map(|mlx| mlx.oldest_release);
@@ -194,6 +208,31 @@ impl Method {
             plan: plan.clone(),
         })
     }
+
+    /// A plan has only upper bounds. The rest comes from the delegates that are given the inputs.
+    fn name_inputs(&mut self, described: &[Vec<Option<(&str, &TensorMeta)>>]) {
+        let mut by_value = HashMap::new();
+        for instruction in self.plan.chains.iter().flat_map(|chain| &chain.instructions) {
+            if let Some(InstructionArguments::DelegateCall(call)) = &instruction.instr_args
+                && let Ok(&delegate) = at(&self.delegates, call.delegate_index, "delegate")
+            {
+                let inputs = call.args.iter().zip(&described[delegate]);
+                by_value.extend(inputs.filter_map(|(value, input)| Some((value, (*input)?))));
+            }
+        }
+        for (index, input) in self.plan.inputs.iter().zip(&mut self.inputs) {
+            if let Value::Tensor { name, least_sizes, sizes, dynamic, .. } = input
+                && let Some((own, meta)) = by_value.get(index)
+            {
+                *name = Some(own.chars().take(LONGEST_VALUE).collect());
+                let least = meta.shape.iter().map(|dim| match dim.value {
+                    ..0 => dim.min_value,
+                    fixed => fixed,
+                });
+                *least_sizes = (*dynamic && least.len() == sizes.len()).then(|| least.collect());
+            }
+        }
+    }
 }
 
 impl Value {
@@ -206,6 +245,8 @@ impl Value {
                 let rank = tensor.sizes.len();
                 ensure!(rank <= LONGEST_VALUE, invalid!("value {index} has {rank} dimensions"));
                 return Ok(Self::Tensor {
+                    name: None,
+                    least_sizes: None,
                     dtype: dtype_name(tensor.scalar_type),
                     sizes: tensor.sizes.clone(),
                     dynamic: tensor.shape_dynamism != TensorShapeDynamism::Static,
@@ -280,6 +321,9 @@ impl MlxDelegate {
             instructions: nodes.values().sum(),
             cost: Cost::of(&graph),
             nodes,
+            checks: (0..graph.instruction_chains.len())
+                .filter_map(|chain| failure_message(&graph, chain).map(String::from))
+                .collect(),
             listing: None,
             graph,
         }

@@ -61,8 +61,17 @@ impl Display for Method {
 impl Display for Value {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Tensor { dtype, sizes, dynamic: false } => write!(f, "{dtype}{sizes:?}"),
-            Self::Tensor { dtype, sizes, dynamic: true } => write!(f, "{dtype}{sizes:?} at most"),
+            Self::Tensor { name, dtype, least_sizes, sizes, dynamic } => {
+                name.iter().try_for_each(|name| write!(f, "{}: ", plain(name)))?;
+                let Some(least_sizes) = least_sizes else {
+                    return write!(f, "{dtype}{sizes:?}{}", if *dynamic { " at most" } else { "" });
+                };
+                let axes = least_sizes.iter().zip(sizes).map(|(least, most)| match least == most {
+                    true => most.to_string(),
+                    false => format!("{least}..={most}"),
+                });
+                write!(f, "{dtype}[{}]", axes.collect::<Vec<_>>().join(", "))
+            }
             Self::Literal { value } => write!(f, "{} (fixed)", plain(&value.to_string())),
             Self::Int => f.write_str("int"),
             Self::TensorList { len } => write!(f, "list of {len} tensors"),
@@ -91,6 +100,9 @@ impl Display for MlxDelegate {
             self.cost.peak_activation_bytes.map(|peak| format!("about {} at peak", bytes(peak)));
         row(f, "  activations", peak.as_deref().unwrap_or("unknown"))?;
         list(f, "  nodes", by_frequency(&self.nodes))?;
+        for (index, message) in self.checks.iter().enumerate() {
+            row(f, if index == 0 { "  checks" } else { "" }, plain(message))?;
+        }
         if let Some(lines) = &self.listing {
             writeln!(f)?;
             lines.iter().try_for_each(|line| writeln!(f, "  {line}"))?;

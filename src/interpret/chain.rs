@@ -7,7 +7,7 @@ use super::{dispatch, host_cache};
 use crate::Result;
 use crate::error::{Within, ensure, invalid};
 use crate::ir::kinds::is_view;
-use crate::serialize::{Ranges, limits};
+use crate::serialize::{Ranges, check_message, limits};
 use crate::wire::{MLXGraph, OpNode, ScanNode, Tid};
 
 pub struct Runner<'a> {
@@ -26,6 +26,9 @@ impl Runner<'_> {
             match &instruction.op {
                 OpNode::If(n) => {
                     let taken = self.slots.int(n.cond)? != 0;
+                    if let (false, Some(message)) = (taken, check_message(self.graph, n)) {
+                        return Err(invalid!("{message}"));
+                    }
                     let branch = if taken { n.then_chain_idx } else { n.else_chain_idx };
                     self.run(branch.into(), depth + 1)?;
                 }

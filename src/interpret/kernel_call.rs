@@ -35,7 +35,8 @@ impl KernelProgram {
 
     pub fn input(&mut self, array: Array) -> Result<Value> {
         let shape: Shape = array.shape().iter().map(|&size| Size::from(size)).collect();
-        let x = self.cx.add_input(Type::new(array.dtype(), shape), &mut HashSet::new())?;
+        let x =
+            self.cx.add_input("operand", Type::new(array.dtype(), shape), &mut HashSet::new())?;
         self.inputs.push(array);
         Ok(x.into())
     }

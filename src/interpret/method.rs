@@ -12,7 +12,7 @@ use crate::serialize::PteFile;
 use crate::wire::program::{
     self, DelegateCall, ExecutionPlan, InstructionArguments, KernelTypes, TensorShapeDynamism,
 };
-use crate::{Array, DType, Result};
+use crate::{Array, DType, Error, Result};
 
 /// What a method's values hold, by their index. The others are as the plan declares them.
 type Values = HashMap<i32, Argument>;
@@ -57,7 +57,10 @@ impl Method {
             invalid!("the number of inputs is {}, but it takes {}", inputs.len(), ports.len())
         );
         for (i, ((index, port), input)) in ports.into_iter().zip(inputs).enumerate() {
-            let argument = accept(port, input).within(|| format!("input {i}"))?;
+            let argument = accept(port, input).map_err(|error| {
+                let named = self.axis_past_bound(index, input.shape());
+                named.unwrap_or_else(|| error.within(format_args!("input {i}")))
+            })?;
             values.extend(argument.map(|argument| (index, argument)));
         }
         for call in &self.calls {
@@ -83,6 +86,26 @@ impl Method {
             },
         };
         outputs.map(output).collect()
+    }
+
+    /// What the delegate's own check says of a dynamic input that is too large on some axis.
+    fn axis_past_bound(&self, value: i32, shape: &[usize]) -> Option<Error> {
+        let (name, meta) = self.calls.iter().find_map(|call| {
+            let Call::Delegate(call) = call else { return None };
+            let delegate = self.delegates.get(usize::try_from(call.delegate_index).ok()?)?;
+            delegate.described_input(call.args.iter().position(|&arg| arg == value)?)
+        })?;
+        let is_dynamic = meta.shape.iter().any(|dim| dim.value < 0);
+        (is_dynamic && shape.len() == meta.shape.len()).then_some(())?;
+        let is_over =
+            |size: usize, bound: i32| usize::try_from(bound).is_ok_and(|most| size > most);
+        (0..).zip(shape).zip(&meta.shape).find_map(|((axis, &size), dim)| match dim.value {
+            ..0 if is_over(size, dim.max_value) => {
+                Some(invalid!("{name}: axis {axis} is over {}", dim.max_value))
+            }
+            fixed if is_over(size, fixed) => Some(invalid!("{name}: axis {axis} is not {fixed}")),
+            _ => None,
+        })
     }
 }
 

@@ -75,7 +75,7 @@ impl Needed<'_> {
                     self.add_size(self.program.size(vid));
                 }
             }),
-            Inst::Check(size) => self.add_size(size),
+            Inst::Check(size, _) => self.add_size(size),
             Inst::If(choice) => self.add_size(&choice.condition),
             Inst::Kernel(kernel) => kernel.sizes().for_each(|size| self.add_size(size)),
             Inst::Scan(_) => {}

@@ -24,6 +24,7 @@ impl<'a> Excerpt<'a> {
         let copy = self.program.add_value(self.source.ty(x).clone(), Def::Input);
         self.copies.insert(x, copy);
         self.program.inputs.push(Input::Tensor(copy));
+        self.program.input_names.extend(self.source.input_names.get(&x).map(|n| (copy, n.clone())));
     }
 
     pub fn value(&mut self, x: Tensor) -> Tensor {
@@ -48,7 +49,7 @@ impl<'a> Excerpt<'a> {
                 node.vid_output_mut().into_iter().for_each(|vid| *vid = intern(*vid));
                 return self.program.push_existing(shared.clone());
             }
-            Inst::Check(_) => {}
+            Inst::Check(..) => {}
             Inst::If(choice) => self.rename(&mut choice.results),
             Inst::Scan(scan) => {
                 self.rename(scan.initial.iter_mut().chain(&mut scan.sequences));

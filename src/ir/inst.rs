@@ -12,8 +12,8 @@ use crate::wire::OpNode;
 pub(crate) enum Inst {
     /// SymSize and ItemInt define the one symbol of the linear size that is their result.
     Node(Arc<OpNode>),
-    /// Fails the call if the size is zero.
-    Check(Size),
+    /// Fails the call if the size is zero, with a message that says what failed.
+    Check(Size, Arc<str>),
     If(Box<If>),
     Scan(Box<Scan>),
     /// Only in a program's body, and gone once that is cut into delegates.
@@ -52,7 +52,7 @@ pub(crate) struct Scan {
 impl Inst {
     pub fn blocks(&self) -> &[Block] {
         match self {
-            Inst::Node(_) | Inst::Check(_) | Inst::Kernel(_) => &[],
+            Inst::Node(_) | Inst::Check(..) | Inst::Kernel(_) => &[],
             Inst::If(choice) => &choice.branches,
             Inst::Scan(scan) => std::slice::from_ref(&scan.body),
         }
@@ -60,7 +60,7 @@ impl Inst {
 
     pub fn blocks_mut(&mut self) -> &mut [Block] {
         match self {
-            Inst::Node(_) | Inst::Check(_) | Inst::Kernel(_) => &mut [],
+            Inst::Node(_) | Inst::Check(..) | Inst::Kernel(_) => &mut [],
             Inst::If(choice) => &mut choice.branches,
             Inst::Scan(scan) => std::slice::from_mut(&mut scan.body),
         }
@@ -75,7 +75,7 @@ impl Inst {
                 operands.extend(scan.initial.iter().chain(&scan.sequences).copied())
             }
             Inst::Kernel(kernel) => operands.extend(kernel.operands()),
-            Inst::Check(_) | Inst::If(_) => {}
+            Inst::Check(..) | Inst::If(_) => {}
         }
         operands
     }
@@ -99,7 +99,7 @@ impl Inst {
             Inst::If(choice) => results.extend_from_slice(&choice.results),
             Inst::Scan(scan) => results.extend_from_slice(&scan.results),
             Inst::Kernel(kernel) => results.extend_from_slice(&kernel.results),
-            Inst::Check(_) => {}
+            Inst::Check(..) => {}
         }
         results
     }
@@ -116,7 +116,7 @@ impl Inst {
     pub fn has_effect(&self) -> bool {
         match self {
             Inst::Node(node) => matches!(**node, OpNode::UpdateAndAttend(_)),
-            Inst::Check(_) => true,
+            Inst::Check(..) => true,
             _ => self.blocks().iter().flat_map(|block| &block.insts).any(Inst::has_effect),
         }
     }

@@ -17,7 +17,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
@@ -50,6 +50,8 @@ pub(crate) struct Program {
     /// The files that hold a builder's constants.
     pub files: HashSet<Arc<Path>>,
     pub inputs: Vec<Input>,
+    /// What the caller knows the tensor inputs as.
+    pub input_names: HashMap<Tensor, Arc<str>>,
     pub states: Vec<State>,
     /// New instructions go to its end.
     pub body: Vec<Inst>,

@@ -46,7 +46,7 @@ impl Program {
             f.write_str(indent)?;
             match inst {
                 Inst::Node(node) => write!(f, "{node}")?,
-                Inst::Check(size) => write!(f, "check {size}")?,
+                Inst::Check(size, message) => write!(f, "check {size} else {message:?}")?,
                 Inst::Kernel(kernel) => {
                     write!(f, "{results} = kernel {} {}", kernel.name, list(&inst.operands()))?
                 }

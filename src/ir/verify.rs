@@ -84,7 +84,7 @@ impl Verifier<'_> {
         }
         match inst {
             Inst::Node(node) => self.node(node, &inst.results()).within(|| node)?,
-            Inst::Check(size) => self.read_size(size)?,
+            Inst::Check(size, _) => self.read_size(size)?,
             Inst::Kernel(kernel) => kernel.sizes().try_for_each(|size| self.read_size(size))?,
             Inst::If(choice) => {
                 self.read_size(&choice.condition)?;

@@ -201,6 +201,6 @@ fn attach(program: &mut Program, witness: Tensor) -> Result<()> {
     let out = program.intern(read.clone());
     program.push(node!(ItemIntNode { x, out }))?;
     // This check always passes, and keeps the read from being dropped.
-    program.body.push(Inst::Check(read + 1));
+    program.body.push(Inst::Check(read + 1, Default::default()));
     Ok(())
 }

@@ -170,7 +170,7 @@ mod tests {
     #[test]
     fn nodes_move_to_their_first_use_and_stay_behind_checks() {
         let (mut program, x) = start();
-        program.body.push(Inst::Check(Size::ONE));
+        program.body.push(Inst::Check(Size::ONE, Default::default()));
         let sum = eager_sum(&mut program, x, 20_000);
         assert_eq!(scheduled(program, sum)[..6], ["check", "Exp", "Exp", "Add", "Exp", "Add"]);
     }
@@ -181,7 +181,7 @@ mod tests {
         let a = push(&mut program, node!(SinNode { x }));
         let x = push(&mut program, node!(CosNode { x }));
         let b = push(&mut program, node!(SumNode { x, axes: vec![0] }));
-        program.body.push(Inst::Check(Size::ONE));
+        program.body.push(Inst::Check(Size::ONE, Default::default()));
         let c = push(&mut program, node!(MultiplyNode { a, b }));
         program.outputs.push(Output::Tensor(a));
         assert_eq!(scheduled(program, c), ["Sin", "Cos", "Sum", "check", "Multiply"]);

@@ -22,7 +22,7 @@ const DEPTH: u32 = 4;
 
 pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
     let check =
-        |inst: &Inst| if let Inst::Check(truth) = inst { Some(truth.clone()) } else { None };
+        |inst: &Inst| if let Inst::Check(truth, _) = inst { Some(truth.clone()) } else { None };
     // These hold on every call that succeeds.
     let checked: HashSet<Size> = cx.program().body.iter().filter_map(check).collect();
     simplify::rewrite_and_simplify(cx, &mut |cx, node, out| match node {

@@ -7,7 +7,7 @@ const MAX_DEPTH: usize = 200;
 /// Past this a size counts as unknown, which keeps arithmetic on it cheap.
 const MAX_TERMS: usize = 64;
 /// The largest denominator tried for a floating-point scale.
-const MAX_DENOMINATOR: i64 = 1024;
+pub(super) const MAX_DENOMINATOR: i64 = 1024;
 /// How many sizes may be tried to show that a scale behaves as a fraction.
 const MAX_TRIALS: i64 = 1 << 14;
 
@@ -23,7 +23,7 @@ pub(super) fn parse(
 }
 
 #[derive(Clone)]
-enum Value<'t> {
+pub(super) enum Value<'t> {
     /// A number, or a truth value as 0 or 1.
     Exact(Fraction),
     /// A float that is near this fraction, and has the same floor and ceiling.
@@ -37,9 +37,9 @@ enum Value<'t> {
 }
 
 #[derive(Clone)]
-struct Fraction {
-    above: Size,
-    below: Size,
+pub(super) struct Fraction {
+    pub above: Size,
+    pub below: Size,
 }
 
 impl From<Size> for Value<'_> {
@@ -56,7 +56,7 @@ impl Value<'_> {
         }
     }
 
-    fn integer(&self) -> Option<Size> {
+    pub fn integer(&self) -> Option<Size> {
         let Fraction { above, below } = self.exact()?;
         if *below == 1 {
             return Some(above.clone());
@@ -64,7 +64,7 @@ impl Value<'_> {
         (above.modulo(below) == 0).then(|| above.floor_div(below))
     }
 
-    fn float(value: f64) -> Self {
+    pub fn float(value: f64) -> Self {
         let fraction = (0..=20).map(|bits| 1i64 << bits).find_map(|below| {
             let above = value * below as f64;
             (above.fract() == 0.0 && above.abs() < f64::from(1 << 22))
@@ -73,7 +73,7 @@ impl Value<'_> {
         fraction.map_or(Self::Float(value), Self::Exact)
     }
 
-    fn is_small(&self) -> bool {
+    pub fn is_small(&self) -> bool {
         let small = |size: &Size| size.terms().len() <= MAX_TERMS && size.complexity() <= MAX_ATOMS;
         match self {
             Self::Exact(value) | Self::Near(value) => small(&value.above) && small(&value.below),
@@ -132,7 +132,7 @@ impl<'t> Parser<'t, '_> {
     }
 }
 
-fn apply<'t>(function: &str, operands: &[Value<'t>]) -> Option<Value<'t>> {
+pub(super) fn apply<'t>(function: &str, operands: &[Value<'t>]) -> Option<Value<'t>> {
     match (function, operands) {
         ("Integer" | "ToFloat" | "Identity", [value]) => Some(value.clone()),
         ("Add" | "Mul" | "Max" | "Min" | "And" | "Or", [first, rest @ ..]) => rest
@@ -242,7 +242,7 @@ fn select(when: &Size, a: &Size, b: &Size) -> Option<Size> {
 }
 
 /// The product, unless it is too long or a constant in it may have saturated.
-fn multiply(a: &Size, b: &Size) -> Option<Size> {
+pub(super) fn multiply(a: &Size, b: &Size) -> Option<Size> {
     (a.terms().len() * b.terms().len() <= MAX_TERMS).then_some(())?;
     let product = a * b;
     let fits = product.terms().iter().all(|term| term.coefficient.unsigned_abs() < 1 << 62);

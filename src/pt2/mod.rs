@@ -3,6 +3,7 @@
 mod bounds;
 mod convert;
 mod expression;
+mod guards;
 mod identify;
 mod outline;
 mod payload;

@@ -52,12 +52,20 @@ pub(super) struct Program<'a> {
     pub graph_module: GraphModule<'a>,
     /// Keyed by a symbol, or by an expression such as `2*s0 + 1`.
     pub range_constraints: IndexMap<Text<'a>, Range>,
+    /// Python expressions, from torch 2.9 on.
+    #[serde(default)]
+    pub guards_code: Vec<Text<'a>>,
     schema_version: Version,
 }
 
 #[derive(Deserialize)]
-struct Version {
-    major: u32,
+#[serde(untagged, expecting = "expected a schema version")]
+enum Version {
+    Parts {
+        major: u32,
+    },
+    /// As the first releases wrote it.
+    Number(u32),
 }
 
 #[derive(Deserialize)]
@@ -71,6 +79,9 @@ pub(super) struct Range {
 pub(super) struct GraphModule<'a> {
     pub graph: Graph<'a>,
     pub signature: Signature<'a>,
+    /// These two say how the arguments were nested, which only guards need.
+    pub module_call_graph: Option<&'a RawValue>,
+    pub treespec_namedtuple_fields: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -284,12 +295,13 @@ impl Program<'_> {
 
 impl Version {
     fn check(&self) -> Result<()> {
+        let (Self::Parts { major } | Self::Number(major)) = *self;
+        let age = if major < SCHEMA_MAJOR { "old" } else { "new" };
         ensure!(
-            self.major == SCHEMA_MAJOR,
+            major == SCHEMA_MAJOR,
             unsupported!(
-                "the export schema is version {}, and only {SCHEMA_MAJOR} is read; \
-                 export the model again with a torch from 2.6 to 2.15",
-                self.major
+                "the archive is too {age}: its export schema is version {major}, and only \
+                 {SCHEMA_MAJOR} is read; export the model again with a torch from 2.6 to 2.15"
             )
         );
         Ok(())

@@ -4,13 +4,13 @@ use std::cell::OnceCell;
 
 use foldhash::HashMap;
 
-use super::ReadOptions;
 use super::bounds::Sizes;
 use super::convert::Converter;
 use super::payload::Payloads;
 use super::schema::{Argument, InputSpec, OutputSpec, Program};
 use super::scope::Scope;
 use super::torch_save::Stored;
+use super::{ReadOptions, guards};
 use crate::dtype::DType;
 use crate::error::{Result, Within, ensure, invalid, unsupported};
 use crate::graph::{Arg, Graph, Input, Node, Output, Recorded, TensorRecord, ValueId};
@@ -65,7 +65,9 @@ impl<'p> Reader<'p> {
             }),
         };
         let inputs = self.inputs.into_iter().map(with_data).collect::<Result<_>>()?;
-        Ok(Graph { inputs, nodes, outputs, ..graph })
+        let mut graph = Graph { inputs, nodes, outputs, ..graph };
+        guards::read(self.program, &mut graph);
+        Ok(graph)
     }
 
     fn outputs(&mut self) -> Result<Vec<Output>> {

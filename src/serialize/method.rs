@@ -18,7 +18,7 @@ pub(crate) struct Method {
     pub inputs: Vec<Port>,
     /// Those that are not fixed match `graph.output_map`, in order.
     pub outputs: Vec<Port>,
-    /// The writer adds the constants' `named_slots`.
+    /// Its `named_slots` have the inputs; the writer adds the constants.
     pub graph: MLXGraph,
     /// The name in the model and the data of each constant Tid, in order.
     pub constants: Vec<(String, Weight)>,

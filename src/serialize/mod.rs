@@ -1,6 +1,7 @@
 //! The delegate blob and the `.pte` file around it: writing and reading.
 
 mod atomic;
+mod checks;
 mod header;
 pub(crate) mod limits;
 mod memory;
@@ -19,10 +20,11 @@ pub(crate) mod tests;
 pub(crate) use crate::ir::Literal;
 pub(crate) use atomic::{Draft, commit, is_same_place};
 pub use atomic::{abandon_saves, save_atomically};
+pub(crate) use checks::{check_message, failure_message};
 pub(crate) use method::{Method, Plan, PlanValue, Port, Step};
 pub(crate) use package::Package;
 pub(crate) use pte_file::PteFile;
-pub(crate) use ranges::{Ranges, tensor_names};
+pub(crate) use ranges::{Ranges, described_inputs, tensor_names};
 pub(crate) use slots::{can_be_output, lay_out, tensor_port};
 
 /// The name under which the MLX delegate registers with ExecuTorch.

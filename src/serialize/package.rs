@@ -171,7 +171,9 @@ impl Package {
         for (_, blob) in blobs {
             let mut graph = MLXGraph::decode(header::unwrap_graph(blob.read()?.bytes())?)?;
             for named in &mut graph.named_slots {
-                if let Some(key) = keys.get(named.name.as_str()) {
+                if named.slot.idx < graph.num_constant_tensors
+                    && let Some(key) = keys.get(named.name.as_str())
+                {
                     named.name.clone_from(key);
                 }
             }

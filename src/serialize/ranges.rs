@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::limits::check_count;
 use crate::Result;
 use crate::error::{ensure, invalid};
-use crate::wire::{MLXGraph, OpNode, SlotType, Tid};
+use crate::wire::{MLXGraph, OpNode, SlotType, SlotVariant, TensorMeta, Tid};
 
 pub(crate) struct Ranges {
     pub constants: Range<u32>,
@@ -59,4 +59,14 @@ impl Ranges {
 pub(crate) fn tensor_names(graph: &MLXGraph) -> HashMap<u32, &str> {
     let named = graph.named_slots.iter().filter(|n| n.slot.slot_type == SlotType::TensorSlot);
     named.map(|named| (named.slot.idx, named.name.as_str())).collect()
+}
+
+/// The name and type of each of a delegate's inputs, if it is a tensor and has both.
+pub(crate) fn described_inputs(graph: &MLXGraph) -> Vec<Option<(&str, &TensorMeta)>> {
+    let names = tensor_names(graph);
+    let describe = |slot: &SlotVariant| {
+        (slot.slot_type == SlotType::TensorSlot).then_some(())?;
+        Some((*names.get(&slot.idx)?, graph.tensor_meta.get(slot.idx as usize)?))
+    };
+    graph.input_map.iter().map(describe).collect()
 }

@@ -234,25 +234,7 @@ impl PartialEq<i64> for Size {
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let polynomial = match &self.0 {
-            Repr::Fixed(value) => return write!(f, "{value}"),
-            Repr::Dynamic(polynomial) => polynomial,
-        };
-        for (position, term) in polynomial.terms.iter().rev().enumerate() {
-            f.write_str(match (position, term.coefficient < 0) {
-                (0, false) => "",
-                (0, true) => "-",
-                (_, false) => " + ",
-                (_, true) => " - ",
-            })?;
-            let magnitude = term.coefficient.unsigned_abs();
-            let mut parts: Vec<String> = term.factors.iter().map(Atom::to_string).collect();
-            if magnitude != 1 || parts.is_empty() {
-                parts.insert(0, magnitude.to_string());
-            }
-            f.write_str(&parts.join("*"))?;
-        }
-        Ok(())
+        f.write_str(&self.with_names(&numbered))
     }
 }
 
@@ -264,14 +246,51 @@ impl fmt::Debug for Size {
 
 impl fmt::Display for Atom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Atom::Symbol(symbol) => write!(f, "s{}", symbol.id),
-            Atom::FloorDiv(a, b) => write!(f, "floordiv({a}, {b})"),
-            Atom::Mod(a, b) => write!(f, "mod({a}, {b})"),
-            Atom::Min(a, b) => write!(f, "min({a}, {b})"),
-            Atom::Max(a, b) => write!(f, "max({a}, {b})"),
-            Atom::NonNegative(a) => write!(f, "({a} >= 0)"),
-            Atom::Overgrown { .. } => write!(f, "(a size of over {MAX_ATOMS} parts)"),
+        f.write_str(&self.with_names(&numbered))
+    }
+}
+
+fn numbered(symbol: Symbol) -> String {
+    format!("s{}", symbol.id)
+}
+
+impl Size {
+    /// As text, with these names for the symbols.
+    pub(crate) fn with_names(&self, name: &dyn Fn(Symbol) -> String) -> String {
+        let polynomial = match &self.0 {
+            Repr::Fixed(value) => return value.to_string(),
+            Repr::Dynamic(polynomial) => polynomial,
+        };
+        let mut text = String::new();
+        for (position, term) in polynomial.terms.iter().rev().enumerate() {
+            text += match (position, term.coefficient < 0) {
+                (0, false) => "",
+                (0, true) => "-",
+                (_, false) => " + ",
+                (_, true) => " - ",
+            };
+            let magnitude = term.coefficient.unsigned_abs();
+            let mut parts: Vec<_> = term.factors.iter().map(|atom| atom.with_names(name)).collect();
+            if magnitude != 1 || parts.is_empty() {
+                parts.insert(0, magnitude.to_string());
+            }
+            text += &parts.join("*");
         }
+        text
+    }
+}
+
+impl Atom {
+    fn with_names(&self, name: &dyn Fn(Symbol) -> String) -> String {
+        let (function, a, b) = match self {
+            Atom::Symbol(symbol) => return name(*symbol),
+            Atom::NonNegative(a) => return format!("({} >= 0)", a.with_names(name)),
+            Atom::Overgrown { .. } => return format!("(a size of over {MAX_ATOMS} parts)"),
+            Atom::FloorDiv(a, b) => ("floordiv", a, b),
+            Atom::Mod(a, b) => ("mod", a, b),
+            Atom::Min(a, b) => ("min", a, b),
+            Atom::Max(a, b) => ("max", a, b),
+        };
+        format!("{function}({}, {})", a.with_names(name), b.with_names(name))
     }
 }

@@ -28,6 +28,32 @@ impl Size {
         let other = other.into();
         *self != other && (self.known_lt(&other) || other.known_lt(self))
     }
+
+    /// Whether the runtime can compute it on every call, in any order of its terms and factors.
+    pub(crate) fn fits_32_bits(&self) -> bool {
+        self.reach().is_some()
+    }
+
+    /// A bound on the magnitude of every partial result, if that is within 32 bits.
+    fn reach(&self) -> Option<i64> {
+        let fitting = |reach: i64| (reach < i32::MAX.into()).then_some(reach);
+        self.terms().iter().try_fold(0, |sum, term| {
+            let first = fitting(term.coefficient.saturating_abs())?;
+            let times = |product: i64, atom: &Atom| {
+                match atom {
+                    Atom::Symbol(_) => 0,
+                    Atom::Overgrown { .. } => return None,
+                    Atom::NonNegative(a) => a.reach()?,
+                    Atom::FloorDiv(a, b) | Atom::Mod(a, b) => a.reach().and(b.reach())?,
+                    Atom::Min(a, b) | Atom::Max(a, b) => fitting(a.reach()? + b.reach()?)?,
+                };
+                let (min, max) = atom.bounds();
+                let magnitude = min.saturating_abs().max(max.saturating_abs()).max(1);
+                fitting(product.saturating_mul(magnitude))
+            };
+            fitting(sum + term.factors.iter().try_fold(first, times)?)
+        })
+    }
 }
 
 /// Writes `size` as `slope * atom + rest` and replaces the atom by its worst case.

@@ -1,10 +1,11 @@
-//! The range constraints that older archives hold. Today's export erases them, so no recorded
-//! graph has one.
+//! What checks cost and say, and those that no recorded graph has.
 
-use aten_mlx::{Arg, Array, Compiler, DType, Interpreter};
+use aten_mlx::{Arg, Array, Compiler, DType, Inspection, Interpreter, Target};
 
-use crate::support::bytes;
+use crate::recorded::program;
+use crate::support::{bytes, delegate};
 
+/// Older archives hold these. Today's export erases them.
 pub const OPS: [&str; 2] = ["aten.sym_constrain_range", "aten.sym_constrain_range_for_size"];
 
 #[test]
@@ -23,4 +24,52 @@ fn a_size_outside_its_constraint_fails_the_call() {
             assert_eq!(runs, (2..=4).contains(&length), "{op} of {length}");
         }
     }
+}
+
+/// Returns the first of so many inputs of one dynamic length.
+fn first_of(count: usize, target: Target) -> Vec<u8> {
+    let mut builder = Compiler::new().target(target).builder();
+    let length = builder.dynamic_size("length", 2, 8).unwrap();
+    let mut input = |n| builder.input(&format!("x{n}"), DType::F32, [&length]).unwrap();
+    let inputs: Vec<_> = (0..count).map(&mut input).collect();
+    builder.output(inputs[0]).unwrap();
+    bytes(&builder.finish().unwrap())
+}
+
+#[test]
+fn each_of_many_checks_has_its_own_message_and_none_is_a_kernel() {
+    let pte = first_of(100, Target::default());
+    let delegate = delegate(&pte);
+    assert_eq!((&delegate["kernels"], &delegate["host_waits"]), (&0.into(), &0.into()));
+    assert_eq!(delegate["checks"].as_array().unwrap().len(), 101);
+    assert!(Inspection::from_bytes(pte.clone()).unwrap().problems().is_empty());
+    let mut model = Interpreter::from_bytes(pte).unwrap();
+    let zeros = |length| Array::from_slice(&[length], &vec![0f32; length]).unwrap();
+    for wrong in 1..100 {
+        let inputs: Vec<_> = (0..100).map(|n| zeros(if n == wrong { 4 } else { 3 })).collect();
+        let error = model.run("forward", &inputs).unwrap_err().to_string();
+        assert!(error.ends_with(&format!(": x{wrong}: axis 0 is not x0.shape[0]")), "{error}");
+        assert!(!error.contains("chain"), "{error}");
+    }
+}
+
+#[test]
+fn the_oldest_target_checks_without_a_branch() {
+    assert!(delegate(&first_of(2, Target::V1_3))["nodes"]["If"].is_null());
+}
+
+#[test]
+fn inspect_lists_inputs_by_name_with_both_bounds_and_the_checks() {
+    let inspection = Inspection::from_bytes(first_of(2, Target::default())).unwrap();
+    let text = inspection.to_string();
+    for line in ["input 1       x1: float32[2..=8]\n", "checks        x0: axis 0 is under 2\n"] {
+        assert!(text.contains(line), "{text}");
+    }
+    assert!(inspection.to_dot().contains("check: x0: axis 0 is over 8"));
+}
+
+#[test]
+fn a_check_on_data_leaves_the_activations_known() {
+    let pte = program("checks", "asynchronous_assertion").compile();
+    assert!(delegate(&pte)["peak_activation_bytes"].is_u64());
 }

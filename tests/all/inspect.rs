@@ -84,7 +84,7 @@ fn an_edge_starts_at_the_last_writer_of_a_recycled_slot() {
     }
     builder.output(x).unwrap();
     let expected = [
-        "input 0\nfloat32[2] -> t1 = Exp x=t0",
+        "input 0\nx: float32[2] -> t1 = Exp x=t0",
         "t1 = Exp x=t0 -> t1 = Sin x=t1",
         "t1 = Sin x=t1 -> t1 = Cos x=t1",
         "t1 = Cos x=t1 -> output 0\nfloat32[2]",

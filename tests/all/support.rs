@@ -42,11 +42,24 @@ pub fn delegate(pte: &[u8]) -> Value {
     summary["delegates"][0].take()
 }
 
-/// The instructions of every chain, each as `t2 = Add a=t0 b=t1`.
+/// The instructions of every chain, each as `t2 = Add a=t0 b=t1`, without the branches and failures
+/// of checks.
 pub fn instructions(pte: &[u8]) -> Vec<String> {
     let delegate = delegate(pte);
-    let listing = delegate["listing"].as_array().unwrap().iter();
-    listing.filter_map(|line| line.as_str()?.strip_prefix("  ")).map(String::from).collect()
+    let listing = delegate["listing"].as_array().unwrap().iter().filter_map(Value::as_str);
+    let (mut chain, mut failures, mut kept) = ("", Vec::new(), Vec::new());
+    for line in listing {
+        match line.strip_prefix("  ") {
+            None => chain = line.trim_start_matches("chain ").trim_end_matches(':'),
+            Some(line) if line.contains("mode=\"check failed: ") => failures.push(chain),
+            Some(line) => kept.push(line),
+        }
+    }
+    let is_check = |line: &str| {
+        let otherwise = line.split_once("else_chain_idx=").map_or("0", |(_, chain)| chain);
+        line.starts_with("If ") && failures.contains(&otherwise)
+    };
+    kept.into_iter().filter(|line| !is_check(line)).map(String::from).collect()
 }
 
 /// The kind of each instruction, as `Add`.

@@ -37,7 +37,10 @@ def asynchronous_assertion() -> Program:
         torch._assert_async(x[0], "the first must not be zero")
         return x * 2
 
-    bad = [Failing((torch.tensor(values),)) for values in ([1.0, -2.0], [0.0, 1.0])]
+    bad = [
+        Failing((torch.tensor([1.0, -2.0]),), "the sum must be positive"),
+        Failing((torch.tensor([0.0, 1.0]),), "the first must not be zero"),
+    ]
     return Program(model, [(torch.tensor([0.5, 1.0]),), *bad], core=True)
 
 
@@ -47,7 +50,7 @@ def assertion_without_a_message() -> Program:
         return x * 2
 
     # `run_decompositions()` drops this form, so it is tested only as exported.
-    return Program(model, [(torch.ones(2),), Failing((-torch.ones(2),))])
+    return Program(model, [(torch.ones(2),), Failing((-torch.ones(2),), "assertion is false")])
 
 
 def constrained_range() -> Program:
@@ -76,3 +79,25 @@ def printing_is_dropped() -> Program:
         return x + 1
 
     return Program(model, [(torch.randn(2),)], core=True, warns="prints nothing")
+
+
+def message_stays_text() -> Program:
+    def model(x: Tensor) -> Tensor:
+        torch._assert_async(x[0] > 0, "affine")
+        torch._assert_async(x[1] > 0, "100%s \x1b[2J\n\0é")
+        return x * 2
+
+    bad = [
+        Failing((torch.tensor([-1.0, 1.0]),), "affine"),
+        Failing((torch.tensor([1.0, -1.0]),), r"100%s \u{1b}[2J\n\0é"),
+    ]
+    return Program(model, [(torch.ones(2),), *bad])
+
+
+def check_without_an_input() -> Program:
+    def model() -> Tensor:
+        x = torch.rand(3)
+        torch._assert_async(x.sum() < 0, "the sum is not negative")
+        return x
+
+    return Program(model, [Failing((), "the sum is not negative")], since="1.4")

@@ -34,7 +34,11 @@ def entries(program: ExportedProgram, *, keep_traces: bool) -> dict[str, Any]:
             trace = item["metadata"].get("stack_trace") if keep_traces else None
             item["metadata"] = {"stack_trace": without_directories(trace)} if trace else {}
         if "module_call_graph" in item:
-            item |= {"module_call_graph": [], "metadata": {}, "treespec_namedtuple_fields": {}}
+            # Guards name the inputs by their places in the call's containers.
+            if program._guards_code:
+                item |= {"module_call_graph": item["module_call_graph"][:1], "metadata": {}}
+            else:
+                item |= {"module_call_graph": [], "metadata": {}, "treespec_namedtuple_fields": {}}
         return item
 
     graph = json.loads(files[PROGRAM], object_hook=strip)

@@ -6,7 +6,7 @@ use super::canvas::{CONSTANT, CONTROL, Canvas, STATE, STEP, Source};
 use crate::inspect::slot::Slot;
 use crate::inspect::text::tensor_type;
 use crate::inspect::visits::Visits;
-use crate::serialize::tensor_names;
+use crate::serialize::{check_message, tensor_names};
 use crate::wire::{IfNode, MLXGraph, OpNode, ScanNode, Tid};
 
 /// Each level of branches repeats the work for the slots that are written inside it.
@@ -15,6 +15,9 @@ const MAX_DEPTH: usize = 8;
 type Writers = BTreeMap<Slot, Source>;
 
 struct Drawing<'a> {
+    graph: &'a MLXGraph,
+    /// How many checks enclose the chain. They are drawn in line, so they add no depth.
+    checks: usize,
     canvas: &'a mut Canvas,
     visits: Visits<'a>,
     /// The writers since the innermost branch began, and those before it, outermost first.
@@ -29,7 +32,7 @@ pub(super) fn draw(
     canvas: &mut Canvas,
 ) -> Vec<Option<Source>> {
     let (visits, writers, outer) = (Visits::new(graph), Writers::new(), Vec::new());
-    let mut drawing = Drawing { canvas, visits, writers, outer };
+    let mut drawing = Drawing { graph, checks: 0, canvas, visits, writers, outer };
     let states: BTreeSet<_> = graph.mutable_buffer_map.iter().map(|slot| slot.idx).collect();
     let (names, mut lasting) = (tensor_names(graph), Writers::new());
     for (tid, meta) in (0..).zip(&graph.tensor_meta) {
@@ -79,14 +82,24 @@ impl Drawing<'_> {
     }
 
     fn chain(&mut self, chain: i64, depth: usize) {
-        let Some(instructions) = self.visits.enter(chain, depth).filter(|_| depth <= MAX_DEPTH)
+        let Some(instructions) =
+            self.visits.enter(chain, depth + self.checks).filter(|_| depth <= MAX_DEPTH)
         else {
             self.node(&format!("chain {chain} is not drawn here"), CONTROL, &[], &[]);
             return;
         };
         for node in instructions.iter().map(|instruction| &instruction.op) {
             match node {
-                OpNode::If(branches) => self.branch(node, branches, depth),
+                OpNode::If(branches) => match check_message(self.graph, branches) {
+                    // The chain of a check that passes holds only more checks.
+                    Some(message) => {
+                        self.node(&format!("check: {message}"), CONTROL, &Slot::reads(node), &[]);
+                        self.checks += 1;
+                        self.chain(branches.then_chain_idx.into(), depth);
+                        self.checks -= 1;
+                    }
+                    None => self.branch(node, branches, depth),
+                },
                 OpNode::Scan(scan) => self.scan(scan, depth),
                 _ => {
                     _ = self.node(&node.to_string(), STEP, &Slot::reads(node), &Slot::writes(node))

@@ -13,7 +13,7 @@ pub(super) fn register(ops: &mut Registry) {
     ops.aten("_assert_scalar", |cx, args| assert(cx, args, args.value("self|0")?));
     ops.aten("_assert_async", |cx, args| {
         let x = args.tensor("self|0")?;
-        cx.check(cx.numel(x).is_eq(1), "that the tensor has one element")?;
+        cx.check(cx.numel(x).is_eq(1), "an asserted tensor does not have one element")?;
         assert(cx, args, x.into())
     });
     ops.aten("sym_constrain_range", |cx, args| constrain(cx, args, None));
@@ -32,16 +32,16 @@ fn assert(cx: &Cx, args: &Args, condition: Value) -> Result<()> {
         other => cx.read_int(cx.reshape(cx.truth(other)?, &[])?, 0, 1)?,
     };
     let message: String = args.or("assert_msg|1", String::new())?;
-    cx.check(truth, format_args!("the assertion {message:?}"))
+    cx.check(truth, if message.is_empty() { "an assertion is false" } else { &message })
 }
 
 fn constrain(cx: &Cx, args: &Args, least: Option<i64>) -> Result<()> {
     let size: Size = args.get("size|0")?;
     if let Some(min) = args.opt::<i64>("min")?.or(least) {
-        cx.check(size.is_ge(min), format_args!("that {size} is at least {min}"))?;
+        cx.check(size.is_ge(min), format_args!("a constrained size is under {min}"))?;
     }
     match args.opt::<i64>("max")? {
-        Some(max) => cx.check(size.is_le(max), format_args!("that {size} is at most {max}")),
+        Some(max) => cx.check(size.is_le(max), format_args!("a constrained size is over {max}")),
         None => Ok(()),
     }
 }

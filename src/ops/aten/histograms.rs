@@ -80,7 +80,7 @@ fn count(cx: &Cx, args: &Args, columns: &[Tensor], edges: &[Tensor]) -> Result<T
     };
     let mut cell = cx.cast(0, DType::I64)?;
     for ((&x, &edges), bins) in columns.iter().zip(edges).zip(&shape) {
-        cx.check(bins.is_ge(1), "that there is a bin")?;
+        cx.check(bins.is_ge(1), "a histogram has no bin")?;
         let (low, high) = (cx.select(edges, 0, 0)?, cx.select(edges, 0, bins)?);
         weights = cx.choose(cx.and(cx.ge(x, low)?, cx.le(x, high)?)?, weights, 0)?;
         let bin = cx.sub(edges_reached(cx, edges, x)?, 1)?;

@@ -25,7 +25,7 @@ pub(in crate::ops) fn reason_for_lack(op: &str) -> Option<&'static str> {
 fn matrix_power(cx: &Cx, args: &Args) -> Result<Tensor> {
     let (x, n) = (args.tensor("self")?, args.get::<i64>("n")?);
     let last = cx.rank_at_least(x, 2)? - 1;
-    cx.check(cx.size(x, last).is_eq(cx.size(x, last - 1)), "that the matrices are square")?;
+    cx.check(cx.size(x, last).is_eq(cx.size(x, last - 1)), "the matrices are not square")?;
     ensure!(
         n >= 0,
         unsupported!("a negative power needs an inverse, which the MLX delegate lacks")

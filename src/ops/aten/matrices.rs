@@ -110,7 +110,10 @@ fn cross(cx: &Cx, args: &Args) -> Result<Tensor> {
         default = first as i64;
     }
     let axis = args.axis_or("dim", rank, default)?;
-    cx.check(cx.size(a, axis).is_eq(3) * cx.size(b, axis).is_eq(3), "that the axis has size 3")?;
+    cx.check(
+        cx.size(a, axis).is_eq(3) * cx.size(b, axis).is_eq(3),
+        "cross: the axis is not of size 3",
+    )?;
     let (next, previous) = (cx.constant(&[3], &[1, 2, 0])?, cx.constant(&[3], &[2, 0, 1])?);
     let (x, y) = (cx.widen(a)?, cx.widen(b)?);
     let term = |i, j| cx.mul(cx.take(x, axis, i)?, cx.take(y, axis, j)?);

@@ -73,7 +73,7 @@ impl Dft<'_> {
     /// The first `count` frequencies.
     pub fn apply(&self, x: Signal, axis: usize, count: &Size) -> Result<Signal> {
         let (cx, len) = (self.cx, &self.len);
-        cx.check(len.is_ge(1), "a Fourier transform needs at least one point")?;
+        cx.check(len.is_ge(1), "a Fourier transform has no point")?;
         ensure!(
             len.upper_bound() <= MAX_LENGTH,
             unsupported!("a Fourier transform may have at most {MAX_LENGTH} points")

@@ -26,7 +26,7 @@ fn framing(cx: &Cx, args: &Args) -> Result<Framing> {
     let ones = cx.full(&[width.into()], 1, DType::F32)?;
     let window = Signal::read(cx, &args.or("window", Value::from(ones))?)?;
     let [given] = cx.dims(window.real)?;
-    cx.check(given.is_eq(width), "the window must have win_length elements")?;
+    cx.check(given.is_eq(width), "stft: the window does not have win_length elements")?;
     let before = (len - width) / 2;
     let window =
         window.map(|x| cx.pad(x, &[(0, before.into(), (len - width - before).into())], 0))?;
@@ -47,7 +47,7 @@ fn stft(cx: &Cx, args: &Args) -> Result<Value> {
         })?;
     }
     let samples = cx.size(x.real, time);
-    cx.check(samples.is_ge(&len), "the signal is shorter than n_fft")?;
+    cx.check(samples.is_ge(&len), "stft: the signal is shorter than n_fft")?;
     let mut shape = cx.resized(x.real, time, (&samples - &len).floor_div(&hop) + 1);
     shape.push(len.clone());
     ensure!(time <= 1, invalid!("the signal must have one or two axes"));

@@ -1,6 +1,7 @@
 //! Integers that are known only during a call, and checks on them.
 
 use std::collections::HashSet;
+use std::fmt::{self, Display};
 
 use crate::ir::{Def, Input, Inst, Type};
 use crate::ops::prelude::*;
@@ -10,21 +11,55 @@ use crate::size::Symbol;
 /// of two still fits the runtime's 32 bits.
 pub(crate) const MAX_INT: i64 = (1 << 30) - 1;
 
+/// A check's message is cut here. It may quote the user, and is stored in the program.
+const MAX_MESSAGE_CHARACTERS: usize = 400;
+
+/// The bound that an integer has passed. It displays as `under 1` or `over 64`.
+#[derive(Clone, Copy)]
+pub(crate) enum Past {
+    Least(i64),
+    Greatest(i64),
+}
+
+impl Display for Past {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Past::Least(bound) => write!(f, "under {bound}"),
+            Past::Greatest(bound) => write!(f, "over {bound}"),
+        }
+    }
+}
+
+/// The message goes to the runtime's log, where it must stay one line of plain text.
+fn one_line(message: impl Display) -> String {
+    let (message, mut line) = (message.to_string(), String::new());
+    let mut characters = message.chars();
+    for character in characters.by_ref().take(MAX_MESSAGE_CHARACTERS) {
+        match character {
+            ' '..='~' => line.push(character),
+            _ => line.extend(character.escape_debug()),
+        }
+    }
+    line + if characters.next().is_some() { "..." } else { "" }
+}
+
 impl Cx {
-    /// Fails the call unless the truth value holds, or the compile if it never does.
-    pub fn check(&self, truth: Size, what: impl std::fmt::Display) -> Result<()> {
-        ensure!(truth != 0, invalid!("{what} holds on no call"));
+    /// Fails the call unless the truth value holds, or the compile if it never does. `what` is the
+    /// message, so it says what is then wrong: "the cache is full".
+    pub fn check(&self, truth: Size, what: impl Display) -> Result<()> {
+        ensure!(truth != 0, invalid!("every call would fail: {}", one_line(what)));
         if !truth.known_ne(0) {
-            self.program_mut().body.push(Inst::Check(truth));
+            self.program_mut().body.push(Inst::Check(truth, one_line(what).into()));
         }
         Ok(())
     }
 
     /// Fails the call unless a symbol that was just defined lies within its bounds.
-    pub fn check_bounds(&self, symbol: Symbol) -> Result<()> {
+    fn check_bounds(&self, symbol: Symbol, what: impl Fn(Past) -> String) -> Result<()> {
         // Proofs trust a symbol's bounds, so the check is made on a twin that has none.
         let twin = Size::from(Symbol { min: i32::MIN.into(), max: i32::MAX.into(), ..symbol });
-        self.check(twin.is_ge(symbol.min) * twin.is_le(symbol.max), "a size's range")
+        self.check(twin.is_ge(symbol.min), what(Past::Least(symbol.min)))?;
+        self.check(twin.is_le(symbol.max), what(Past::Greatest(symbol.max)))
     }
 
     pub fn new_symbol(&self, min: i64, max: i64) -> Symbol {
@@ -44,6 +79,20 @@ impl Cx {
 
     /// As [`Cx::read_int`], but the call fails if the element lies outside the bounds.
     pub fn item(&self, x: Tensor, min: i64, max: i64) -> Result<Size> {
+        self.item_or(x, min, max, |past| match self.program().input_names.get(&x) {
+            Some(name) => format!("{name} is {past}"),
+            None => format!("an integer read from a tensor is {past}"),
+        })
+    }
+
+    /// As [`Cx::item`], with a message for each bound.
+    pub fn item_or(
+        &self,
+        x: Tensor,
+        min: i64,
+        max: i64,
+        what: impl Fn(Past) -> String,
+    ) -> Result<Size> {
         let (least, greatest) = self.dtype(x).integer_range();
         let (min, max) = (min.max(least).max(-MAX_INT), max.min(greatest).min(MAX_INT));
         ensure!(min <= max, invalid!("no {} lies in the range recorded for it", self.dtype(x)));
@@ -57,7 +106,7 @@ impl Cx {
         };
         let read = self.read_int(clipped, i64::MIN, i64::MAX)?;
         let symbol = Symbol { min, max, ..read.as_symbol().expect("its bounds differ") };
-        self.check_bounds(symbol)?;
+        self.check_bounds(symbol, what)?;
         Ok(symbol.into())
     }
 
@@ -74,8 +123,8 @@ impl Cx {
 
     /// Adds an integer to the method's inputs, as a 0-d int64 tensor: ExecuTorch refuses a plain
     /// integer that differs from the one in the file.
-    pub fn add_integer_input(&self, min: i64, max: i64) -> Result<Size> {
-        let x = self.add_input(Type::new(DType::I64, Shape::new()), &mut HashSet::new())?;
+    pub fn add_integer_input(&self, name: &str, min: i64, max: i64) -> Result<Size> {
+        let x = self.add_input(name, Type::new(DType::I64, Shape::new()), &mut HashSet::new())?;
         self.item(x, min, max)
     }
 
@@ -87,20 +136,30 @@ impl Cx {
 
     /// Adds a tensor to the method's inputs. Its sizes may use the `defined` symbols, and each
     /// axis may define one more. A call with other sizes fails.
-    pub fn add_input(&self, ty: Type, defined: &mut HashSet<Symbol>) -> Result<Tensor> {
+    pub fn add_input(&self, name: &str, ty: Type, defined: &mut HashSet<Symbol>) -> Result<Tensor> {
         ty.dtype.code()?;
         let x = self.program_mut().add_value(ty.clone(), Def::Input);
         self.program_mut().inputs.push(Input::Tensor(x));
-        for (axis, size) in
-            ty.shape.into_iter().enumerate().filter(|(_, size)| size.fixed().is_none())
-        {
-            if let Some((_, symbol, _)) =
-                size.as_linear().filter(|(_, symbol, _)| !defined.contains(symbol))
-            {
+        self.program_mut().input_names.insert(x, name.into());
+        // ExecuTorch checks a fixed shape, but of a dynamic one only the rank and the element count.
+        if ty.shape.iter().all(|size| size.fixed().is_some()) {
+            return Ok(x);
+        }
+        for (axis, size) in ty.shape.into_iter().enumerate() {
+            let place = format!("{name}: axis {axis}");
+            let fresh = size.as_linear().filter(|(_, symbol, _)| !defined.contains(symbol));
+            if let Some((scale, symbol, offset)) = fresh {
                 self.measure(x, axis, size.clone())?;
-                self.check_bounds(symbol)?;
+                self.check_bounds(symbol, |past| {
+                    let (Past::Least(bound) | Past::Greatest(bound)) = past;
+                    let bound = bound.saturating_mul(scale).saturating_add(offset);
+                    match matches!(past, Past::Least(_)) == (scale > 0) {
+                        true => format!("{place} is {}", Past::Least(bound)),
+                        false => format!("{place} is {}", Past::Greatest(bound)),
+                    }
+                })?;
                 defined.insert(symbol);
-                if size.as_linear().is_some_and(|(scale, ..)| scale == 1) {
+                if scale == 1 {
                     continue;
                 }
             }
@@ -112,8 +171,32 @@ impl Cx {
             );
             let actual = Size::from(self.new_symbol(0, MAX_INT));
             self.measure(x, axis, actual.clone())?;
-            self.check(actual.is_eq(size), "an input's shape")?;
+            let expected = match fresh {
+                Some((scale, _, 0)) => format!("a multiple of {scale}"),
+                Some((scale, _, offset)) => format!("{offset} plus a multiple of {scale}"),
+                None => self.in_terms_of_inputs(&size),
+            };
+            self.check(actual.is_eq(size), format_args!("{place} is not {expected}"))?;
         }
         Ok(x)
+    }
+
+    /// A size as the caller knows it: `5`, or `2*x.shape[0] + 1`.
+    pub fn in_terms_of_inputs(&self, size: &Size) -> String {
+        let program = self.program();
+        size.with_names(&|symbol| {
+            let mut inputs = program.inputs.iter();
+            let found = inputs.find_map(|input| {
+                let Input::Tensor(x) = input else { return None };
+                let mut axes = program.ty(*x).shape.iter().enumerate();
+                let (axis, (scale, _, offset)) = axes.find_map(|(axis, size)| {
+                    Some((axis, size.as_linear().filter(|(_, own, _)| own.id == symbol.id)?))
+                })?;
+                let axis = format!("{}.shape[{axis}]", program.input_names.get(x)?);
+                let shifted = if offset == 0 { axis } else { format!("({axis} - {offset})") };
+                Some(if scale == 1 { shifted } else { format!("({shifted} // {scale})") })
+            });
+            found.unwrap_or_else(|| "?".into())
+        })
     }
 }

@@ -121,7 +121,7 @@ impl Cx {
     ) -> Result<Scanned> {
         let first = sequences.first().ok_or_else(|| invalid!("there is nothing to scan"))?;
         let steps = self.size(*first, axis);
-        self.check(steps.is_ge(1), "that there is a step")?;
+        self.check(steps.is_ge(1), "a scan has no step")?;
         let new_value = |like: Tensor, shape: Shape| {
             let ty = Type::new(self.dtype(like), shape);
             self.program_mut().add_value(ty, Def::Region)
@@ -130,7 +130,10 @@ impl Cx {
         for &sequence in sequences {
             self.rank_at_least(sequence, axis + 1)?;
             let mut shape = self.shape(sequence);
-            self.check(shape.remove(axis).is_eq(&steps), "that the sequences are of one length")?;
+            self.check(
+                shape.remove(axis).is_eq(&steps),
+                "the sequences of a scan differ in length",
+            )?;
             params.push(new_value(sequence, shape));
         }
         let first_local_symbol = self.new_symbol(0, 0).id;

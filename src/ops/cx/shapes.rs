@@ -172,7 +172,10 @@ impl Cx {
     /// Consecutive pieces of these sizes, which add up to the axis.
     pub fn split(&self, x: Tensor, axis: usize, sizes: &[Size]) -> Result<Vec<Tensor>> {
         let total = sizes.iter().fold(Size::ZERO, |sum, size| sum + size);
-        self.check(total.is_eq(self.size(x, axis)), format_args!("that {sizes:?} fill the axis"))?;
+        self.check(
+            total.is_eq(self.size(x, axis)),
+            "the sizes of a split do not add up to the axis",
+        )?;
         let mut start = Size::ZERO;
         let piece = |size: &Size| {
             let stop = &start + size;

@@ -204,7 +204,7 @@ impl Cx {
                 "it writes through a view whose elements may share memory; clone it first"
             )
         );
-        self.check(truth, "that the elements of a written view are distinct")
+        self.check(truth, "the elements of a written view share memory")
     }
 }
 

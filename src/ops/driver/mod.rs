@@ -47,6 +47,7 @@ pub(crate) fn lower(cx: &Cx, graph: &Graph, fallback: &Options) -> Result<()> {
     };
     cx.program_mut().reserve(graph.nodes.len());
     driver.bind_inputs()?;
+    driver.check_guards()?;
     let updates = driver.bind_states()?;
     driver.run(&graph.nodes)?;
     refusals::report(&driver.refusals.take())?;

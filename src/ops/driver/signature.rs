@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::Driver;
 use crate::error::Within;
-use crate::graph::{self, DEFAULT_BOUND, Recorded, ValueId};
+use crate::graph::{self, DEFAULT_BOUND, Guard, Recorded, ValueId};
 use crate::ir::{Input, Literal, Output, Role, Type};
 use crate::ops::cx::MAX_INT;
 use crate::ops::prelude::*;
@@ -43,10 +43,23 @@ impl Driver<'_> {
         Ok(())
     }
 
+    pub(super) fn check_guards(&self) -> Result<()> {
+        for Guard { truth, text } in &self.graph.guards {
+            match self.translate(truth) {
+                Some(truth) => {
+                    self.cx.check(truth, format_args!("the inputs break export's guard {text}"))?
+                }
+                None => self.cx.warn(format!("export's guard {text:?} is not checked")),
+            }
+        }
+        Ok(())
+    }
+
     fn user_input(&self, id: ValueId, defined: &mut HashSet<Symbol>) -> Result<Value> {
+        let name = &self.graph.value(id).name;
         let record = match &self.graph.value(id).recorded {
             Recorded::Tensor(record) => record,
-            Recorded::Int(recorded) => return self.integer_input(recorded, defined),
+            Recorded::Int(recorded) => return self.integer_input(name, recorded, defined),
             Recorded::Unknown => {
                 return Err(unsupported!("only tensors and integers can be passed"));
             }
@@ -55,14 +68,22 @@ impl Driver<'_> {
         let shape: Option<Shape> = shape.collect();
         let shape =
             shape.ok_or_else(|| unsupported!("no integer expression describes its shape"))?;
-        self.cx.add_input(Type::new(record.dtype, shape), defined).map(Value::from)
+        self.cx.add_input(name, Type::new(record.dtype, shape), defined).map(Value::from)
     }
 
-    fn integer_input(&self, recorded: &Size, defined: &mut HashSet<Symbol>) -> Result<Value> {
+    fn integer_input(
+        &self,
+        name: &str,
+        recorded: &Size,
+        defined: &mut HashSet<Symbol>,
+    ) -> Result<Value> {
         let (min, max) = recorded.bounds();
-        let passed = self.cx.add_integer_input(min, max)?;
+        let passed = self.cx.add_integer_input(name, min, max)?;
         match self.translate(recorded) {
-            Some(known) => self.cx.check(passed.is_eq(known), "the value recorded for it")?,
+            Some(known) => {
+                let expected = self.cx.in_terms_of_inputs(&known);
+                self.cx.check(passed.is_eq(known), format_args!("{name} is not {expected}"))?
+            }
             None => _ = self.reconcile_size(recorded, &passed),
         }
         defined.extend(passed.as_symbol());
@@ -89,7 +110,10 @@ impl Driver<'_> {
                  {position} is limited to {bound}; set another with --default-bound, or state one \
                  with torch._check"
             ));
-            self.cx.check(size.is_le(bound), "an output's bound")?;
+            self.cx.check(
+                size.is_le(bound),
+                format_args!("output {position}: axis {axis} is over {bound}"),
+            )?;
             x = self.cx.slice(x, axis, 0, size.at_most(bound))?;
         }
         Ok(x)

@@ -21,7 +21,7 @@ fn update(cx: &Cx, args: &Args) -> Result<[Tensor; 2]> {
     let cache = if ring.known_le(0) {
         write(cx, cache, &start, values)?
     } else {
-        cx.check(ring.is_ge(1), "that the ring has a size")?;
+        cx.check(ring.is_ge(1), "the size of a ring cache is under 1")?;
         let start = start.modulo(&ring);
         // One position never wraps.
         let fitting = if count == 1 { count.clone() } else { count.at_most(&ring - &start) };
@@ -34,9 +34,14 @@ fn update(cx: &Cx, args: &Args) -> Result<[Tensor; 2]> {
 /// The runtime would drop a write past the end without a word.
 fn write(cx: &Cx, cache: Tensor, start: &Size, values: Tensor) -> Result<Tensor> {
     let stop = start + cx.size(values, LENGTH);
-    let fits = start.is_ge(0) * stop.is_le(cx.size(cache, LENGTH));
-    cx.check(fits, "that the write lies within the cache")?;
+    check_within(cx, start, &stop, &cx.size(cache, LENGTH))?;
     cx.set_slice(cache, LENGTH, start, &stop, 1, values)
+}
+
+fn check_within(cx: &Cx, start: &Size, stop: &Size, capacity: &Size) -> Result<()> {
+    cx.check(start.is_ge(0), "the position in the cache is negative")?;
+    let positions = cx.in_terms_of_inputs(capacity);
+    cx.check(stop.is_le(capacity), format_args!("the cache is full: {positions} positions"))
 }
 
 /// The queries stand at `start_pos` and after, and see nothing past the last of them.
@@ -59,7 +64,7 @@ fn attend_to_filled(cx: &Cx, args: &Args) -> Result<Tensor> {
     let filled = |name| {
         let cache = args.tensor(name)?;
         let [_, _, capacity, _] = cx.dims(cache)?;
-        cx.check(start.is_ge(0) * stop.is_le(capacity), "that the queries lie within the cache")?;
+        check_within(cx, &start, &stop, &capacity)?;
         cx.slice(cache, LENGTH, 0, &stop)
     };
     cx.attend([queries, filled("key")?, filled("value")?], mask, scale, true)

@@ -28,7 +28,7 @@ fn compress(cx: &Cx, args: &Args) -> Result<Tensor> {
     let (values, boundaries) = (args.tensor("values")?, table(cx, args, "boundaries", LEVELS - 1)?);
     let axis = cx.rank_at_least(values, 1)? - 1;
     let width = cx.size(values, axis);
-    cx.check(width.modulo(2).is_eq(0), "that the last axis is of even size")?;
+    cx.check(width.modulo(2).is_eq(0), "the last axis of a packed tensor has an odd size")?;
     let operands = [("self", values.into()), ("boundaries", boundaries.into())];
     let codes = cx.call("aten.bucketize.Tensor", operands)?.as_tensor();
     let codes = cx.cast(codes.ok_or_else(|| internal!("bucketize gave no tensor"))?, DType::U8)?;

@@ -26,7 +26,7 @@ pub(super) fn power(cx: &Cx, args: &Args, base: &Size, exponent: &Size) -> Resul
             Ok(power * base)
         });
     }
-    cx.check(exponent.is_ge(0), "that the exponent is not negative")?;
+    cx.check(exponent.is_ge(0), "an integer is raised to a negative power")?;
     let table = Table::of(args, [&base.into(), &exponent.into()], f64::powf);
     table.ok_or_else(|| unsupported!("the exponent {exponent} has too many values"))?.look_up(cx)
 }

@@ -20,7 +20,7 @@ pub(super) fn register(ops: &mut Registry) {
 
 fn item(cx: &Cx, args: &Args) -> Result<Value> {
     let x = args.tensor("self")?;
-    cx.check(cx.numel(x).is_eq(1), "that the tensor has one element")?;
+    cx.check(cx.numel(x).is_eq(1), "item: the tensor does not have one element")?;
     let x = cx.reshape(x, &[])?;
     if cx.dtype(x).is_float() {
         return Ok(Value::DynamicFloat(cx.cast(x, DType::F32)?));
@@ -34,7 +34,10 @@ fn item(cx: &Cx, args: &Args) -> Result<Value> {
     let Some(known) = args.site.and_then(|site| site.recorded_size()) else {
         return Ok(read.into());
     };
-    cx.check(read.is_eq(&known), "the size recorded for it")?;
+    cx.check(
+        read.is_eq(&known),
+        "item: the value differs from the size that export took it to equal",
+    )?;
     Ok(known.into())
 }
 

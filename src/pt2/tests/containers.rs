@@ -89,3 +89,15 @@ fn other_schemas_and_byte_orders_are_refused() {
     assert_refused(entries.graph("state"), &["version 7", "2.6 to 2.15"]);
     assert_refused(models().with("byteorder", "big").graph("state"), &["big-endian"]);
 }
+
+#[test]
+fn an_archive_from_before_torch_2_6_is_told_so() {
+    for version in ["2", r#"{"major": 2, "minor": 1}"#, r#"{"major": 7, "minor": 3}"#] {
+        let program = format!(r#"{{"graph_module": {{}}, "schema_version": {version}}}"#);
+        let entries = Entries::default()
+            .with("serialized_exported_program.json", program)
+            .with("serialized_state_dict.json", "")
+            .with("version", "2");
+        assert_refused(entries.graph("model"), &["too old", "torch from 2.6"]);
+    }
+}

@@ -1,6 +1,7 @@
 //! Turns a program's values into slots, and its regions into chains.
 
 mod allocate;
+mod checks;
 mod copies;
 mod scalars;
 
@@ -11,7 +12,7 @@ use crate::error::{Within, ensure, internal, over_limit, try_map, unsupported};
 use crate::ir::{Block, Input, Inst, Output, Program, Scan, Tensor, Type, node};
 use crate::size::Size;
 use crate::wire::{
-    IfNode, Instruction, InstructionChain, IntOrVid, MLXGraph, OpNode, ScanNode, ShapeDim,
+    IfNode, Instruction, InstructionChain, MLXGraph, NamedSlot, OpNode, ScanNode, ShapeDim,
     SlotType, SlotVariant, TensorMeta, Tid,
 };
 use crate::{Result, Target};
@@ -27,15 +28,21 @@ pub(crate) fn lay_out(name: &str, mut program: Program, target: Target) -> Resul
         slots: &slots,
         scalars: Scalars::default(),
         chains: Vec::with_capacity(1),
+        check_chains: checks::Chains::default(),
+        target,
     };
 
     // Lists have just the room that they need, since a method can have thousands of delegates.
     let mut inputs = Vec::with_capacity(program.inputs.len());
     let mut input_map = Vec::with_capacity(program.inputs.len());
+    let mut named_slots = Vec::with_capacity(program.input_names.len());
     for input in &program.inputs {
         inputs.push(match input {
             Input::Tensor(tensor) => {
-                input_map.push(tensor_slot(slots.of(*tensor)));
+                let slot = || tensor_slot(slots.of(*tensor));
+                let name = program.input_names.get(tensor).map(|name| name.to_string());
+                named_slots.extend(name.map(|name| NamedSlot { name, slot: slot() }));
+                input_map.push(slot());
                 port(program.ty(*tensor)).within(|| format!("input {}", inputs.len()))?
             }
             Input::Fixed(literal) => Port::Fixed(literal.clone()),
@@ -43,7 +50,7 @@ pub(crate) fn lay_out(name: &str, mut program: Program, target: Target) -> Resul
     }
 
     let mut main = Vec::with_capacity(program.body.len() + program.states.len());
-    program.body.iter().try_for_each(|inst| emitter.inst(inst, &mut main))?;
+    emitter.insts(&program.body, &mut main)?;
     for state in &program.states {
         emitter.copy(state.after, state.before, &mut main);
     }
@@ -73,12 +80,13 @@ pub(crate) fn lay_out(name: &str, mut program: Program, target: Target) -> Resul
         num_input_tensors: slots.input_count,
         num_output_tensors: slots.output_count,
         num_mutable_buffer_tensors: program.states.len() as u32,
-        num_temp_tensors: slots.temporary_count,
+        num_temp_tensors: slots.temporary_count + emitter.check_chains.temporary_count(),
         num_values: emitter.scalars.count(),
         instruction_chains: emitter.chains,
         main_chain_idx,
         input_map,
         output_map,
+        named_slots,
         mutable_buffer_map: buffers.collect(),
         tensor_meta: try_map(&slots.owners, |&x| meta(program.ty(x)))?,
         ..MLXGraph::default()
@@ -139,6 +147,8 @@ struct Emitter<'a> {
     slots: &'a Slots,
     scalars: Scalars,
     chains: Vec<InstructionChain>,
+    check_chains: checks::Chains,
+    target: Target,
 }
 
 impl Emitter<'_> {
@@ -155,6 +165,15 @@ impl Emitter<'_> {
         }
     }
 
+    fn insts(&mut self, insts: &[Inst], chain: &mut Vec<OpNode>) -> Result<()> {
+        for run in insts.chunk_by(|a, b| checks::is_in_run(a) && checks::is_in_run(b)) {
+            run.iter().try_for_each(|inst| self.inst(inst, chain))?;
+            self.checks(run, chain)?;
+        }
+        Ok(())
+    }
+
+    /// Leaves checks to [`Emitter::checks`].
     fn inst(&mut self, inst: &Inst, chain: &mut Vec<OpNode>) -> Result<()> {
         let node = match inst {
             // Each read makes the host wait, so a tensor is read once.
@@ -164,13 +183,7 @@ impl Emitter<'_> {
                 node!(ItemIntNode { x: self.slots.of(read.x), out })
             }
             Inst::Node(node) => self.node(OpNode::clone(node), chain)?,
-            // The runtime throws on a zero divisor, and this costs no kernel.
-            Inst::Check(size) => {
-                let b = self.scalars.operand(size, chain)?;
-                let mut division = node!(FloorDivideIntNode { a: IntOrVid::Literal(1), b });
-                division.vid_output_mut().into_iter().for_each(|out| *out = self.scalars.fresh());
-                division
-            }
+            Inst::Check(..) => return Ok(()),
             Inst::If(choice) => IfNode {
                 cond: self.scalars.operand(&choice.condition, chain)?,
                 then_chain_idx: self.block(&choice.branches[0], &choice.results)?,
@@ -205,7 +218,7 @@ impl Emitter<'_> {
     fn block(&mut self, block: &Block, destinations: &[Tensor]) -> Result<u32> {
         ensure!(block.results.len() == destinations.len(), internal!("a block lacks results"));
         let (mut chain, scope) = (Vec::new(), self.scalars.enter());
-        block.insts.iter().try_for_each(|inst| self.inst(inst, &mut chain))?;
+        self.insts(&block.insts, &mut chain)?;
         for (&result, &destination) in block.results.iter().zip(destinations) {
             self.copy(result, destination, &mut chain);
         }

@@ -1,7 +1,7 @@
 //! Computes sizes with the runtime's five integer nodes, each where it is first needed.
 
 use foldhash::HashMap;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use crate::Result;
 use crate::error::{ensure, internal, over_limit};
@@ -45,10 +45,11 @@ pub(super) struct Scalars {
     operations: IndexMap<(Operator, Scalar, Scalar), Vid>,
     /// The slot that each tensor was read into.
     reads: IndexMap<Tid, Vid>,
+    checked: IndexSet<Size>,
 }
 
 /// What was known on entering a block.
-pub(super) struct Scope(usize, usize, usize);
+pub(super) struct Scope(usize, usize, usize, usize);
 
 impl Scalars {
     pub fn count(&self) -> u32 {
@@ -61,7 +62,7 @@ impl Scalars {
     }
 
     pub fn enter(&self) -> Scope {
-        Scope(self.sizes.len(), self.operations.len(), self.reads.len())
+        Scope(self.sizes.len(), self.operations.len(), self.reads.len(), self.checked.len())
     }
 
     /// Forgets what a block computed, since it may not have run.
@@ -69,6 +70,12 @@ impl Scalars {
         self.sizes.truncate(scope.0);
         self.operations.truncate(scope.1);
         self.reads.truncate(scope.2);
+        self.checked.truncate(scope.3);
+    }
+
+    /// Notes that a truth holds from here on. Returns whether that is news.
+    pub fn assume(&mut self, truth: &Size) -> bool {
+        self.checked.insert(truth.clone())
     }
 
     /// A slot for the caller to fill with a linear size, from which its symbol then follows.

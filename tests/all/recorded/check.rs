@@ -80,16 +80,18 @@ pub fn run_calls(case: &Case, pte: Vec<u8>, target: Target) -> Outcome {
     check_problems(&pte, target)?;
     let mut interpreter = Interpreter::from_bytes(pte).map_err(|error| describe(&error))?;
     for (k, call) in case.calls.iter().enumerate() {
-        run(&mut interpreter, call, case.exact)
+        run(&mut interpreter, call, case.exact, target)
             .map_err(|problem| format!("call {k}: {problem}"))?;
     }
     Ok(())
 }
 
-fn run(interpreter: &mut Interpreter, call: &Call, exact: bool) -> Outcome {
+fn run(interpreter: &mut Interpreter, call: &Call, exact: bool, target: Target) -> Outcome {
     let inputs: Vec<_> = call.inputs.iter().map(Value::array).collect();
     let result = interpreter.run("forward", &inputs);
     if let Some(fragment) = &call.fails {
+        // Only from 1.4 on can a check say what failed.
+        let fragment = if target < Target::V1_4 { "" } else { fragment };
         return expect_error(result.err(), fragment, "call");
     }
     let outputs = result.map_err(|error| describe(&error))?;

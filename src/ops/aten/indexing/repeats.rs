@@ -18,9 +18,12 @@ fn repeat_interleave(cx: &Cx, args: &Args) -> Result<Tensor> {
         return cx.take(x, axis, sources(cx, args, counts)?);
     }
     let count: Size = args.get("repeats")?;
-    cx.check(count.is_ge(0), "that the count of repeats is not negative")?;
+    cx.check(count.is_ge(0), "repeat_interleave: the count is negative")?;
     if let Some(total) = args.opt::<Size>("output_size")? {
-        cx.check(total.is_eq(&count * cx.size(x, axis)), "that output_size is the result's size")?;
+        cx.check(
+            total.is_eq(&count * cx.size(x, axis)),
+            "repeat_interleave: output_size is not the result's size",
+        )?;
     }
     let single = cx.unsqueeze(x, axis + 1)?;
     cx.merge_axes(cx.broadcast_to(single, &cx.resized(single, axis + 1, count))?, axis..axis + 2)

@@ -23,7 +23,7 @@ fn bags(cx: &Cx, args: &Args, padding: Option<Size>) -> Result<[Option<Tensor>; 
     let (offsets, dtype) = (args.tensor("offsets")?, cx.float_dtype(table)?);
     let ([_, width], [starts], len) = (cx.dims(table)?, cx.dims(offsets)?, cx.size(indices, 0));
     let count = starts - i64::from(args.or("include_last_offset", false)?);
-    cx.check(count.is_ge(0), "that there is a last offset")?;
+    cx.check(count.is_ge(0), "embedding_bag: there is no last offset")?;
 
     // An index belongs to the last bag that has started. Padding goes to one more bag.
     let started = cx.cumsum(cx.count_hits(&(&len + 1), 0, cx.minimum(offsets, &len)?)?, 0)?;

@@ -163,7 +163,7 @@ impl Axis {
             (cx.pad(x, &[(axis, padding.clone(), padding)], 0)?, stride)
         };
         let room = cx.size(padded, axis) - reach;
-        cx.check(room.is_ge(1), "that the kernel fits the padded input")?;
+        cx.check(room.is_ge(1), "a kernel is larger than its padded input")?;
         let starts = cx.arange(&Size::ZERO, &room, &step.into(), DType::I32)?;
         cx.take(padded, axis, cx.add(cx.unsqueeze(starts, 1)?, offsets)?)
     }

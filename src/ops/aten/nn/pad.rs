@@ -71,7 +71,7 @@ fn positions(cx: &Cx, x: Tensor, (axis, before, after): &Widths) -> Result<Tenso
 
 fn reflect(cx: &Cx, x: Tensor, widths @ (axis, before, after): &Widths) -> Result<Tensor> {
     let last = cx.size(x, *axis) - 1;
-    cx.check(last.is_ge(before.at_least(after)), "that the padding is shorter than the axis")?;
+    cx.check(last.is_ge(before.at_least(after)), "reflected padding is not shorter than its axis")?;
     let from_last = cx.abs(cx.sub(&last, cx.abs(positions(cx, x, widths)?)?)?)?;
     cx.take(x, *axis, cx.sub(last, from_last)?)
 }
@@ -85,6 +85,6 @@ fn replicate(cx: &Cx, x: Tensor, widths: &Widths) -> Result<Tensor> {
 fn wrap(cx: &Cx, x: Tensor, (axis, before, after): &Widths) -> Result<Tensor> {
     let x = cx.pad(x, &[(*axis, before.at_most(0), after.at_most(0))], 0)?;
     let (len, before, after) = (cx.size(x, *axis), before.at_least(0), after.at_least(0));
-    cx.check(len.is_ge(before.at_least(&after)), "that the padding wraps at most once")?;
+    cx.check(len.is_ge(before.at_least(&after)), "circular padding is longer than its axis")?;
     cx.concat(&[cx.slice(x, *axis, &len - before, &len)?, x, cx.slice(x, *axis, 0, after)?], *axis)
 }

@@ -40,7 +40,7 @@ fn col2im(cx: &Cx, args: &Args) -> Result<Tensor> {
     let targets = patches(cx, args, pixels, 0)?;
     let ([taps, windows], rows) = (cx.dims(targets)?, cx.size(x, last - 1));
     let fits = cx.size(x, last).is_eq(&windows) * rows.modulo(&taps).is_eq(0);
-    cx.check(fits, format_args!("that the input holds {windows} windows of {taps} taps"))?;
+    cx.check(fits, "fold: the input does not hold each tap of each window")?;
     let x = cx.reshape_axes(x, last - 1..last + 1, &[rows.floor_div(&taps), taps * windows])?;
     let zeros = cx.full(&cx.resized(x, last, &end), 0, cx.dtype(x))?;
     let sums = cx.scatter_add(zeros, last, cx.with_rank(cx.flatten(targets)?, last + 1)?, x)?;
@@ -55,14 +55,14 @@ fn fractional_max_pool(cx: &Cx, args: &Args, spatial: usize) -> Result<[Value; 2
     let x = cx.with_rank(input, spatial + 2)?;
     let (shape, [batch, channels, draws]) = (cx.shape(x), cx.dims(samples)?);
     let fits = batch.is_ge(&shape[0]) * channels.is_eq(&shape[1]) * draws.is_eq(spatial);
-    cx.check(fits, "that there is a sample for each plane and axis")?;
+    cx.check(fits, "fractional pooling lacks a sample for some plane or axis")?;
     let samples = cx.merge_axes(cx.slice(samples, 0, 0, &shape[0])?, 0..2)?;
 
     // The flat positions read, as `[planes, windows, taps]`.
     let mut read = cx.full(&[Size::ONE; 3], 0, DType::I32)?;
     for (at, len) in shape[2..].iter().enumerate() {
         let (room, count) = (len - taps[at], counts[at]);
-        cx.check(room.is_ge(count - 1), "that the windows fit the input")?;
+        cx.check(room.is_ge(count - 1), "the windows of fractional pooling do not fit the input")?;
         let draw = if spatial == 2 { 1 - at } else { at };
         let shift = cx.slice(samples, 1, draw, draw + 1)?;
         let step = cx.div(cx.cast(&room, dtype)?, (count - 1).max(1))?;

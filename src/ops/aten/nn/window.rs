@@ -47,7 +47,7 @@ impl Window {
                 // No window starts in the padding after the axis.
                 count = count.at_most((&len + padding).ceil_div(stride));
             }
-            cx.check(count.is_ge(1), "that the kernel fits the padded input")?;
+            cx.check(count.is_ge(1), "a kernel is larger than its padded input")?;
             let overhang = (&count - 1) * stride + span - padding - &len;
             let overhang = overhang.fixed().map_or(slack, |exact| exact.max(0));
             Ok(Self { axis: first + at, taps, stride, padding, dilation, len, count, overhang })

@@ -46,7 +46,7 @@ fn integers(cx: &Cx, args: &Args) -> Result<Tensor> {
                 let fits = high.checked_sub(low).is_some();
                 ensure!(fits, unsupported!("the range holds 2^63 numbers or more"));
             }
-            _ => cx.check(high.is_ge(&low + 1), "that the range is not empty")?,
+            _ => cx.check(high.is_ge(&low + 1), "the range of random integers is empty")?,
         }
     }
     let span = cx.sub(cx.cast(high, DType::I64)?, &low)?;
@@ -59,7 +59,7 @@ fn multinomial(cx: &Cx, args: &Args) -> Result<Tensor> {
     ensure!(matches!(cx.rank(x), 1 | 2), invalid!("expected 1 or 2 axes, not {}", cx.rank(x)));
     let (weights, last) = (cx.widen(x)?, cx.rank(x) - 1);
     let classes = cx.size(x, last);
-    cx.check(count.is_ge(1) * classes.is_ge(1), "that there is something to draw")?;
+    cx.check(count.is_ge(1) * classes.is_ge(1), "multinomial: there is nothing to draw")?;
     if args.or("replacement", false)? && count != 1 {
         let totals = cx.cumsum(weights, last)?;
         let whole = cx.slice(totals, last, &classes - 1, &classes)?;
@@ -69,7 +69,7 @@ fn multinomial(cx: &Cx, args: &Args) -> Result<Tensor> {
         return cx.minimum(call(cx, "aten.searchsorted.Tensor", search)?, classes - 1);
     }
     // Each class waits an exponential time at the rate of its weight, and the earliest win.
-    cx.check(count.is_le(classes), "that there are no more samples than classes")?;
+    cx.check(count.is_le(classes), "multinomial: there are more samples than classes")?;
     let speeds = cx.div(weights, exponential(cx, &cx.shape(x))?)?;
     if count == 1 {
         cx.argmax(speeds, last, true)

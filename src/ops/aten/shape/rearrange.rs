@@ -84,7 +84,13 @@ fn factor(args: &Args, name: &str) -> Result<Size> {
 }
 
 fn divided(cx: &Cx, size: &Size, divisor: &Size) -> Result<Size> {
-    cx.check(size.modulo(divisor).is_eq(0), format_args!("that {divisor} divides {size}"))?;
+    cx.check(
+        size.modulo(divisor).is_eq(0),
+        format_args!(
+            "an axis to regroup is not a multiple of {}",
+            cx.in_terms_of_inputs(&divisor.into())
+        ),
+    )?;
     Ok(size.floor_div(divisor))
 }
 

@@ -32,7 +32,7 @@ fn slice(cx: &Cx, args: &Args) -> Result<Tensor> {
     let start = args.opt("start")?.map_or(Size::ZERO, |start| clamped(&start, &size));
     let stop = args.opt("end")?.map_or(size.clone(), |end| clamped(&end, &size)).at_least(&start);
     let step = args.or("step", Size::ONE)?;
-    cx.check(step.is_ge(1), "that the step of a slice is positive")?;
+    cx.check(step.is_ge(1), "the step of a slice is under 1")?;
     cx.slice_by_size(x, axis, &start, &stop, &step)
 }
 
@@ -42,7 +42,10 @@ fn select(cx: &Cx, args: &Args) -> Result<Tensor> {
     let (size, index): (_, Size) = (cx.size(x, axis), args.get("index")?);
     let position = from_end(&index, &size);
     let within = position.is_ge(0) * position.is_le(&size - 1);
-    cx.check(within, format_args!("that index {index} lies in an axis of {size}"))?;
+    cx.check(
+        within,
+        format_args!("select: the index is outside an axis of {}", cx.in_terms_of_inputs(&size)),
+    )?;
     cx.select(x, axis, position)
 }
 
@@ -57,7 +60,13 @@ fn narrow(cx: &Cx, args: &Args) -> Result<Tensor> {
     let start = from_end(&start, &size);
     let stop = &start + &length;
     for within in [start.is_ge(0), length.is_ge(0), stop.is_le(&size)] {
-        cx.check(within, format_args!("that {start}..{stop} lies in an axis of {size}"))?;
+        cx.check(
+            within,
+            format_args!(
+                "narrow: the range is outside an axis of {}",
+                cx.in_terms_of_inputs(&size)
+            ),
+        )?;
     }
     cx.slice(x, axis, start, stop)
 }

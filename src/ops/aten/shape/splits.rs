@@ -17,7 +17,10 @@ pub(super) fn register(ops: &mut Registry) {
     ops.aten("unbind unbind_copy", |cx, args| {
         let (x, axis) = operand(cx, args)?;
         let positions = 0..count(&cx.size(x, axis), args)?;
-        cx.check(cx.size(x, axis).is_eq(positions.end), "the number of pieces")?;
+        cx.check(
+            cx.size(x, axis).is_eq(positions.end),
+            format_args!("unbind: axis {axis} is not {}", positions.end),
+        )?;
         positions.map(|position| cx.select(x, axis, position)).collect::<Result<Vec<_>>>()
     });
     ops.aten("tensor_split", |cx, args| {
@@ -30,7 +33,7 @@ pub(super) fn register(ops: &mut Registry) {
             let axis = axis.min(cx.rank_at_least(x, least_rank)? - 1);
             if let Some(sections) = args.opt::<i64>("sections")? {
                 let even = cx.size(x, axis).modulo(sections.max(1)).is_eq(0);
-                cx.check(even, format_args!("that {sections} sections divide the axis"))?;
+                cx.check(even, "an axis does not split into equal sections")?;
             }
             tensor_split(cx, args, x, axis)
         });
@@ -53,7 +56,7 @@ fn count(pieces: &Size, args: &Args) -> Result<i64> {
 
 fn by_sizes(cx: &Cx, x: Tensor, axis: usize, sizes: Shape) -> Result<Vec<Tensor>> {
     for size in &sizes {
-        cx.check(size.is_ge(0), format_args!("that the size {size} is not negative"))?;
+        cx.check(size.is_ge(0), "the size of a split is negative")?;
     }
     cx.split(x, axis, &sizes)
 }
@@ -82,7 +85,10 @@ fn by_length(cx: &Cx, x: Tensor, axis: usize, len: &Size, count: i64) -> Result<
     let last = cx.size(x, axis) - len * (count - 1);
     let least = i64::from(count > 1 && cx.size(x, axis).known_ge(1));
     for fits in [last.is_ge(least), last.is_le(len)] {
-        cx.check(fits, format_args!("that the axis makes {count} pieces of {len}"))?;
+        cx.check(
+            fits,
+            format_args!("an axis does not split into the {count} pieces that export saw"),
+        )?;
     }
     let sizes: Shape = (1..count).map(|_| len.clone()).chain([last]).collect();
     cx.split(x, axis, &sizes)
@@ -98,7 +104,10 @@ fn tensor_split(cx: &Cx, args: &Args, x: Tensor, axis: usize) -> Result<Vec<Tens
         Value::Tensor(cuts) => {
             let [len] = cx.dims(cuts)?;
             let pieces = count(&(&len + 1), args)?;
-            cx.check(len.is_eq(pieces - 1), "the number of pieces")?;
+            cx.check(
+                len.is_eq(pieces - 1),
+                format_args!("a split does not make the {pieces} pieces that export saw"),
+            )?;
             let cut = |index| position_in(cx, cx.select(cuts, 0, index - 1)?);
             (1..pieces).map(cut).collect::<Result<_>>()?
         }
@@ -114,7 +123,10 @@ fn tensor_split(cx: &Cx, args: &Args, x: Tensor, axis: usize) -> Result<Vec<Tens
 fn sections(cx: &Cx, args: &Args, x: Tensor, axis: usize, wanted: &Size) -> Result<Vec<Tensor>> {
     let (size, count) = (cx.size(x, axis), count(wanted, args)?);
     ensure!(count >= 1, invalid!("the number of sections must be positive"));
-    cx.check(wanted.is_eq(count), "the number of pieces")?;
+    cx.check(
+        wanted.is_eq(count),
+        format_args!("a split does not make the {count} pieces that export saw"),
+    )?;
     let start = |piece: i64| size.floor_div(count) * piece + size.modulo(count).at_most(piece);
     (0..count).map(|piece| cx.slice(x, axis, start(piece), start(piece + 1))).collect()
 }

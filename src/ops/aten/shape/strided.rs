@@ -16,13 +16,13 @@ fn as_strided(cx: &Cx, args: &Args) -> Result<Tensor> {
     let (shape, strides): (Shape, Shape) = (args.get("size")?, args.get("stride")?);
     ensure!(shape.len() == strides.len(), invalid!("it needs a stride for each axis"));
     for stride in &strides {
-        cx.check(stride.is_ge(0), "that no stride is negative")?;
+        cx.check(stride.is_ge(0), "as_strided: a stride is negative")?;
     }
     let reaches = shape.iter().zip(&strides).map(|(size, stride)| (size - 1) * stride);
     let last = reaches.fold(offset.clone(), |last, reach| last + reach);
     let within = (offset.is_ge(0) * last.is_le(cx.numel(x) - 1)).at_least(product(&shape).is_eq(0));
     ensure!(within != 0, unsupported!("it reaches memory outside the tensor"));
-    cx.check(within, "that the view lies within the tensor")?;
+    cx.check(within, "as_strided: the view reaches outside the tensor")?;
     cx.strided(x, &shape, &strides, &offset)
 }
 
@@ -31,9 +31,9 @@ fn unfold(cx: &Cx, args: &Args) -> Result<Tensor> {
     let axis = args.axis("dimension", cx.rank(x))?;
     let (window, step): (Size, Size) = (args.get("size")?, args.get("step")?);
     let size = cx.size(x, axis);
-    cx.check(step.is_ge(1), "that the step is positive")?;
+    cx.check(step.is_ge(1), "unfold: the step is under 1")?;
     let fits = window.is_ge(0) * window.is_le(&size);
-    cx.check(fits, format_args!("that a window of {window} fits an axis of {size}"))?;
+    cx.check(fits, "unfold: the window does not fit the axis")?;
     if cx.rank(x) == 0 {
         return cx.slice(cx.flatten(x)?, 0, 0, window);
     }

@@ -70,14 +70,23 @@ fn unflatten(cx: &Cx, args: &Args) -> Result<Tensor> {
     cx.reshape_axes(x, axis..axis + 1, &complete(args.get("sizes")?, &cx.size(x, axis))?)
 }
 
-/// A dynamic axis stays even on a call where it is 1, because export has fixed the result's rank.
+/// Export has fixed the result's rank, so a call fails where PyTorch would drop a dynamic axis.
 fn squeeze(cx: &Cx, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let named = args.axes("dim", cx.rank(x))?;
     let is_named = |axis| named.as_ref().is_none_or(|axes| axes.contains(&axis));
-    let sizes = cx.shape(x).into_iter().enumerate();
-    let kept = sizes.filter(|(axis, size)| *size != 1 || !is_named(*axis));
-    cx.reshape(x, &kept.map(|(_, size)| size).collect::<Shape>())
+    let mut kept = Shape::new();
+    for (axis, size) in cx.shape(x).into_iter().enumerate() {
+        if is_named(axis) {
+            if size == 1 {
+                continue;
+            }
+            let what = format_args!("squeeze: axis {axis} is 1, but export assumed that it stays");
+            cx.check(size.is_eq(1).negated(), what)?;
+        }
+        kept.push(size);
+    }
+    cx.reshape(x, &kept)
 }
 
 /// As `torch.atleast_1d` to `atleast_3d`; the third axis goes last.

@@ -23,7 +23,7 @@ fn pick(
     let given = args.tensor("self")?;
     let (axis, x) = (args.axis_or("dim", cx.rank(given), -1)?, cx.with_rank(given, 1)?);
     let keep = args.or("keepdim", false)? && cx.rank(given) > 0;
-    cx.check(cx.size(x, axis).is_ge(1), "that the axis has an element")?;
+    cx.check(cx.size(x, axis).is_ge(1), "an axis to rank is empty")?;
     let rank = cx.with_rank(rank_of(x, axis)?, cx.rank(x))?;
     let position = cx.cast(cx.take_along(cx.ascending_order(x, axis)?, axis, rank)?, DType::I64)?;
     let finish = |result| if keep { Ok(result) } else { cx.squeeze(result, axis) };
@@ -32,7 +32,7 @@ fn pick(
 
 fn kth(cx: &Cx, args: &Args, x: Tensor, axis: usize) -> Result<Tensor> {
     let k: Size = args.get("k")?;
-    cx.check(k.is_ge(1) * k.is_le(cx.size(x, axis)), "that k lies within the axis")?;
+    cx.check(k.is_ge(1) * k.is_le(cx.size(x, axis)), "kthvalue: k is outside the axis")?;
     cx.to_tensor(k - 1)
 }
 
@@ -93,7 +93,7 @@ fn quantile(cx: &Cx, args: &Args, skip_nan: bool) -> Result<Tensor> {
         None => (cx.flatten(given)?, 0, 0..cx.rank(given)),
     };
     let size = cx.size(x, axis);
-    cx.check(size.is_ge(1), "that the axis has an element")?;
+    cx.check(size.is_ge(1), "an axis to rank is empty")?;
     let (numbers, last) = (count_numbers(cx, x, axis)?, &size - 1);
     let ranks = cx.mul(cx.on_axis(q, axis, cx.rank(x))?, cx.sub(numbers, 1)?)?;
     let ranks = if skip_nan { ranks } else { cx.choose(cx.lt(numbers, size)?, &last, ranks)? };

@@ -22,7 +22,7 @@ fn topk(cx: &Cx, args: &Args) -> Result<[Tensor; 2]> {
     args.ignore(&["sorted"]);
     let (x, k) = (args.tensor("self")?, args.get::<Size>("k")?);
     let (axis, largest) = (args.axis_or("dim", cx.rank(x), -1)?, args.or("largest", true)?);
-    cx.check(k.is_ge(0) * k.is_le(cx.size(x, axis)), "that k lies within the axis")?;
+    cx.check(k.is_ge(0) * k.is_le(cx.size(x, axis)), "topk: k is outside the axis")?;
     if k == 1 && largest && cx.rank(x) > 0 && cx.numel(x).known_ge(1) {
         let position = cx.argmax(x, axis, true)?;
         return Ok([cx.take_along(x, axis, position)?, position]);
