@@ -1,7 +1,7 @@
 //! How a blob holds a check that says what failed.
 //!
 //! The runtime has no node for assertions, but its error quotes the `mode` of a Dequantize that it
-//! does not know. A check is an If whose second branch ends in one, so a good call launches nothing.
+//! does not know. A check is an If whose second branch ends in one, so a good call pays nothing.
 
 use crate::wire::{DequantizeNode, IfNode, MLXGraph, OpNode, Tid};
 

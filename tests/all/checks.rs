@@ -73,3 +73,26 @@ fn a_check_on_data_leaves_the_activations_known() {
     let pte = program("checks", "asynchronous_assertion").compile();
     assert!(delegate(&pte)["peak_activation_bytes"].is_u64());
 }
+
+#[test]
+fn a_full_cache_says_so_even_where_export_asserted_it_first() {
+    let mut builder = Compiler::new().builder();
+    let start = builder.dynamic_size("start", 1, 8).unwrap();
+    builder.input("past", DType::F32, [&start]).unwrap();
+    let cache = builder.input("cache", DType::F32, [1, 1, 6, 1]).unwrap();
+    let values = builder.input("values", DType::F32, [1, 1, 3, 1]).unwrap();
+    let range = [("size", Arg::from(&start + 3)), ("max", 6.into())];
+    builder.call_all("aten.sym_constrain_range", range).unwrap();
+    let write =
+        [("cache", cache.into()), ("new_values", values.into()), ("start_pos", start.into())];
+    builder.call_all("mlx.kv_cache_update", write).unwrap();
+    builder.output(values).unwrap();
+    let mut model = Interpreter::from_bytes(bytes(&builder.finish().unwrap())).unwrap();
+    let zeros = |shape: &[usize]| Array::from_slice(shape, &vec![0f32; shape.iter().product()]);
+    let mut call = |start| {
+        let shapes = [&[start][..], &[1, 1, 6, 1], &[1, 1, 3, 1]];
+        model.run("forward", &shapes.map(|shape| zeros(shape).unwrap()))
+    };
+    call(3).unwrap();
+    assert!(call(4).unwrap_err().to_string().ends_with("the cache is full: 6 positions"));
+}

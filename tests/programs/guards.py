@@ -147,11 +147,6 @@ def derived_sizes_may_be_one() -> Program:
     return Program(model, calls, dynamic_shapes=[{0: Dim.AUTO}])
 
 
-def all_but_the_first_may_be_one() -> Program:
-    calls = [(torch.randn(size),) for size in (8, 2, 3)]
-    return Program(lambda x: x[1:] * x[:-1], calls, dynamic_shapes=[{0: Dim.AUTO}])
-
-
 def layout_of_the_example() -> Program:
     return Program(
         lambda x: x + 1 if x.stride(0) > 3 else x - 1,

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fmt::{self, Display};
 
+use crate::ir::kinds::is_view;
 use crate::ir::{Def, Input, Inst, Type};
 use crate::ops::prelude::*;
 use crate::size::Symbol;
@@ -13,6 +14,9 @@ pub(crate) const MAX_INT: i64 = (1 << 30) - 1;
 
 /// A check's message is cut here. It may quote the user, and is stored in the program.
 const MAX_MESSAGE_CHARACTERS: usize = 400;
+
+/// How many instructions before an op export's assertions about it are looked for.
+const MAX_LOOK_BACK: usize = 1000;
 
 /// The bound that an integer has passed. It displays as `under 1` or `over 64`.
 #[derive(Clone, Copy)]
@@ -43,6 +47,11 @@ fn one_line(message: impl Display) -> String {
     line + if characters.next().is_some() { "..." } else { "" }
 }
 
+/// Proofs trust a symbol's bounds, so those are checked on a twin that has none.
+fn unbounded(symbol: Symbol) -> Size {
+    Symbol { min: i32::MIN.into(), max: i32::MAX.into(), ..symbol }.into()
+}
+
 impl Cx {
     /// Fails the call unless the truth value holds, or the compile if it never does. `what` is the
     /// message, so it says what is then wrong: "the cache is full".
@@ -54,10 +63,25 @@ impl Cx {
         Ok(())
     }
 
+    /// Gives a better message to the checks so far that fail when `start + count` passes `limit`.
+    /// Export asserts that itself, in its own symbols, before the op that knows what it means.
+    pub fn explain_overrun(&self, start: &Size, count: &Size, limit: &Size, what: &str) {
+        // Export bounds the start as if the count were at least 2.
+        let bounded = start.as_symbol().filter(|symbol| limit.known_le(symbol.max + 2));
+        let truths =
+            [Some((start + count).is_le(limit)), bounded.map(|own| unbounded(own).is_le(own.max))];
+        for inst in self.program_mut().body.iter_mut().rev().take(MAX_LOOK_BACK) {
+            if let Inst::Check(truth, message) = inst
+                && truths.iter().flatten().any(|explained| explained == truth)
+            {
+                *message = what.into();
+            }
+        }
+    }
+
     /// Fails the call unless a symbol that was just defined lies within its bounds.
     fn check_bounds(&self, symbol: Symbol, what: impl Fn(Past) -> String) -> Result<()> {
-        // Proofs trust a symbol's bounds, so the check is made on a twin that has none.
-        let twin = Size::from(Symbol { min: i32::MIN.into(), max: i32::MAX.into(), ..symbol });
+        let twin = unbounded(symbol);
         self.check(twin.is_ge(symbol.min), what(Past::Least(symbol.min)))?;
         self.check(twin.is_le(symbol.max), what(Past::Greatest(symbol.max)))
     }
@@ -79,10 +103,21 @@ impl Cx {
 
     /// As [`Cx::read_int`], but the call fails if the element lies outside the bounds.
     pub fn item(&self, x: Tensor, min: i64, max: i64) -> Result<Size> {
-        self.item_or(x, min, max, |past| match self.program().input_names.get(&x) {
-            Some(name) => format!("{name} is {past}"),
-            None => format!("an integer read from a tensor is {past}"),
-        })
+        self.item_or(x, min, max, |past| format!("{} is {past}", self.name_of_element(x)))
+    }
+
+    fn name_of_element(&self, x: Tensor) -> String {
+        let program = self.program();
+        let viewed = |&x: &Tensor| match program.def(x) {
+            Def::Node(node) if is_view(node) => node.inputs().first().copied(),
+            _ => None,
+        };
+        let source = std::iter::successors(Some(x), viewed).last().unwrap_or(x);
+        match program.input_names.get(&source) {
+            Some(name) if program.ty(source).shape.is_empty() => name.to_string(),
+            Some(name) => format!("an element of {name}"),
+            None => "an integer read from a tensor".into(),
+        }
     }
 
     /// As [`Cx::item`], with a message for each bound.
@@ -141,7 +176,7 @@ impl Cx {
         let x = self.program_mut().add_value(ty.clone(), Def::Input);
         self.program_mut().inputs.push(Input::Tensor(x));
         self.program_mut().input_names.insert(x, name.into());
-        // ExecuTorch checks a fixed shape, but of a dynamic one only the rank and the element count.
+        // ExecuTorch checks a fixed shape, but only the rank and element count of a dynamic one.
         if ty.shape.iter().all(|size| size.fixed().is_some()) {
             return Ok(x);
         }

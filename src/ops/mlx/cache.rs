@@ -40,8 +40,9 @@ fn write(cx: &Cx, cache: Tensor, start: &Size, values: Tensor) -> Result<Tensor>
 
 fn check_within(cx: &Cx, start: &Size, stop: &Size, capacity: &Size) -> Result<()> {
     cx.check(start.is_ge(0), "the position in the cache is negative")?;
-    let positions = cx.in_terms_of_inputs(capacity);
-    cx.check(stop.is_le(capacity), format_args!("the cache is full: {positions} positions"))
+    let full = format!("the cache is full: {} positions", cx.in_terms_of_inputs(capacity));
+    cx.explain_overrun(start, &(stop - start), capacity, &full);
+    cx.check(stop.is_le(capacity), full)
 }
 
 /// The queries stand at `start_pos` and after, and see nothing past the last of them.

@@ -96,12 +96,14 @@ fn a_guard_that_cannot_be_checked_is_quoted() {
 #[test]
 fn keywords_are_found_by_name_and_among_the_rest() {
     let leaf = json!({"type": null, "context": null, "children_spec": []});
-    let node = |kind, context, children| json!({"type": kind, "context": context, "children_spec": children});
+    let node = |kind, keys, items| json!({"type": kind, "context": keys, "children_spec": items});
     let positional = node("builtins.tuple", "null", json!([]));
     let keywords = node("builtins.dict", r#"["b", "a"]"#, json!([leaf, leaf]));
     let spec = json!([1, node("builtins.tuple", "null", json!([positional, keywords]))]);
     let module = json!({
-        "graph": {"inputs": [], "outputs": [], "nodes": [], "tensor_values": {}, "sym_int_values": {}},
+        "graph": {
+            "inputs": [], "outputs": [], "nodes": [], "tensor_values": {}, "sym_int_values": {}
+        },
         "signature": {"input_specs": [], "output_specs": []},
         "module_call_graph": [
             {"signature": {"in_spec": spec.to_string(), "forward_arg_names": ["b", "a"]}}

@@ -5,7 +5,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use crate::Result;
 use crate::error::{ensure, internal, over_limit};
-use crate::size::{Atom, Size};
+use crate::size::{Atom, Size, Symbol};
 use crate::wire::{
     AddIntNode, FloorDivideIntNode, IntOrVid, ModIntNode, MultiplyIntNode, OpNode, SubtractIntNode,
     Tid, Vid,
@@ -75,7 +75,13 @@ impl Scalars {
 
     /// Notes that a truth holds from here on. Returns whether that is news.
     pub fn assume(&mut self, truth: &Size) -> bool {
-        self.checked.insert(truth.clone())
+        // Each layer of a model reads one position into a symbol of its own, so slots are compared.
+        let in_slots = truth.substitute(&|symbol| {
+            let Definition { slot, scale, offset } = *self.symbols.get(&symbol.id)?;
+            let slot = Symbol { id: slot.0, min: i32::MIN.into(), max: i32::MAX.into() };
+            Some((Size::from(slot) - offset).floor_div(scale))
+        });
+        in_slots.is_none_or(|truth| self.checked.insert(truth))
     }
 
     /// A slot for the caller to fill with a linear size, from which its symbol then follows.
