@@ -9,9 +9,11 @@ use super::rewrite::{Rewriter, rewrite, survey};
 use crate::Result;
 use crate::ir::Tensor;
 use crate::ir::kinds::{self, Elementwise};
-use crate::ops::Cx;
+use crate::ops::{Cx, Past};
 use crate::size::Size;
 use crate::wire::{IndexCopyNode, OpNode};
+
+const BEFORE_START: &str = "a position lies before the start of the cache";
 
 pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
     let mut starts = Starts::default();
@@ -30,9 +32,15 @@ pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
 struct Starts {
     /// The bounds outside which PyTorch would refuse some write.
     bounds: HashMap<Tensor, (i64, i64)>,
+    /// The size of the cache that sets the upper bound.
+    capacities: HashMap<Tensor, Size>,
     /// Those that a mask compares as well.
     compared: HashSet<Tensor>,
     read: HashMap<Tensor, Size>,
+}
+
+fn full(capacity: &Size) -> String {
+    format!("the cache is full: {capacity} positions")
 }
 
 fn is_comparison(node: &OpNode) -> bool {
@@ -60,7 +68,11 @@ impl Starts {
                     let capacity = cx.size(n.dst, n.axis as usize);
                     let (least, greatest) = self.bounds.entry(base).or_insert((i64::MIN, i64::MAX));
                     *least = (least_position(cx, n) - &offset).bounds().0.max(*least);
-                    *greatest = (capacity - offset - 1).upper_bound().min(*greatest);
+                    let last = (&capacity - offset - 1).upper_bound();
+                    if last <= *greatest {
+                        *greatest = last;
+                        self.capacities.insert(base, capacity);
+                    }
                 }
             }
             _ if is_comparison(node) => {
@@ -79,7 +91,11 @@ impl Starts {
     fn value(&mut self, cx: &Rewriter, base: Tensor) -> Result<Option<Size>> {
         let Some(&(least, greatest)) = self.bounds.get(&base) else { return Ok(None) };
         if !self.read.contains_key(&base) {
-            self.read.insert(base, cx.item(base, least.min(greatest), greatest)?);
+            let start = cx.item_or(base, least.min(greatest), greatest, |past| match past {
+                Past::Least(_) => BEFORE_START.into(),
+                Past::Greatest(_) => full(&self.capacities[&base]),
+            })?;
+            self.read.insert(base, start);
         }
         Ok(self.read.get(&base).cloned())
     }
@@ -96,8 +112,8 @@ impl Starts {
         if starts_inside == 0 || ends_inside == 0 {
             return Ok(None);
         }
-        cx.check(starts_inside, "a position lies before the start of the cache")?;
-        cx.check(ends_inside, format_args!("the cache is full: {capacity} positions"))?;
+        cx.check(starts_inside, BEFORE_START)?;
+        cx.check(ends_inside, full(&capacity))?;
         // Negative positions count from the end, and the ones after them from the start.
         let is_negative = if least == 0 { Size::ZERO } else { first.is_le(-1) };
         let start = &first + &capacity * &is_negative;

@@ -51,7 +51,8 @@ fn pad_outputs(cx: &Rewriter, node: &OpNode, out: Tensor) -> Result<Option<Tenso
         cx.concat(&[x, cx.full(&rows, 0, cx.dtype(x))?], axis)
     };
     let changes = [(codes, padded(codes)?), (scales, padded(scales)?)];
-    let wider = node.with_inputs(|x| changes.iter().find(|(old, _)| *old == x).map_or(x, |&(_, new)| new));
+    let wider =
+        node.with_inputs(|x| changes.iter().find(|(old, _)| *old == x).map_or(x, |&(_, new)| new));
     cx.slice(cx.emit(wider)?, cx.rank(out) - 1, 0, outputs).map(Some)
 }
 

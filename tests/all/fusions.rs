@@ -1,5 +1,7 @@
 //! Which nodes the simplifying and fusing passes leave. The recorded runner checks the values.
 
+use aten_mlx::{Array, Interpreter};
+
 use crate::recorded::program;
 use crate::support::{instructions, nodes};
 
@@ -83,6 +85,16 @@ fn a_cache_is_written_by_slices_after_one_wait() {
         }
     }
     assert_eq!(["IndexCopy", "Where"].map(|kind| count("cache_with_gaps", kind)), [2, 1]);
+}
+
+#[test]
+fn a_full_cache_says_so() {
+    let mut model = Interpreter::from_bytes(program("fusions", "cache").compile()).unwrap();
+    for (tokens, start) in [(2, 7i64), (1, 8)] {
+        let x = Array::from_slice(&[1, 2, tokens, 4], &vec![0f32; 8 * tokens]).unwrap();
+        let error = model.run("forward", &[x, Array::from_slice(&[], &[start]).unwrap()]);
+        assert!(error.unwrap_err().to_string().ends_with("the cache is full: 8 positions"));
+    }
 }
 
 #[test]

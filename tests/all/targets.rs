@@ -34,7 +34,8 @@ fn only_1_3_folds_the_batch_of_a_rope() {
         (Target::V1_3, "rope_on_a_batch", 2, Target::V1_3),
         (Target::V1_4, "rope_on_a_batch", 0, Target::V1_4),
         (Target::V1_3, "rope_on_one_sequence", 0, Target::V1_3),
-        (Target::V1_4, "rope_on_one_sequence", 0, Target::V1_3),
+        // Its checks branch.
+        (Target::V1_4, "rope_on_one_sequence", 0, Target::V1_4),
     ] {
         let (nodes, release) = compiled_for(target, "targets", name);
         assert_eq!(count(&nodes, "Rope"), 1);

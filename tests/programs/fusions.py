@@ -32,6 +32,11 @@ def two_draws() -> Program:
     )
 
 
+def scan_of_one_step() -> Program:
+    calls = [(torch.randn(2, n),) for n in (3, 1)]
+    return Program(lambda x: x.cumsum(1), calls, dynamic_shapes=({1: Dim("n", max=4)},))
+
+
 def early_work() -> Program:
     def model(x):
         early = [x.exp(), x.sin(), x.cos()]
@@ -176,7 +181,7 @@ def _decode(step, *more):
 
 
 def cache() -> Program:
-    return _decode(1, Failing((torch.randn(1, 2, 2, 4), torch.tensor(7)), ""))
+    return _decode(1, Failing((torch.randn(1, 2, 2, 4), torch.tensor(7)), "8"))
 
 
 def sliding_window() -> Program:

@@ -151,7 +151,8 @@ def view_at_some_sizes() -> Program:
     calls = [
         (torch.randn(3, n), torch.randn(m)) for n, m in [(5, 3), (4, 4), (4, 1), (1, 1), (6, 2)]
     ]
-    return Program(model, calls, dynamic_shapes=[{1: Dim.AUTO}, {0: Dim.AUTO}], default_bound=8)
+    shapes = [{1: Dim.AUTO}, {0: Dim.AUTO}]
+    return Program(model, calls, dynamic_shapes=shapes, default_bound=8, guards=False)
 
 
 def copy_of_an_expansion() -> Program:

@@ -45,6 +45,8 @@ class Program:
     since: str | None = None
     """The oldest target that can run it; older ones must refuse."""
     default_bound: int | None = None
+    guards: bool = True
+    """False leaves export's guards out of the archive, as older releases of torch do."""
     label: str = ""
     variants: Sequence[str] = ()
     """Names for the items of the tuple that the model returns."""
@@ -83,6 +85,8 @@ def record(program: Program) -> list[dict[str, Any]]:
     first = program.calls[0]
     example = copy.deepcopy(first.arguments if isinstance(first, Failing) else first)
     exported = torch.export.export(module, example, dynamic_shapes=shapes, strict=program.strict)
+    if not program.guards:
+        exported._guards_code = []
     dialects = {program.label: exported}
     if program.core:
         dialects[f"{program.label} core".strip()] = exported.run_decompositions()

@@ -31,7 +31,7 @@ use indexmap::IndexSet;
 use smallvec::SmallVec;
 
 pub(crate) use self::attention::Mask;
-pub(crate) use self::dynamic::MAX_INT;
+pub(crate) use self::dynamic::{MAX_INT, Past};
 pub(crate) use self::quantized::Packed;
 pub(crate) use self::views::dense_strides;
 use super::complex;

@@ -59,6 +59,7 @@ const CASES: &[(&str, &str, &str)] = &[
     ("quantized", "casting.pruned_weights", "scales.linear"),
     ("siblings", "siblings.fan", "siblings.shared_weight"),
     ("clean-up", "casting.half_output", "siblings.shared_weight"),
+    ("workarounds", "fusions.scan_of_one_step", "fusions.repeated_work"),
     ("schedule", "fusions.early_work", "fusions.repeated_work"),
     ("anchor", "fusions.state_that_no_output_reads", "fusions.cache"),
 ];
