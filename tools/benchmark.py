@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 COPY = ["cp", "--reflink=never"] if sys.platform == "linux" else ["cp"]
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
-GRAPH_NODES = (10_000, 100_000)
+GRAPH_NODES = 100_000
 STAGES = ["Read", "Functionalize", "Lower", "Passes", "LayOut", "Write", "Total"]
 
 
@@ -70,7 +70,7 @@ def row(model: Path, options: argparse.Namespace, output: Path) -> list[str]:
     seconds = statistics.median(compiled.seconds for _, compiled in rounds)
     peak = max(compiled.peak_bytes for _, compiled in rounds)
     cells = [model.stem, f"{model.stat().st_size / 1e6:.0f} MB"]
-    cells += [f"{each * 1e3:.1f} ms" for each in (copy, seconds, 1.5 * copy + 0.06)]
+    cells += [f"{each * 1e3:.1f} ms" for each in (copy, seconds)]
     cells.append(f"{peak / 1e6:.0f} MB")
     if options.peer:
         peer = measure([sys.executable, __file__, "--export", *paths], output).seconds
@@ -86,21 +86,13 @@ def stage_times(command: list[str], output: Path) -> dict[str, float]:
 
 
 def graph_row(shape: str, options: argparse.Namespace, output: Path) -> list[str]:
-    """Each stage's time on the larger graph, and how many times that on the smaller it is."""
     flags = ["--keep-on-cpu", "sigmoid"] if shape == "partitions" else []
-    commands = []
-    for nodes in GRAPH_NODES:
-        graph, archive = Graph(), output.with_name(f"{nodes}.pt2")
-        graph.save(SHAPES[shape](graph, nodes), archive)
-        commands.append([options.cli, "compile", str(archive), "-o", str(output), *flags])
-    rounds = [
-        [stage_times(command, output) for command in commands] for _ in range(options.rounds + 1)
-    ][1:]
-    cells = [f"`{shape}`"]
-    for stage in STAGES:
-        small, large = (statistics.median(runs[size][stage] for runs in rounds) for size in (0, 1))
-        cells.append(f"{large:.0f} ({large / max(small, 0.01):.1f})")
-    return cells
+    graph, archive = Graph(), output.with_name("graph.pt2")
+    graph.save(SHAPES[shape](graph, GRAPH_NODES), archive)
+    command = [options.cli, "compile", str(archive), "-o", str(output), *flags]
+    rounds = [stage_times(command, output) for _ in range(options.rounds + 1)][1:]
+    medians = (statistics.median(times[stage] for times in rounds) for stage in STAGES)
+    return [f"`{shape}`", *(f"{median:.0f} ms" for median in medians)]
 
 
 def print_table(
@@ -126,7 +118,7 @@ def main() -> None:
         export_with_executorch(*options.export)
         return
     if options.models:
-        header = ["Model", "File", "`cp`", "Compile", "1.5 `cp` + 60 ms", "Peak memory"]
+        header = ["Model", "File", "`cp`", "Compile", "Peak memory"]
         header += ["Peer"] * options.peer
         print_table(header, options.models, lambda model, output: row(model, options, output))
     if options.graphs:

@@ -1,4 +1,4 @@
-"""Writes src/fallback/portable.txt: the signatures of ExecuTorch's portable kernels.
+"""Writes src/ops/portable/portable.txt: the signatures of ExecuTorch's portable kernels.
 
 Needs torch and executorch. Run it after a new ExecuTorch release, and review the difference.
 """
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-TABLE = Path(__file__).resolve().parent.parent / "src" / "fallback" / "portable.txt"
+TABLE = Path(__file__).resolve().parent.parent / "src/ops/portable" / "portable.txt"
 # These depend on PyTorch's strides, or give values that nothing defines.
 LEFT_OUT = {"as_strided_copy", "empty"}
 

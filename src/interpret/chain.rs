@@ -5,7 +5,7 @@ use super::slots::Slots;
 use super::tensor::Tensor;
 use super::{dispatch, host_cache};
 use crate::Result;
-use crate::error::{Within, ensure, invalid};
+use crate::base::error::{Within, ensure, invalid};
 use crate::ir::kinds::is_view;
 use crate::serialize::{Ranges, check_message, limits};
 use crate::wire::{MLXGraph, OpNode, ScanNode, Tid};

@@ -5,7 +5,7 @@ use super::kernels::{create, scalar};
 use super::layout::{element_count, shape_of};
 use super::slots::Slots;
 use super::tensor::Tensor;
-use crate::error::{Within, ensure, invalid, unsupported};
+use crate::base::error::{Within, ensure, invalid, unsupported};
 use crate::serialize::{Ranges, described_inputs, tensor_names};
 use crate::wire::{MLXGraph, SlotType, SlotVariant, TensorMeta, Tid, Vid};
 use crate::{Array, DType, Result};

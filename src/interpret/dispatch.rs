@@ -12,7 +12,7 @@ use super::kernels::{
 };
 use super::slots::{Slots, saturate};
 use super::tensor::Tensor;
-use crate::error::{internal, unsupported};
+use crate::base::error::{internal, unsupported};
 use crate::wire::OpNode::{self, *};
 use crate::wire::{IntOrVid, IntOrVidOrTid, Tid, VidOrTid};
 use crate::{DType, Result};

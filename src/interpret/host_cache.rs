@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::kernels::{attention, join};
 use super::slots::Slots;
 use super::tensor::Tensor;
-use crate::error::{ensure, invalid};
+use crate::base::error::{ensure, invalid};
 use crate::wire::UpdateAndAttendNode;
 use crate::{DType, Result};
 

@@ -1,77 +1,24 @@
-//! Evaluates a call of a portable kernel, by lowering the op that it computes and running that.
+//! Calls of CPU kernels, which whoever opens the interpreter supplies.
 
-use std::collections::HashSet;
+use crate::{Array, DType, Result};
 
-use super::Interpreter;
-use crate::error::{ensure, invalid, unsupported};
-use crate::fallback::Signature;
-use crate::ir::{Output, Type};
-use crate::ops::{Cx, Value};
-use crate::serialize::{Package, lay_out};
-use crate::size::{Shape, Size};
-use crate::{Array, Compiler, DType, Result};
-
-/// One kernel call, as a program of its own.
-pub(super) struct KernelProgram {
-    op: &'static str,
-    pub signature: &'static Signature,
-    cx: Cx,
-    inputs: Vec<Array>,
+/// Kernels are named by an op and an overload.
+#[derive(Clone, Copy)]
+pub(crate) struct Kernels {
+    /// How many parameters and results a kernel has. It fails for an unknown one.
+    pub arity: fn(&str, &str) -> Result<(usize, usize)>,
+    pub run: Run,
 }
 
-fn needs_executorch(name: &str, reason: impl std::fmt::Display) -> crate::Error {
-    unsupported!(
-        "cannot run {name:?}, which is outside the MLX delegate ({reason}); \
-         this file needs ExecuTorch"
-    )
-}
+/// Gives a result of each of the dtypes, from an operand for each parameter.
+type Run = fn(&str, &str, Vec<Operand>, &[DType]) -> Result<Vec<Array>>;
 
-impl KernelProgram {
-    pub fn new(name: &str, overload: &str) -> Result<Self> {
-        let found = Signature::of_kernel(name, overload);
-        let (op, signature) = found.ok_or_else(|| needs_executorch(name, "an unknown kernel"))?;
-        Ok(Self { op, signature, cx: Compiler::new().context(), inputs: Vec::new() })
-    }
-
-    pub fn input(&mut self, array: Array) -> Result<Value> {
-        let shape: Shape = array.shape().iter().map(|&size| Size::from(size)).collect();
-        let x =
-            self.cx.add_input("operand", Type::new(array.dtype(), shape), &mut HashSet::new())?;
-        self.inputs.push(array);
-        Ok(x.into())
-    }
-
-    /// Gives a result of each of the dtypes, from a value for each of the signature's parameters.
-    pub fn run(self, values: Vec<Value>, dtypes: &[DType]) -> Result<Vec<Array>> {
-        let Self { op, signature, cx, inputs } = self;
-        let mut args = Vec::new();
-        for (parameter, value) in signature.parameters.iter().zip(values) {
-            // Handlers expect what export writes: no defaults, and dtypes that are not numbers.
-            let default = parameter.default.as_ref().and_then(Value::fixed);
-            match (parameter.name.as_str(), value.fixed()) {
-                (_, Some(number)) if Some(number) == default => {}
-                ("dtype", Some(code)) => args.push(("dtype", DType::from_code(code as i8)?.into())),
-                (name, _) => args.push((name, value)),
-            }
-        }
-        let results =
-            cx.call(op, args).map_err(|error| needs_executorch(&signature.name, error))?;
-        let results: Vec<_> = results.flatten().iter().filter_map(Value::as_tensor).collect();
-        ensure!(results.len() == dtypes.len(), invalid!("{op} gives {} results", results.len()));
-        let mut empty = Vec::new();
-        for (&x, &dtype) in results.iter().zip(dtypes) {
-            let output = Output::Tensor(cx.cast(x, dtype)?);
-            if cx.is_empty(x) {
-                let shape: Vec<_> = cx.shape(x).iter().map(|n| n.upper_bound() as usize).collect();
-                empty.push(Some(Array::new(dtype, &shape, Vec::new())?));
-            } else {
-                empty.push(None);
-                cx.program_mut().outputs.push(output);
-            }
-        }
-        let (target, mut bytes) = (cx.target(), Vec::new());
-        Package::new(vec![lay_out(op, cx.finish().0, target)?])?.write(&mut bytes)?;
-        let mut computed = Interpreter::from_bytes(bytes)?.run(op, &inputs)?.into_iter();
-        Ok(empty.into_iter().filter_map(|empty| empty.or_else(|| computed.next())).collect())
-    }
+pub(crate) enum Operand {
+    None,
+    Tensor(Array),
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Text(String),
+    List(Vec<Operand>),
 }

@@ -1,7 +1,7 @@
 //! Shapes, and where a view's elements lie in its storage.
 
 use crate::Result;
-use crate::error::{ensure, invalid, over_limit};
+use crate::base::error::{ensure, invalid, over_limit};
 
 /// The most elements in one tensor: 4 GiB of float32.
 const MAX_ELEMENTS: usize = 1 << 30;

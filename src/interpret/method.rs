@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 
 use super::delegate::{Argument, Delegate};
-use super::kernel_call::KernelProgram;
+use super::kernel_call::{Kernels, Operand};
 use super::layout::{element_count, shape_of};
 use super::tensor::Tensor;
-use crate::error::{Within, ensure, invalid, unsupported};
-use crate::ops::Value;
+use crate::base::error::{Within, ensure, invalid, unsupported};
 use crate::serialize::PteFile;
 use crate::wire::program::{
     self, DelegateCall, ExecutionPlan, InstructionArguments, KernelTypes, TensorShapeDynamism,
@@ -21,6 +20,7 @@ pub struct Method {
     delegates: Vec<Delegate>,
     calls: Vec<Call>,
     constants: Values,
+    kernels: Kernels,
 }
 
 enum Call {
@@ -29,8 +29,8 @@ enum Call {
 }
 
 impl Method {
-    pub fn load(file: &PteFile, plan: &ExecutionPlan) -> Result<Self> {
-        let (calls, mut constants) = (calls(plan)?, Values::new());
+    pub fn load(file: &PteFile, plan: &ExecutionPlan, kernels: Kernels) -> Result<Self> {
+        let (calls, mut constants) = (calls(plan, kernels)?, Values::new());
         for (index, value) in (0..).zip(&plan.values) {
             if let Some(KernelTypes::Tensor(tensor)) = &value.val
                 && tensor.data_buffer_idx > 0
@@ -42,7 +42,7 @@ impl Method {
         }
         let load = |entry| Delegate::load(file.delegate(entry)?, &|key| file.named_data(key));
         let delegates = plan.delegates.iter().map(load).collect::<Result<_>>()?;
-        Ok(Self { delegates, calls, constants })
+        Ok(Self { delegates, calls, constants, kernels })
     }
 
     pub fn has_computed_in(&self, half: DType) -> bool {
@@ -67,7 +67,7 @@ impl Method {
             let call = match call {
                 Call::Delegate(call) => call,
                 Call::Kernel { name, overload, args } => {
-                    call_kernel(plan, KernelProgram::new(name, overload)?, args, &mut values)?;
+                    call_kernel(plan, self.kernels, (name, overload), args, &mut values)?;
                     continue;
                 }
             };
@@ -109,7 +109,7 @@ impl Method {
     }
 }
 
-fn calls(plan: &ExecutionPlan) -> Result<Vec<Call>> {
+fn calls(plan: &ExecutionPlan, kernels: Kernels) -> Result<Vec<Call>> {
     let mut calls = Vec::new();
     for instruction in plan.chains.iter().flat_map(|chain| &chain.instructions) {
         match &instruction.instr_args {
@@ -123,7 +123,7 @@ fn calls(plan: &ExecutionPlan) -> Result<Vec<Call>> {
                 let [name, overload] =
                     [operator.name, operator.overload].map(Option::unwrap_or_default);
                 // An unknown kernel is refused before anything runs.
-                KernelProgram::new(&name, &overload)?;
+                (kernels.arity)(&name, &overload)?;
                 calls.push(Call::Kernel { name, overload, args: call.args.clone() });
             }
             _ => return Err(unsupported!("cannot run control flow outside the MLX delegate")),
@@ -248,15 +248,13 @@ fn call_delegate(
 
 fn call_kernel(
     plan: &ExecutionPlan,
-    mut kernel: KernelProgram,
+    kernels: Kernels,
+    (name, overload): (&str, &str),
     args: &[i32],
     values: &mut Values,
 ) -> Result<()> {
-    let (count, out_count) = (kernel.signature.parameters.len(), kernel.signature.out_count);
-    ensure!(
-        args.len() == count + out_count + 1,
-        invalid!("{} gets {} arguments", kernel.signature.name, args.len())
-    );
+    let (count, out_count) = (kernels.arity)(name, overload)?;
+    ensure!(args.len() == count + out_count + 1, invalid!("{name} gets {} arguments", args.len()));
     let outs = match declared(plan, args[count])? {
         KernelTypes::TensorList(list) => &list.items,
         _ => &args[count..count + out_count],
@@ -266,42 +264,42 @@ fn call_kernel(
         _ => Err(invalid!("value {index} is not a tensor")),
     };
     let dtypes = outs.iter().map(dtype).collect::<Result<Vec<_>>>()?;
-    let operands = args[..count].iter().map(|&index| operand(plan, values, &mut kernel, index));
+    let operands = args[..count].iter().map(|&index| operand(plan, values, index));
     let operands = operands.collect::<Result<_>>()?;
-    for (&index, result) in outs.iter().zip(kernel.run(operands, &dtypes)?) {
+    for (&index, result) in outs.iter().zip((kernels.run)(name, overload, operands, &dtypes)?) {
         let result = Argument::Tensor(Tensor::from_array(&result)?);
         values.insert(index, deliver(declared(plan, index)?, result)?);
     }
     Ok(())
 }
 
-/// A kernel's argument, as a handler takes it.
-fn operand(
-    plan: &ExecutionPlan,
-    values: &Values,
-    kernel: &mut KernelProgram,
-    index: i32,
-) -> Result<Value> {
-    let mut item = |index: i32| match index {
-        -1 => Ok(Value::None),
-        _ if matches!(declared(plan, index)?, KernelTypes::Null(_)) => Ok(Value::None),
+fn operand(plan: &ExecutionPlan, values: &Values, index: i32) -> Result<Operand> {
+    let item = |index: i32| match index {
+        -1 => Ok(Operand::None),
+        _ if matches!(declared(plan, index)?, KernelTypes::Null(_)) => Ok(Operand::None),
         _ => match argument(plan, values, index)? {
-            Argument::Tensor(tensor) => kernel.input(tensor.to_array()?),
-            Argument::Int(number) => Ok(number.into()),
+            Argument::Tensor(tensor) => tensor.to_array().map(Operand::Tensor),
+            Argument::Int(number) => Ok(Operand::Int(number)),
         },
     };
     let items = match declared(plan, index)? {
-        KernelTypes::Bool(value) => return Ok(value.bool_val.into()),
-        KernelTypes::Double(value) => return Ok(value.double_val.into()),
-        KernelTypes::String(text) => return Ok(text.string_val.as_deref().into()),
-        KernelTypes::DoubleList(list) => return Ok(list.items.clone().into()),
-        KernelTypes::BoolList(list) => return Ok(list.items.clone().into()),
+        KernelTypes::Bool(value) => return Ok(Operand::Bool(value.bool_val)),
+        KernelTypes::Double(value) => return Ok(Operand::Float(value.double_val)),
+        KernelTypes::String(text) => {
+            return Ok(text.string_val.clone().map_or(Operand::None, Operand::Text));
+        }
+        KernelTypes::DoubleList(list) => {
+            return Ok(Operand::List(list.items.iter().copied().map(Operand::Float).collect()));
+        }
+        KernelTypes::BoolList(list) => {
+            return Ok(Operand::List(list.items.iter().copied().map(Operand::Bool).collect()));
+        }
         KernelTypes::IntList(list) => list.items.iter().map(|&index| index as i32).collect(),
         KernelTypes::TensorList(list) => list.items.clone(),
         KernelTypes::OptionalTensorList(list) => list.items.clone(),
         _ => return item(index),
     };
-    items.into_iter().map(item).collect::<Result<_>>().map(Value::List)
+    items.into_iter().map(item).collect::<Result<_>>().map(Operand::List)
 }
 
 /// The runtime casts a result to the dtype of the host's tensor, which it resizes.

@@ -18,12 +18,12 @@ mod tests;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fmt::{self, Debug, Formatter};
-use std::path::Path;
 
-use crate::error::{Within, ensure, internal, invalid};
+use crate::base::error::{Within, ensure, internal, invalid};
 use crate::serialize::PteFile;
 use crate::wire::{OpNode, Tid, Vid};
 use crate::{Array, DType, Result};
+pub(crate) use kernel_call::{Kernels, Operand};
 use method::Method;
 use slots::Slots;
 use tensor::Tensor;
@@ -43,28 +43,14 @@ use tensor::Tensor;
 /// ```
 pub struct Interpreter {
     file: PteFile,
+    kernels: Kernels,
     /// The methods that have been called, with their weights and state.
     loaded: HashMap<String, Method>,
 }
 
 impl Interpreter {
-    /// Opens the file at `path`. A method's weights are read on its first call.
-    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        PteFile::open(path).map(Self::new)
-    }
-
-    /// Opens a program whose weights are in a `.ptd` file.
-    pub fn open_split(program: impl AsRef<Path>, weights: impl AsRef<Path>) -> Result<Self> {
-        PteFile::open_split(program.as_ref(), weights.as_ref()).map(Self::new)
-    }
-
-    /// Opens a file that is in memory.
-    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
-        PteFile::from_bytes(bytes).map(Self::new)
-    }
-
-    fn new(file: PteFile) -> Self {
-        Self { file, loaded: HashMap::new() }
+    pub(crate) fn new(file: PteFile, kernels: Kernels) -> Self {
+        Self { file, kernels, loaded: HashMap::new() }
     }
 
     /// The names of the methods, in the file's order.
@@ -88,7 +74,9 @@ impl Interpreter {
         let place = || format!("method {method:?}");
         let loaded = match self.loaded.entry(method.into()) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Method::load(&self.file, plan).within(place)?),
+            Entry::Vacant(entry) => {
+                entry.insert(Method::load(&self.file, plan, self.kernels).within(place)?)
+            }
         };
         loaded.call(plan, inputs).within(place)
     }

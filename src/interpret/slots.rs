@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::host_cache::HostCache;
 use super::tensor::Tensor;
-use crate::error::invalid;
+use crate::base::error::invalid;
 use crate::wire::{FloatOrVid, IntOrVid, Tid, Vid};
 use crate::{DType, Result};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use half::{bf16, f16};
 
 use super::layout::{Layout, Run, element_count};
-use crate::error::{ensure, internal, invalid, unsupported};
+use crate::base::error::{ensure, internal, invalid, unsupported};
 use crate::{Array, DType, Result};
 
 /// Every float is held as an `f32` and every other value as an `i64`, rounded or wrapped to the

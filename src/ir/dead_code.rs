@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use super::{Inst, Output, Program};
-use crate::size::Size;
+use crate::base::size::Size;
 use crate::wire::Vid;
 
 struct Needed<'a> {

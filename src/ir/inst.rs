@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::{Kernel, Tensor};
-use crate::size::Size;
+use crate::base::size::Size;
 use crate::wire::OpNode;
 
 #[derive(Clone, Debug)]

@@ -5,8 +5,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::{Literal, Tensor};
-use crate::Fallback;
-use crate::size::Size;
+use crate::base::size::Size;
 
 /// Short lists are inline, since every pass reads them.
 #[derive(Clone, Debug)]
@@ -64,4 +63,16 @@ impl Kernel {
             _ => &[],
         })
     }
+}
+
+/// A call of an op that runs on the CPU, outside the MLX delegate.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fallback {
+    /// Such as `aten.add.Tensor`.
+    pub op: String,
+    /// Why it is not in the delegate.
+    pub reason: String,
+    /// Its node in the graph, with its source line if the archive records one.
+    pub place: String,
 }

@@ -10,6 +10,7 @@ mod inst;
 mod kernel;
 pub(crate) mod kinds;
 mod peak;
+mod source;
 mod text;
 mod verify;
 
@@ -24,11 +25,14 @@ use smallvec::SmallVec;
 pub(crate) use self::excerpt::Excerpt;
 pub(crate) use self::infer::{MAX_GATHER_INDICES, broadcast_shapes};
 pub(crate) use self::inst::{Block, If, Inst, Scan};
+pub use self::kernel::Fallback;
 pub(crate) use self::kernel::{Kernel, KernelArg};
 pub(crate) use self::peak::peak_of;
-use crate::error::{ensure, over_limit};
-use crate::graph::Source;
-use crate::size::{Shape, Size, Symbol};
+#[cfg(test)]
+pub(crate) use self::source::Metadata;
+pub(crate) use self::source::{Source, Trace};
+use crate::base::error::{ensure, over_limit};
+use crate::base::size::{Shape, Size, Symbol};
 use crate::weights::Weight;
 pub(crate) use crate::wire::Tensor;
 use crate::wire::{IntOrVid, OpNode, Tid, Vid};

@@ -9,8 +9,8 @@
 use foldhash::HashSet;
 
 use super::{Block, Def, Input, Inst, Output, Program, Tensor};
-use crate::error::{Within, ensure, internal, unsupported};
-use crate::size::Size;
+use crate::base::error::{Within, ensure, internal, unsupported};
+use crate::base::size::Size;
 use crate::wire::OpNode;
 use crate::{Result, Target};
 

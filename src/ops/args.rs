@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use super::Value;
 use super::driver::Site;
-use crate::error::{Within, ensure, invalid, unsupported};
-use crate::graph::{Region, split_overload};
+use crate::base::error::{Within, ensure, invalid, unsupported};
+use crate::base::size::{Shape, Size};
+use crate::front::graph::{Region, split_overload};
 use crate::ir::Tensor;
-use crate::size::{Shape, Size};
 use crate::{DType, Result};
 
 /// These say where and how PyTorch stores a tensor, which never changes its values.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::driver::Site;
 use super::prelude::*;
-use crate::graph::Region;
+use crate::front::graph::Region;
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("higher_order", "cond", cond);

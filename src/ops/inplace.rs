@@ -1,7 +1,7 @@
 //! The ops that `functionalize` puts in place of writes.
 
 use super::prelude::*;
-use crate::error::internal;
+use crate::base::error::internal;
 
 pub(super) const NAMESPACE: &str = "inplace";
 

@@ -11,6 +11,7 @@ mod cx;
 mod driver;
 mod inplace;
 mod mlx;
+pub(crate) mod portable;
 mod python;
 mod quantized;
 mod registry;
@@ -26,9 +27,9 @@ pub(crate) use self::value::Value;
 /// What a file of handlers needs.
 mod prelude {
     pub(super) use super::{Args, Cx, Registry, Value};
-    pub(super) use crate::error::{ensure, invalid, unsupported};
+    pub(super) use crate::base::error::{ensure, invalid, unsupported};
+    pub(super) use crate::base::size::{Shape, Size, product};
+    pub(super) use crate::base::target::MlxBug;
     pub(super) use crate::ir::{Tensor, broadcast_shapes, node};
-    pub(super) use crate::size::{Shape, Size, product};
-    pub(super) use crate::target::MlxBug;
     pub(super) use crate::{DType, Result, Target};
 }

@@ -6,8 +6,8 @@ use foldhash::HashMap;
 
 use super::{Args, Cx, Value};
 use crate::Result;
-use crate::error::unsupported;
-use crate::graph::split_overload;
+use crate::base::error::unsupported;
+use crate::front::graph::split_overload;
 
 type Handler = Arc<dyn Fn(&Cx, &Args) -> Result<Value> + Send + Sync>;
 

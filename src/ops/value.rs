@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use crate::DType;
-use crate::graph::Region;
+use crate::base::size::{Shape, Size};
+use crate::front::graph::Region;
 use crate::ir::Tensor;
-use crate::size::{Shape, Size};
 
 /// An argument or a result of an op.
 #[derive(Clone, Debug)]

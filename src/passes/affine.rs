@@ -4,8 +4,8 @@ use smallvec::{SmallVec, smallvec};
 
 use super::constants::{known, uniform};
 use super::rewrite::Rewriter;
+use crate::base::size::{Shape, Size};
 use crate::ir::{Tensor, broadcast_shapes};
-use crate::size::{Shape, Size};
 use crate::wire::OpNode::{self, *};
 use crate::wire::{ConcatenateNode, FloatOrVid, GatherNode, IntOrVidOrTid};
 use crate::{DType, Result};

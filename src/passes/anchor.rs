@@ -8,10 +8,10 @@ use foldhash::HashMap;
 use indexmap::IndexMap;
 
 use super::Options;
+use crate::base::size::Size;
 use crate::ir::kinds::is_view;
 use crate::ir::{Def, Inst, Output, Program, Tensor, node};
 use crate::ops::Cx;
-use crate::size::Size;
 use crate::wire::{IntOrVid, OpNode};
 use crate::{DType, Result};
 
@@ -190,7 +190,7 @@ fn cast(program: &mut Program, x: Tensor, dtype: DType) -> Result<Tensor> {
 
 /// Makes the smallest output depend on the witness, or waits for it if no output is a tensor.
 fn attach(program: &mut Program, witness: Tensor) -> Result<()> {
-    let count = |&(_, x): &(usize, Tensor)| crate::size::product(&program.ty(x).shape);
+    let count = |&(_, x): &(usize, Tensor)| crate::base::size::product(&program.ty(x).shape);
     let filled = output_tensors(program).filter(|output| count(output).known_ge(1));
     if let Some((position, x)) = filled.min_by_key(|output| count(output).upper_bound()) {
         let same = push(program, node!(WhereNode { condition: witness, x, y: x }))?;

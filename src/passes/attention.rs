@@ -8,9 +8,9 @@ use super::masks::TwoValued;
 use super::matching::{Trail, any, either_order, equal, exactly, not, number};
 use super::rewrite::Rewriter;
 use super::{Options, simplify};
+use crate::base::size::Shape;
 use crate::ir::Tensor;
 use crate::ops::{Cx, Mask, Value};
-use crate::size::Shape;
 use crate::wire::OpNode::{self, *};
 use crate::{DType, Result};
 

@@ -7,10 +7,10 @@ use super::Options;
 use super::affine::Affine;
 use super::rewrite::{Rewriter, rewrite, survey};
 use crate::Result;
+use crate::base::size::Size;
 use crate::ir::Tensor;
 use crate::ir::kinds::{self, Elementwise};
 use crate::ops::{Cx, Past};
-use crate::size::Size;
 use crate::wire::{IndexCopyNode, OpNode};
 
 const BEFORE_START: &str = "a position lies before the start of the cache";

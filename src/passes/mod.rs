@@ -1,4 +1,4 @@
-//! Steps on a finished program, one file each. See `docs/optimization.md`.
+//! Steps on a finished program, one file each. See `docs/performance.md`.
 
 mod activations;
 mod affine;
@@ -33,10 +33,10 @@ use std::sync::Arc;
 
 pub(crate) use self::anchor::anchor_states;
 pub(crate) use self::quantize::{QuantizedUse, quantize_beside};
-use crate::error::Within;
+use crate::base::error::Within;
+use crate::base::quantization::Policy;
 use crate::ir::Program;
 use crate::ops::Cx;
-use crate::quantization::Policy;
 use crate::{DType, Result};
 
 /// Is shown the program after each pass, with that pass's name.

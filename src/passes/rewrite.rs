@@ -7,7 +7,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use crate::Result;
-use crate::error::{ensure, internal};
+use crate::base::error::{ensure, internal};
 use crate::ir::{Block, Def, Inst, Output, Tensor};
 use crate::ops::Cx;
 use crate::wire::OpNode;

@@ -10,10 +10,10 @@ use smallvec::SmallVec;
 
 use super::Options;
 use crate::Result;
+use crate::base::size::product;
 use crate::ir::kinds::is_view;
 use crate::ir::{Inst, Program, Tensor, peak_of};
 use crate::ops::Cx;
-use crate::size::product;
 
 /// The positions of the instructions that must come before one. All are earlier than its own.
 type Needs = SmallVec<[u32; 4]>;
@@ -137,8 +137,8 @@ impl Pressure {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::size::{Size, shape};
     use crate::ir::{Def, Input, Output, State, Type, node};
-    use crate::size::{Size, shape};
     use crate::wire::OpNode;
     use crate::{DType, Target};
 

@@ -5,10 +5,10 @@
 use super::Options;
 use super::rewrite::{Rewriter, rewrite};
 use crate::Result;
+use crate::base::size::{Size, product};
+use crate::base::target::MlxBug;
 use crate::ir::{Output, Tensor, node};
 use crate::ops::Cx;
-use crate::size::{Size, product};
-use crate::target::MlxBug;
 use crate::wire::{OpNode, RopeNode, VidOrTid};
 
 pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {

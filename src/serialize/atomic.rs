@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::Result;
-use crate::error::Within;
+use crate::base::error::Within;
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -208,7 +208,7 @@ pub(crate) fn is_same_place(first: &Path, second: &Path) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::invalid;
+    use crate::base::error::invalid;
 
     #[test]
     fn a_failure_leaves_the_old_file_and_nothing_else() {

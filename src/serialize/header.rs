@@ -1,7 +1,7 @@
 //! The fixed headers around the two FlatBuffers: a `.pte` file's and a delegate blob's.
 
 use crate::Result;
-use crate::error::{ensure, invalid};
+use crate::base::error::{ensure, invalid};
 
 /// Where the identifier of a `.pte` file ends and its extended header starts.
 const EXTENSION_START: usize = 8;

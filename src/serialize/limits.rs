@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::{Method, Port, Ranges};
-use crate::error::{Within, ensure, internal, invalid, over_limit};
+use crate::base::error::{Within, ensure, internal, invalid, over_limit};
 use crate::ir::MAX_ALLOCATION;
 use crate::wire::delegate::{ShapeDim, SlotType, SlotVariant, TensorMeta};
 use crate::{DType, Result};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Plan, PlanValue, Step};
 use crate::Result;
-use crate::error::over_limit;
+use crate::base::error::over_limit;
 
 const TENSOR_ALIGNMENT: u64 = 16;
 

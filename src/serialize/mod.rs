@@ -12,6 +12,8 @@ mod plan;
 mod ptd;
 mod pte_file;
 mod ranges;
+pub(crate) mod releases;
+pub(crate) mod result_types;
 mod slots;
 mod stream;
 #[cfg(test)]

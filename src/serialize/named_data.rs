@@ -25,13 +25,13 @@ impl NamedData {
     /// Stores a weight unless one with the same bytes is there, and returns its key.
     pub(super) fn add(&mut self, method: &str, name: &str, weight: &Weight) -> Result<String> {
         let next = self.entries.len();
-        let twin = *self.by_fingerprint.entry(weight.fingerprint()).or_insert(next);
-        let index = if twin == next || self.entries[twin] == *weight {
-            twin
+        let candidate = *self.by_fingerprint.entry(weight.fingerprint()).or_insert(next);
+        let index = if candidate == next || self.entries[candidate] == *weight {
+            candidate
         } else if let Some(&index) = self.compared.get(weight) {
             index
         } else {
-            let index = if self.entries[twin].same_bytes(weight)? { twin } else { next };
+            let index = if self.entries[candidate].same_bytes(weight)? { candidate } else { next };
             *self.compared.entry(weight.clone()).or_insert(index)
         };
         if index == next {

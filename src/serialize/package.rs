@@ -9,7 +9,7 @@ use super::header::{self, SEGMENT_ALIGNMENT};
 use super::named_data::NamedData;
 use super::ptd::WeightsFile;
 use super::{Method, Plan, PlanValue, Step, limits, plan, stream};
-use crate::error::{Within, ensure, invalid, over_limit};
+use crate::base::error::{Within, ensure, invalid, over_limit};
 use crate::weights::{Digests, Weight};
 use crate::wire::delegate::{MLXGraph, NamedSlot, SlotType, SlotVariant};
 use crate::wire::program::{self, DataSegment, Program, SubsegmentOffsets};

@@ -3,7 +3,7 @@
 use indexmap::{IndexMap, IndexSet};
 
 use super::{BACKEND_ID, Literal, Plan, PlanValue, Port, Step, limits, memory};
-use crate::error::{Within, ensure, over_limit};
+use crate::base::error::{Within, ensure, over_limit};
 use crate::weights::Weight;
 use crate::wire::program::{
     self, AllocationDetails, BackendDelegate, BackendDelegateDataReference, Chain,

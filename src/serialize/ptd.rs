@@ -7,7 +7,7 @@ use super::header::{SEGMENT_ALIGNMENT, has_tag, u64_at};
 use super::pte_file::read_flatbuffer;
 use super::stream;
 use crate::Result;
-use crate::error::{ensure, invalid};
+use crate::base::error::{ensure, invalid};
 use crate::weights::{Storage, Weight};
 use crate::wire::flat_tensor::{DataSegment, FlatTensor, NamedData, TensorLayout};
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::header::{self, FILE_HEADER_LEN, FileLayout};
 use super::{BACKEND_ID, ptd};
 use crate::Result;
-use crate::error::{Within, ensure, invalid, unsupported};
+use crate::base::error::{Within, ensure, invalid, unsupported};
 use crate::weights::Storage;
 use crate::wire::delegate::MLXGraph;
 use crate::wire::program::{BackendDelegate, DataLocation, Program};

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::limits::check_count;
 use crate::Result;
-use crate::error::{ensure, invalid};
+use crate::base::error::{ensure, invalid};
 use crate::wire::{MLXGraph, OpNode, SlotType, SlotVariant, TensorMeta, Tid};
 
 pub(crate) struct Ranges {

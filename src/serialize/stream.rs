@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 use std::thread;
 
 use crate::Result;
-use crate::error::internal;
+use crate::base::error::internal;
 use crate::weights::Weight;
 
 /// Blocks are gathered into batches of about this many bytes, so small weights cost few writes.

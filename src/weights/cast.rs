@@ -5,7 +5,7 @@ use half::{bf16, f16};
 use super::{BLOCK_LEN, Weight};
 use crate::DType::{self, *};
 use crate::Result;
-use crate::error::{ensure, unsupported};
+use crate::base::error::{ensure, unsupported};
 
 /// Elements converted at a time, so that their widened form stays in the nearest cache.
 const LANES: usize = 1024;

@@ -8,7 +8,7 @@ use crc32fast::Hasher;
 
 use super::BLOCK_LEN;
 use crate::Result;
-use crate::error::{ensure, invalid};
+use crate::base::error::{ensure, invalid};
 
 /// Smaller reads are cheaper to repeat than to keep track of.
 const SMALLEST_PIECE: u64 = 32 << 10;

@@ -2,7 +2,7 @@
 
 use super::{Source, Weight};
 use crate::Result;
-use crate::error::{ensure, internal, over_limit};
+use crate::base::error::{ensure, internal, over_limit};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Concat {

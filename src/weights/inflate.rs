@@ -7,7 +7,7 @@ use flate2::bufread::DeflateDecoder;
 
 use super::{BLOCK_LEN, Storage, checksum};
 use crate::Result;
-use crate::error::{Within, ensure, invalid};
+use crate::base::error::{Within, ensure, invalid};
 
 /// Larger entries are inflated to a temporary file.
 const LARGEST_IN_MEMORY: u64 = 4 << 20;
@@ -53,7 +53,8 @@ impl Deflated {
         let mut decoder = BufReader::with_capacity(capacity, decoder);
         let (mut hasher, mut total) = (crc32fast::Hasher::new(), 0);
         loop {
-            let bytes = decoder.fill_buf().map_err(|error| invalid!("cannot inflate: {error}"))?;
+            let bytes =
+                decoder.fill_buf().map_err(|error| invalid!("cannot inflate").because(error))?;
             if bytes.is_empty() {
                 break;
             }

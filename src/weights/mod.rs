@@ -21,11 +21,10 @@ mod view;
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use crate::error::{ensure, invalid, over_limit};
+use crate::base::error::{ensure, invalid, over_limit};
 use crate::{Array, DType, Result};
 pub(crate) use cast::cast_element;
 pub(crate) use digest::Digests;
-pub(crate) use quantize::Codes;
 pub(crate) use storage::Storage;
 use view::{Base, View};
 

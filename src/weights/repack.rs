@@ -2,7 +2,7 @@
 
 use super::view::{Base, View};
 use super::{Source, Weight};
-use crate::error::{ensure, invalid};
+use crate::base::error::{ensure, invalid};
 use crate::{DType, Result};
 
 /// This many codes fill whole words at every width.

@@ -1,7 +1,7 @@
 //! Multiplies each position of one axis by its own factor.
 
 use super::{Source, Weight, cast};
-use crate::error::{ensure, internal};
+use crate::base::error::{ensure, internal};
 use crate::{DType, Result};
 
 /// Elements multiplied at a time, so that their widened form stays in the nearest cache.

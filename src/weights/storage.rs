@@ -11,7 +11,7 @@ use super::checksum::Checksum;
 use super::inflate::Deflated;
 use super::{BLOCK_LEN, zeroed};
 use crate::Result;
-use crate::error::{Within, ensure, invalid};
+use crate::base::error::{Within, ensure, invalid};
 
 /// Storages in memory of up to this many bytes are compared by content.
 const LARGEST_COMPARED: usize = 4096;

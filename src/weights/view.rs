@@ -1,7 +1,7 @@
 //! Strided views: the one transform behind reshapes, permutations and slices.
 
 use super::{BLOCK_LEN, Storage, Weight};
-use crate::error::{ensure, invalid};
+use crate::base::error::{ensure, invalid};
 use crate::{DType, Result};
 
 /// The run of elements that a view indexes.

@@ -8,7 +8,7 @@ use super::read::{Place, Reader};
 use super::value::{Slot, SlotMut, Value};
 use super::write::{Encoded, Writer};
 use crate::Result;
-use crate::error::invalid;
+use crate::base::error::invalid;
 
 macro_rules! slot {
     ($(#[$doc:meta])* $visibility:vis $name:ident, $prefix:literal, $kind:ident) => {

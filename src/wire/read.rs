@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::table::{Field, Presence, Role, Table, Union};
 use super::value::{OFFSET_SIZE, Value};
-use crate::error::{Within, ensure, invalid, over_limit, unsupported};
+use crate::base::error::{Within, ensure, invalid, over_limit, unsupported};
 use crate::{Error, Result};
 
 /// Bytes of memory allowed for each byte of input. A chain of the smallest nodes needs about 7.

@@ -6,7 +6,7 @@ use super::operand::{Tid, Vid};
 use super::read::{Place, Reader};
 use super::write::{Encoded, Writer};
 use crate::Result;
-use crate::error::Within;
+use crate::base::error::Within;
 
 /// The size of an offset to a table, vector or string.
 pub(super) const OFFSET_SIZE: usize = 4;
@@ -121,7 +121,7 @@ macro_rules! enum_value {
                 fn read(&mut self, reader: &mut Reader, place: Place) -> $crate::Result<()> {
                     let code = reader.value(place)?;
                     *self = Self::from_code(code).ok_or_else(|| {
-                        $crate::error::invalid!("{code} is not a known {}", stringify!($enum))
+                        $crate::base::error::invalid!("{code} is not a known {}", stringify!($enum))
                     })?;
                     Ok(())
                 }

@@ -1,4 +1,4 @@
-//! The integration tests, as one binary so that they link once. See `docs/testing.md`.
+//! The integration tests, as one binary so that they link once. See `docs/contributing.md`.
 
 #[cfg(feature = "cli")]
 mod bad_input;
@@ -30,6 +30,7 @@ mod quantized_inputs;
 mod random;
 mod random_graphs;
 mod recorded;
+mod stack;
 mod support;
 mod targets;
 mod verify;

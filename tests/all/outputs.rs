@@ -214,3 +214,30 @@ mod command_line {
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
     }
 }
+
+#[test]
+fn a_program_and_its_weights_may_come_from_memory() {
+    let json = program("scales", "columns").json();
+    let tensor = |name: &str, shape: &[usize], value: f32| {
+        let values = vec![value; shape.iter().product()];
+        (name.to_owned(), aten_mlx::TensorData::from_values(shape, values).unwrap())
+    };
+    let weights = [tensor("weight", &[3, 4], 2.0), tensor("factor", &[4], 0.25)];
+    let add = |weights: &[_]| {
+        Compiler::new().methods().exported("forward", json.clone(), weights.to_vec())
+    };
+    let mut model =
+        Interpreter::from_bytes(bytes(&add(&weights).unwrap().finish().unwrap())).unwrap();
+    let outputs =
+        model.run("forward", &[Array::from_slice(&[4, 3], &[1f32; 12]).unwrap()]).unwrap();
+    assert_eq!(outputs[0].to_vec::<f32>().unwrap(), [1.5; 16]);
+    let error = add(&weights[..1]).unwrap_err().to_string();
+    assert!(error.ends_with(r#"the weight "factor" is missing"#), "{error}");
+}
+
+#[test]
+fn an_error_keeps_its_source() {
+    let error = Compiler::new().compile("no such file.pt2").unwrap_err();
+    let cause = std::error::Error::source(&error).unwrap().downcast_ref::<std::io::Error>();
+    assert_eq!(cause.unwrap().kind(), std::io::ErrorKind::NotFound);
+}

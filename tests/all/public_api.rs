@@ -71,7 +71,8 @@ impl Source {
             match &item {
                 Item::Use(export) if module == "lib" && is_pub(&export.vis) => {
                     let UseTree::Path(from) = &export.tree else { panic!("{}", text(export)) };
-                    let names = words(&text(&from.tree));
+                    let path = text(&from.tree);
+                    let names = words(path.rsplit("::").next().unwrap());
                     self.exports.extend(names.into_iter().map(|name| (name, text(&from.ident))));
                 }
                 Item::Mod(it) if module == "lib" => assert!(!is_pub(&it.vis), "{}", text(it)),

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::unary;
-use crate::error::{ensure, invalid, unsupported};
+use crate::base::error::{ensure, invalid, unsupported};
 use crate::interpret::layout::broadcast_shapes;
 use crate::interpret::tensor::Tensor;
 use crate::{DType, Result};

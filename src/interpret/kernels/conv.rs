@@ -2,7 +2,7 @@
 
 use super::matmul::{Matrix, gemm, product_dtype};
 use crate::Result;
-use crate::error::{ensure, invalid, unsupported};
+use crate::base::error::{ensure, invalid, unsupported};
 use crate::interpret::layout::element_count;
 use crate::interpret::tensor::Tensor;
 

@@ -1,7 +1,7 @@
 //! Nodes that make a tensor from scalars.
 
 use super::binary::select;
-use crate::error::{ensure, invalid};
+use crate::base::error::{ensure, invalid};
 use crate::interpret::layout::{element_count, shape_of};
 use crate::interpret::tensor::{Tensor, round_to};
 use crate::serialize::limits;

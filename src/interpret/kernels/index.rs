@@ -1,7 +1,7 @@
 //! Gathers and scatters. The runtime checks none of their tensor indices; here all are checked.
 
 use super::create::check_allocation;
-use crate::error::{ensure, invalid, over_limit, unsupported};
+use crate::base::error::{ensure, invalid, over_limit, unsupported};
 use crate::interpret::layout::{
     Layout, Run, axis_of, broadcast_shapes, distinct_axes, element_count, shape_of, wrap_index,
 };

@@ -2,7 +2,7 @@
 
 use super::create::fill;
 use super::view::{expand_dims, slice_indices};
-use crate::error::{ensure, invalid};
+use crate::base::error::{ensure, invalid};
 use crate::interpret::layout::{Run, axis_of, shape_of, wrap_index};
 use crate::interpret::tensor::Tensor;
 use crate::{DType, Result};

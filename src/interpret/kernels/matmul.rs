@@ -5,7 +5,7 @@ use ndarray::{ArrayView2, ArrayViewMut2, ShapeBuilder, ShapeError};
 
 use super::index::out_of_range;
 use super::{binary, view};
-use crate::error::{ensure, internal, invalid};
+use crate::base::error::{ensure, internal, invalid};
 use crate::interpret::layout::{Layout, broadcast_shapes, element_count};
 use crate::interpret::tensor::Tensor;
 use crate::{DType, Result};

@@ -2,7 +2,7 @@
 
 use super::reduce::{self, Lanes, precise_sum};
 use super::{binary, unary};
-use crate::error::{ensure, invalid};
+use crate::base::error::{ensure, invalid};
 use crate::interpret::layout::axis_of;
 use crate::interpret::tensor::Tensor;
 use crate::{DType, Result};

@@ -2,7 +2,7 @@
 
 use super::join::concatenate;
 use super::matmul::{Pairing, matmul, matrices};
-use crate::error::{ensure, invalid, unsupported};
+use crate::base::error::{ensure, invalid, unsupported};
 use crate::interpret::layout::element_count;
 use crate::interpret::tensor::{Tensor, round_to};
 use crate::{DType, Result};

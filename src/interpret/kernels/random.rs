@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use super::create::check_allocation;
-use crate::error::invalid;
+use crate::base::error::invalid;
 use crate::interpret::layout::shape_of;
 use crate::interpret::tensor::Tensor;
 use crate::{Array, DType, Result};

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::binary::{self, greater_of, lesser_of};
 use super::unary;
-use crate::error::{ensure, invalid, unsupported};
+use crate::base::error::{ensure, invalid, unsupported};
 use crate::interpret::layout::{axis_of, distinct_axes};
 use crate::interpret::tensor::{Tensor, round_to};
 use crate::{DType, Result};

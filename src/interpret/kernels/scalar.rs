@@ -1,7 +1,7 @@
 //! Nodes that give an integer value, which is always an int32.
 
 use super::binary::floored_remainder;
-use crate::error::{ensure, invalid};
+use crate::base::error::{ensure, invalid};
 use crate::interpret::layout::axis_of;
 use crate::interpret::tensor::Tensor;
 use crate::{DType, Result};

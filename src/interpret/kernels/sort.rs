@@ -2,7 +2,7 @@
 
 use super::index::{out_of_range, take_along_axis};
 use super::reduce::Lanes;
-use crate::error::{ensure, unsupported};
+use crate::base::error::{ensure, unsupported};
 use crate::interpret::layout::wrap_index;
 use crate::interpret::tensor::{Tensor, round_to};
 use crate::{DType, Result};

@@ -1,7 +1,7 @@
 //! Elementwise nodes of one operand.
 
 use super::binary::{add, multiply};
-use crate::error::{ensure, invalid};
+use crate::base::error::{ensure, invalid};
 use crate::interpret::tensor::Tensor;
 use crate::{DType, Result};
 

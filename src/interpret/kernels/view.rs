@@ -2,7 +2,7 @@
 
 use super::create::check_allocation;
 use crate::Result;
-use crate::error::{ensure, invalid};
+use crate::base::error::{ensure, invalid};
 use crate::interpret::layout::{Layout, Run, axis_of, distinct_axes, element_count, shape_of};
 use crate::interpret::tensor::Tensor;
 

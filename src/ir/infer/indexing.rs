@@ -1,9 +1,9 @@
 //! Nodes that read or write at computed positions.
 
 use super::{Infer, broadcast_shapes};
-use crate::error::{ensure, invalid};
+use crate::base::error::{ensure, invalid};
+use crate::base::size::{Shape, Size};
 use crate::ir::{Tensor, Type};
-use crate::size::{Shape, Size};
 use crate::wire::{IntOrVidOrTid, OpNode};
 use crate::{DType, Result};
 

@@ -1,9 +1,9 @@
 //! Matrix products, convolutions, norms and attention.
 
 use super::{Infer, broadcast_shapes, fit, unify};
-use crate::error::{ensure, invalid, unsupported};
+use crate::base::error::{ensure, invalid, unsupported};
+use crate::base::size::{Shape, Size, shape};
 use crate::ir::{Tensor, Type};
-use crate::size::{Shape, Size, shape};
 use crate::wire::{OpNode, SdpaNode};
 use crate::{DType, Result};
 

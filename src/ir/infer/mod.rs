@@ -15,8 +15,8 @@ use smallvec::{SmallVec, smallvec};
 pub(crate) use self::indexing::MAX_GATHER_INDICES;
 use super::kinds::{self, Elementwise};
 use super::{Program, Tensor, Type};
-use crate::error::{ensure, internal, invalid};
-use crate::size::{Shape, Size};
+use crate::base::error::{ensure, internal, invalid};
+use crate::base::size::{Shape, Size};
 use crate::wire::{IntOrVid, OpNode};
 use crate::{DType, Result};
 

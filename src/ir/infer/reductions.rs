@@ -1,8 +1,8 @@
 //! Nodes that reduce, scan or sort along axes.
 
 use super::Infer;
+use crate::base::size::Size;
 use crate::ir::{Tensor, Type};
-use crate::size::Size;
 use crate::wire::OpNode;
 use crate::{DType, Result};
 

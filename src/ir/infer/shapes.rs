@@ -3,9 +3,9 @@
 use smallvec::SmallVec;
 
 use super::{Infer, fit, unify};
-use crate::error::{ensure, invalid, over_limit};
+use crate::base::error::{ensure, invalid, over_limit};
+use crate::base::size::{Shape, Size, product, shape};
 use crate::ir::{MAX_ALLOCATION, Tensor, Type};
-use crate::size::{Shape, Size, product, shape};
 use crate::wire::{IntOrVid, MetalKernelNode, OpNode, SplitNode};
 use crate::{DType, Result};
 

@@ -2,7 +2,7 @@
 
 use super::matrices::marked;
 use super::nn::call;
-use crate::error::over_limit;
+use crate::base::error::over_limit;
 use crate::ops::prelude::*;
 
 /// The most elements that a table of all pairs may have.

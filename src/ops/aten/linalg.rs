@@ -1,6 +1,6 @@
 //! Powers of matrices, and why the rest of linear algebra is refused.
 
-use crate::graph::split_overload;
+use crate::front::graph::split_overload;
 use crate::ops::prelude::*;
 
 /// With or without `linalg_` before and `_ex` after.

@@ -50,7 +50,7 @@ fn is_row_major(args: &Args) -> Result<bool> {
 #[cfg(test)]
 mod tests {
     use crate::Compiler;
-    use crate::graph::{Arg, Graph, Node, Output, Recorded, Source, ValueInfo};
+    use crate::front::graph::{Arg, Graph, Node, Output, Recorded, Source, ValueInfo};
     use crate::ir::{self, Literal};
 
     /// Today's export rewrites a stride in terms of sizes, so no recorded graph has this op.

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use super::args::FromValue;
 use super::prelude::*;
-use crate::graph::split_overload;
+use crate::front::graph::split_overload;
 
 /// The ops that make complex values from real ones.
 pub(super) fn register(ops: &mut Registry) {

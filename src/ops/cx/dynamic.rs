@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::fmt::{self, Display};
 
+use crate::base::size::Symbol;
 use crate::ir::kinds::is_view;
 use crate::ir::{Def, Input, Inst, Type};
 use crate::ops::prelude::*;
-use crate::size::Symbol;
 
 /// The greatest magnitude of an integer read from a tensor or passed by the caller. The difference
 /// of two still fits the runtime's 32 bits.
@@ -47,7 +47,7 @@ fn one_line(message: impl Display) -> String {
     line + if characters.next().is_some() { "..." } else { "" }
 }
 
-/// Proofs trust a symbol's bounds, so those are checked on a twin that has none.
+/// Proofs trust a symbol's bounds, so those are checked on a copy that has none.
 fn unbounded(symbol: Symbol) -> Size {
     Symbol { min: i32::MIN.into(), max: i32::MAX.into(), ..symbol }.into()
 }
@@ -81,9 +81,9 @@ impl Cx {
 
     /// Fails the call unless a symbol that was just defined lies within its bounds.
     fn check_bounds(&self, symbol: Symbol, what: impl Fn(Past) -> String) -> Result<()> {
-        let twin = unbounded(symbol);
-        self.check(twin.is_ge(symbol.min), what(Past::Least(symbol.min)))?;
-        self.check(twin.is_le(symbol.max), what(Past::Greatest(symbol.max)))
+        let value = unbounded(symbol);
+        self.check(value.is_ge(symbol.min), what(Past::Least(symbol.min)))?;
+        self.check(value.is_le(symbol.max), what(Past::Greatest(symbol.max)))
     }
 
     pub fn new_symbol(&self, min: i64, max: i64) -> Symbol {

@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use crate::error::over_limit;
+use crate::base::error::over_limit;
 use crate::ops::prelude::*;
 
 /// How many products of bytes float32 adds up exactly.

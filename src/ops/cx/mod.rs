@@ -36,7 +36,7 @@ pub(crate) use self::quantized::Packed;
 pub(crate) use self::views::dense_strides;
 use super::complex;
 use super::prelude::*;
-use crate::error::Within;
+use crate::base::error::Within;
 use crate::ir::{Def, Program};
 use crate::weights::Weight;
 use crate::wire::{IntOrVid, OpNode};

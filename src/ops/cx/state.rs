@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::error::Within;
+use crate::base::error::Within;
 use crate::ir::{Def, State, Type};
 use crate::ops::prelude::*;
 

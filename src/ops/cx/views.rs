@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use crate::error::internal;
+use crate::base::error::internal;
 use crate::ir::Def;
 use crate::ops::prelude::*;
 use crate::wire::{AsStridedNode, OpNode};

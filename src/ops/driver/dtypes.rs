@@ -1,7 +1,7 @@
 //! The dtypes that the runtime lacks, and the casts that autocast leaves out of a graph.
 
 use super::Driver;
-use crate::graph::{Arg, Node, Recorded, ValueId};
+use crate::front::graph::{Arg, Node, Recorded, ValueId};
 use crate::ir::Role;
 use crate::ops::prelude::*;
 use crate::weights::Weight;

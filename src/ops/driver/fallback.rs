@@ -3,9 +3,9 @@
 use smallvec::SmallVec;
 
 use super::Driver;
-use crate::fallback::{Signature, adapt, kernel_op};
-use crate::graph::{Arg, Node, Recorded, ValueId};
+use crate::front::graph::{Arg, Node, Recorded, ValueId};
 use crate::ir::{Def, Inst, Kernel, Type};
+use crate::ops::portable::{Signature, adapt, kernel_op};
 use crate::ops::prelude::*;
 use crate::{ErrorKind, Fallback};
 

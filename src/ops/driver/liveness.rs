@@ -1,6 +1,6 @@
 //! Which values of a graph are read, so that an op whose results are not is never refused.
 
-use crate::graph::{Arg, Graph, Node, Output, ValueId};
+use crate::front::graph::{Arg, Graph, Node, Output, ValueId};
 
 pub(super) struct Liveness {
     read: Vec<bool>,

@@ -22,9 +22,9 @@ use super::prelude::*;
 use super::python::Tables;
 use super::quantized::MEMBER_OP;
 use crate::ErrorKind;
-use crate::error::{Within, internal, over_limit};
-use crate::fallback::{Options, Signature};
-use crate::graph::{Arg, Graph, Node, ValueId};
+use crate::base::error::{Within, internal, over_limit};
+use crate::front::graph::{Arg, Graph, Node, ValueId};
+use crate::ops::portable::{Options, Signature};
 
 /// A few ops grow to thousands of nodes, so a small graph could fill the memory. This is four times
 /// what a delegate can hold, which leaves room for all that the passes remove.
@@ -166,8 +166,8 @@ impl Driver<'_> {
 mod tests {
     use super::*;
     use crate::Compiler;
+    use crate::front::pt2::Archive;
     use crate::ir::{Def, Type};
-    use crate::pt2::Archive;
 
     #[test]
     fn lowering_stops_at_the_node_that_makes_too_many_tensors() {

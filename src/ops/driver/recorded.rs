@@ -1,8 +1,8 @@
 //! Compares what handlers build with what PyTorch recorded, and binds the graph's symbols.
 
 use super::Driver;
-use crate::error::internal;
-use crate::graph::{Node, Recorded, TensorRecord, ValueId};
+use crate::base::error::internal;
+use crate::front::graph::{Node, Recorded, TensorRecord, ValueId};
 use crate::ir::{Def, Type};
 use crate::ops::args::FromValue;
 use crate::ops::prelude::*;

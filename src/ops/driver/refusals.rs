@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use crate::error::invalid;
-use crate::graph::Source;
-use crate::inspect::counted;
+use crate::base::error::invalid;
+use crate::base::text::counted;
+use crate::front::graph::Source;
 use crate::{Error, ErrorKind, Result, UnsupportedNode};
 
 /// A node that could not be lowered.
@@ -19,7 +19,7 @@ pub(super) struct Refusal {
 
 impl Refusal {
     fn to_node(&self) -> UnsupportedNode {
-        UnsupportedNode::new(&self.op, &self.source, &self.error)
+        self.source.refused(&self.op, &self.error)
     }
 
     /// Within a node, `Internal` means that types do not fit together. A damaged graph does that as

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 
 use super::Driver;
-use crate::error::Within;
-use crate::graph::{self, DEFAULT_BOUND, Guard, Recorded, ValueId};
+use crate::base::error::Within;
+use crate::base::size::Symbol;
+use crate::front::graph::{self, DEFAULT_BOUND, Guard, Recorded, ValueId};
 use crate::ir::{Input, Literal, Output, Role, Type};
 use crate::ops::cx::MAX_INT;
 use crate::ops::prelude::*;
-use crate::size::Symbol;
 
 impl Driver<'_> {
     pub(super) fn bind_inputs(&self) -> Result<()> {

@@ -1,7 +1,7 @@
 //! What a handler can learn of the graph node that it is lowering, and ask of the driver.
 
 use super::Driver;
-use crate::graph::{Arg, Node, Recorded, Region};
+use crate::front::graph::{Arg, Node, Recorded, Region};
 use crate::ops::cx::dense_strides;
 use crate::ops::prelude::*;
 use crate::ops::python::Tables;

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Driver;
-use crate::error::Within;
-use crate::graph::{self, Arg, ValueId};
+use crate::base::error::Within;
+use crate::front::graph::{self, Arg, ValueId};
 use crate::ops::prelude::*;
 
 /// The position of a state in the program, and the value that it has after the call.

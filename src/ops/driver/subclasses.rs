@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Driver, Site};
-use crate::graph::{Recorded, Subclass, ValueId};
+use crate::front::graph::{Recorded, Subclass, ValueId};
 use crate::ir::Role;
 use crate::ops::args::FromValue;
 use crate::ops::prelude::*;

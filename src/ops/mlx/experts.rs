@@ -1,8 +1,8 @@
 //! Mixtures of experts: products with a matrix chosen for each row, and the routing around them.
 
+use crate::base::size::shape;
 use crate::ops::prelude::*;
 use crate::ops::quantized::{Codes, Shift, dequantize_blocks};
-use crate::size::shape;
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("mlx", "gather_mm", |cx, args| {

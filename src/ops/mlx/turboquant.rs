@@ -1,6 +1,6 @@
 //! TurboQuant, which stores a cache as norms and 4-bit codes. Even elements take the high nibble.
 
-use crate::error::internal;
+use crate::base::error::internal;
 use crate::ops::prelude::*;
 
 const LEVELS: i32 = 16;

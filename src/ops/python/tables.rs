@@ -5,9 +5,9 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::integer;
+use crate::base::size::Symbol;
 use crate::ops::cx::MAX_INT;
 use crate::ops::prelude::*;
-use crate::size::Symbol;
 
 const MAX_ENTRIES: i64 = 1 << 16;
 

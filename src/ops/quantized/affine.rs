@@ -1,9 +1,9 @@
 //! Integer codes with a scale, and a zero point or a bias, for each block.
 
 use super::{derived, stored};
+use crate::base::size::shape;
 use crate::ops::Packed;
 use crate::ops::prelude::*;
-use crate::size::shape;
 use crate::weights::Weight;
 
 const WIDTHS: [usize; 6] = [2, 3, 4, 5, 6, 8];

@@ -1,6 +1,6 @@
 //! The tensor subclasses in which PyTorch keeps quantised weights.
 
-use crate::graph::Subclass;
+use crate::front::graph::Subclass;
 use crate::ops::prelude::*;
 
 /// The op with which a graph reads a tensor inside a subclass.

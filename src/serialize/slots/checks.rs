@@ -5,9 +5,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Emitter;
+use crate::base::size::Size;
 use crate::ir::{Inst, node};
 use crate::serialize::checks::failure;
-use crate::size::Size;
 use crate::wire::{IfNode, IntOrVid, OpNode, Tid};
 use crate::{DType, Result, Target};
 

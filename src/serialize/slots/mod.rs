@@ -8,9 +8,9 @@ mod scalars;
 use self::allocate::Slots;
 use self::scalars::Scalars;
 use super::{Method, Port};
-use crate::error::{Within, ensure, internal, over_limit, try_map, unsupported};
+use crate::base::error::{Within, ensure, internal, over_limit, try_map, unsupported};
+use crate::base::size::Size;
 use crate::ir::{Block, Input, Inst, Output, Program, Scan, Tensor, Type, node};
-use crate::size::Size;
 use crate::wire::{
     IfNode, Instruction, InstructionChain, MLXGraph, NamedSlot, OpNode, ScanNode, ShapeDim,
     SlotType, SlotVariant, TensorMeta, Tid,
@@ -109,7 +109,7 @@ fn port(ty: &Type) -> Result<Port> {
 
 /// Whether a call can return a value of this type, provided that it has elements.
 pub(crate) fn can_be_output(ty: &Type) -> bool {
-    let is_sized = !ty.is_empty() && upper_bound(&crate::size::product(&ty.shape)).is_ok();
+    let is_sized = !ty.is_empty() && upper_bound(&crate::base::size::product(&ty.shape)).is_ok();
     is_sized && ty.dtype.code().is_ok() && super::limits::check_rank(ty.shape.len()).is_ok()
 }
 

@@ -4,8 +4,8 @@ use foldhash::HashMap;
 use indexmap::{IndexMap, IndexSet};
 
 use crate::Result;
-use crate::error::{ensure, internal, over_limit};
-use crate::size::{Atom, Size, Symbol};
+use crate::base::error::{ensure, internal, over_limit};
+use crate::base::size::{Atom, Size, Symbol};
 use crate::wire::{
     AddIntNode, FloorDivideIntNode, IntOrVid, ModIntNode, MultiplyIntNode, OpNode, SubtractIntNode,
     Tid, Vid,

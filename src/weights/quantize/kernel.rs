@@ -6,30 +6,12 @@
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
+use crate::base::quantization::Codes;
+
 /// Weights handled at a time: whole groups of any size, which stay in the nearest cache.
 const TILE: usize = 2048;
 /// Adding this to a small number leaves the nearest integer in the low bits of the sum.
 const ROUNDER: f32 = (1 << 23) as f32;
-
-/// What the codes of a quantised weight are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Codes {
-    /// Unsigned integers of this many bits, with a scale and a bias.
-    Affine(u8),
-    NvFp4,
-    MxFp4,
-    MxFp8,
-}
-
-impl Codes {
-    pub fn bits(self) -> usize {
-        match self {
-            Self::Affine(bits) => bits.into(),
-            Self::NvFp4 | Self::MxFp4 => 4,
-            Self::MxFp8 => 8,
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Float {

@@ -12,10 +12,10 @@ use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-pub(crate) use self::kernel::Codes;
 use self::kernel::{Float, Recipe};
 use super::{Source, Weight};
-use crate::error::{ensure, internal, invalid, over_limit};
+use crate::base::error::{ensure, internal, invalid, over_limit};
+use crate::base::quantization::Codes;
 use crate::{DType, Quantization, Result};
 
 /// Weights per chunk: whole groups of any size, which stay in a core's cache.

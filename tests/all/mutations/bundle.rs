@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 #[allow(dead_code)]
-#[path = "../../../src/pt2/tests/zip_writer.rs"]
+#[path = "../../../src/front/pt2/tests/zip_writer.rs"]
 mod zip_writer;
 use zip_writer::Style;
 

@@ -199,7 +199,7 @@ pub fn text() -> Seeds {
     let own = r#"1.3 | 1.6.0 | 4w | 8w:64 | nvfp4 | -2048 | 0.5e3 | true | int32[3, 3] | "a\n"
         | [0, [2.5, "b"], false] | my::op.out(Tensor self, int n=1, float[] f=[], *, Tensor(a!) out)
         | my::op.out(Tensor? self, SymInt[2] n, float[]? f=None, str s='a', bool[3] b=True, *, Tensor(a!)[] out) -> ()"#;
-    let portable = file("src/fallback/portable.txt");
+    let portable = file("src/ops/portable/portable.txt");
     let schemas = portable.split(|&byte| byte == b'\n').filter_map(|line| split_once(line, b" "));
     let schemas = schemas.step_by(20).map(|(_, schema)| schema.to_vec());
     own.split('|').map(|text| text.trim().into()).chain(schemas).collect()

@@ -54,6 +54,12 @@ impl Program {
         path
     }
 
+    /// The exported program, as its archive holds it.
+    pub fn json(&self) -> String {
+        let found = self.case.files().find(|(name, _)| *name == "models/model.json");
+        String::from_utf8(found.unwrap().1).unwrap()
+    }
+
     /// A compiler with the program's options, unless it is meant to be refused.
     pub fn compiler(&self) -> Option<aten_mlx::Compiler> {
         self.case.refused.is_none().then(|| check::compiler(self.case, Target::default()))

@@ -1,7 +1,7 @@
 //! `einsum`, and the ops that are special cases of it.
 
 use super::labelled::{Label, contract, repeated};
-use crate::error::over_limit;
+use crate::base::error::over_limit;
 use crate::ops::args::wrap_axis;
 use crate::ops::prelude::*;
 

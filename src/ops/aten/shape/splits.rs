@@ -1,7 +1,7 @@
 //! Views that cut an axis into pieces.
 
 use super::slices::{clamped, position_in};
-use crate::error::over_limit;
+use crate::base::error::over_limit;
 use crate::ops::prelude::*;
 
 /// Each piece takes an instruction, and the runtime loads fewer than this.

@@ -1,0 +1,88 @@
+//! The result of a compile, and the ways to write it.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use crate::base::error::{ensure, invalid};
+use crate::compile::report::Observer;
+use crate::serialize::{Draft, Package, commit, is_same_place};
+use crate::{Report, Result, save_atomically};
+
+/// A program that is ready to be written. The same input always gives the same bytes.
+#[derive(Clone, Debug)]
+pub struct Compiled {
+    pub(crate) package: Package,
+    pub(crate) report: Report,
+    pub(crate) observer: Observer,
+    /// The files that it was compiled from, which saving must not replace.
+    pub(crate) sources: Vec<PathBuf>,
+}
+
+impl Compiled {
+    /// Writes the `.pte` file. A failure leaves whatever was at `path` as it was.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.check_destination(path.as_ref())?;
+        save_atomically(path, |out| self.write(out))
+    }
+
+    /// Writes a `.pte` file without the weights, and a `.ptd` file of them. A failure leaves
+    /// whatever was at both paths as it was.
+    ///
+    /// ```no_run
+    /// aten_mlx::Compiler::new().compile("model.pt2")?.save_split("model.pte", "model.ptd")?;
+    /// let model = aten_mlx::Interpreter::open_split("model.pte", "model.ptd")?;
+    /// # Ok::<(), aten_mlx::Error>(())
+    /// ```
+    pub fn save_split(&self, program: impl AsRef<Path>, weights: impl AsRef<Path>) -> Result<()> {
+        let (program, weights) = (program.as_ref(), weights.as_ref());
+        ensure!(
+            !is_same_place(program, weights),
+            invalid!("{} cannot be both the program and its weights", program.display())
+        );
+        [program, weights].into_iter().try_for_each(|path| self.check_destination(path))?;
+        let (mut pte, mut ptd) = (Draft::new(program)?, Draft::new(weights)?);
+        self.write_split(&mut pte, &mut ptd)?;
+        commit(&[ptd, pte])
+    }
+
+    fn check_destination(&self, path: &Path) -> Result<()> {
+        ensure!(
+            !self.sources.iter().any(|source| is_same_place(source, path)),
+            invalid!("{} is the model being compiled; name another output", path.display())
+        );
+        Ok(())
+    }
+
+    /// Streams out what [`Self::save_split`] saves. After an error, discard what was written.
+    pub fn write_split(&self, program: impl Write, weights: impl Write) -> Result<()> {
+        let (pte, ptd) = self.package.split()?;
+        let total = pte.byte_len() + ptd.byte_len();
+        pte.write(&mut self.observer.watch(program, 0, total))?;
+        ptd.write(&mut self.observer.watch(weights, pte.byte_len(), total))
+    }
+
+    /// Streams the `.pte` file out. After an error, discard what was written.
+    pub fn write(&self, out: impl Write) -> Result<()> {
+        self.package.write(&mut self.observer.watch(out, 0, self.package.byte_len()))
+    }
+
+    /// The bare `MLX0` blob of a method, for a container that is written elsewhere.
+    pub fn blob(&self, method: &str) -> Result<Vec<u8>> {
+        self.package.blob(method)
+    }
+
+    /// The constants that the blobs look up: each key, with its data read on demand.
+    pub fn named_data(&self) -> impl Iterator<Item = (&str, Result<crate::Array>)> {
+        self.package.named_data().map(|(key, weight)| (key, weight.read()))
+    }
+
+    /// What the user should know, such as a bound that was chosen for them.
+    pub fn warnings(&self) -> &[String] {
+        &self.report.warnings
+    }
+
+    /// What went into the program, and what came out.
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+}

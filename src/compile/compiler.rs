@@ -1,0 +1,202 @@
+//! The way from a model to a program: the crate's front door.
+
+use std::fmt::Display;
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::compile::builder::Handlers;
+use crate::compile::report::Observer;
+use crate::front::pt2::ReadOptions;
+use crate::ops::Cx;
+use crate::passes;
+use crate::{
+    Builder, Compiled, Constant, DType, Layer, Methods, Progress, Quantization, Result, Target,
+};
+
+/// The method that ExecuTorch runs unless told otherwise.
+pub(crate) const FORWARD: &str = "forward";
+
+/// Compiles models, with the options set on it.
+///
+/// ```no_run
+/// aten_mlx::Compiler::new().compile("model.pt2")?.save("model.pte")?;
+/// # Ok::<(), aten_mlx::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Compiler {
+    pub(crate) target: Target,
+    pub(crate) read: ReadOptions,
+    pub(crate) constants: IndexMap<String, Constant>,
+    pub(crate) passes: passes::Options,
+    pub(crate) fallback: crate::ops::portable::Options,
+    pub(crate) observer: Observer,
+    pub(crate) handlers: Handlers,
+}
+
+impl Compiler {
+    /// A compiler for the newest ExecuTorch release.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Uses only what this ExecuTorch release, and every later one, can run.
+    pub fn target(mut self, target: Target) -> Self {
+        self.target = target;
+        self
+    }
+
+    /// Sets the upper bound of the dynamic sizes that were exported without one.
+    pub fn default_bound(mut self, bound: i64) -> Self {
+        self.read.default_bound = Some(bound);
+        self
+    }
+
+    /// Turns the optimising passes, which are on by default, on or off.
+    pub fn optimize(mut self, optimize: bool) -> Self {
+        self.passes.optimize = optimize;
+        self
+    }
+
+    /// The names of the passes, in the order in which they run.
+    pub fn pass_names() -> impl Iterator<Item = &'static str> {
+        passes::names()
+    }
+
+    /// Shows `dump` each method's program after each pass that runs, with that pass's name.
+    /// The text is for people, and may change between releases.
+    ///
+    /// ```
+    /// aten_mlx::Compiler::new().dump_ir(|pass, program| eprintln!("after {pass}:\n{program}"));
+    /// ```
+    pub fn dump_ir(mut self, dump: impl Fn(&str, &dyn Display) + Send + Sync + 'static) -> Self {
+        self.passes.dump = Some(Arc::new(move |pass, program| dump(pass, program)));
+        self
+    }
+
+    /// Tells `callback` of each stage as it starts, and of the output as it is written. It is
+    /// called on the thread that compiles or writes.
+    ///
+    /// ```
+    /// aten_mlx::Compiler::new().progress(|progress| {
+    ///     if let aten_mlx::Progress::Written { bytes, total } = progress {
+    ///         eprint!("\r{}%", 100 * bytes / total);
+    ///     }
+    /// });
+    /// ```
+    pub fn progress(mut self, callback: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.observer = Observer(Some(Arc::new(callback)));
+        self
+    }
+
+    /// Adds a method that takes nothing and returns `value`, in place of an earlier one of this
+    /// name. ExecuTorch's language-model runners read their settings from such methods.
+    ///
+    /// ```
+    /// aten_mlx::Compiler::new().constant("get_max_seq_len", 2048).constant("get_eos_ids", [0, 2]);
+    /// ```
+    pub fn constant(mut self, name: impl Into<String>, value: impl Into<Constant>) -> Self {
+        self.constants.insert(name.into(), value.into());
+        self
+    }
+
+    /// Quantises the weights of linear layers, experts and embeddings. One whose rows do not
+    /// divide into groups stays as it is, with a warning.
+    ///
+    /// ```no_run
+    /// let compiler = aten_mlx::Compiler::new().quantize("4w".parse()?);
+    /// compiler.compile("model.pt2")?.save("model.pte")?;
+    /// # Ok::<(), aten_mlx::Error>(())
+    /// ```
+    pub fn quantize(mut self, quantization: Quantization) -> Self {
+        self.passes.quantization.all = Some(quantization);
+        self
+    }
+
+    /// Gives embeddings, and the linear layers tied to them, a format of their own.
+    /// `None` leaves them as they are.
+    pub fn quantize_embeddings(mut self, quantization: impl Into<Option<Quantization>>) -> Self {
+        self.passes.quantization.embeddings = Some(quantization.into());
+        self
+    }
+
+    /// Has the last word on each weight that can be quantised. `None` leaves it as it is.
+    ///
+    /// ```
+    /// let eight_bits = "8w".parse()?;
+    /// let compiler = aten_mlx::Compiler::new().quantize("4w".parse()?).quantize_with(move |layer| {
+    ///     if layer.names[0].contains("down_proj") { Some(eight_bits) } else { layer.quantization }
+    /// });
+    /// # Ok::<(), aten_mlx::Error>(())
+    /// ```
+    pub fn quantize_with(
+        mut self,
+        choose: impl Fn(&Layer) -> Option<Quantization> + Send + Sync + 'static,
+    ) -> Self {
+        self.passes.quantization.callback = Some(Arc::new(choose));
+        self
+    }
+
+    /// Casts a float32 model's weights and activations to [`DType::BF16`] or [`DType::F16`].
+    /// Inputs, outputs and state keep their types, and so does what needs float32's range.
+    pub fn dtype(mut self, dtype: DType) -> Self {
+        self.passes.dtype = Some(dtype);
+        self
+    }
+
+    /// Whether an op that the delegate cannot run goes to a CPU kernel, if it has one. This is on
+    /// by default; off, such an op is an error.
+    pub fn fallback(mut self, fallback: bool) -> Self {
+        self.fallback.is_off = !fallback;
+        self
+    }
+
+    /// Runs the ops of an archive that match `pattern` on the CPU. It is a name such as `add`,
+    /// `aten.add` or `aten.add.Tensor`, in which `*` stands for any text.
+    pub fn keep_on_cpu(mut self, pattern: impl Into<String>) -> Self {
+        self.fallback.keep_on_cpu.push(wildmatch::WildMatch::new(&pattern.into()));
+        self
+    }
+
+    /// Declares an out-variant kernel that the application registers with ExecuTorch, for the op of
+    /// the same name to fall back on. A schema that cannot be read fails the compile.
+    ///
+    /// ```
+    /// aten_mlx::Compiler::new().kernel("my::blur.out(Tensor x, int radius=1, *, Tensor(a!) out)");
+    /// ```
+    pub fn kernel(mut self, schema: impl Into<String>) -> Self {
+        self.fallback.schemas.push(schema.into());
+        self
+    }
+
+    /// Compiles a file that `torch.export.save` wrote. The weights stay in it until the result
+    /// is written, so it must not change before then.
+    ///
+    /// One model becomes the method `forward`. Several become methods of their own names.
+    pub fn compile(&self, path: impl AsRef<Path>) -> Result<Compiled> {
+        self.methods().archive(path)?.finish()
+    }
+
+    /// Starts a program of several methods, from archives and builders.
+    pub fn methods(&self) -> Methods {
+        Methods::new(self.clone())
+    }
+
+    /// Starts a program that Rust code describes op by op.
+    pub fn builder(&self) -> Builder {
+        Builder::new(self.clone())
+    }
+
+    pub(crate) fn context(&self) -> Cx {
+        Cx::new(self.handlers.0.clone(), self.target, self.read.default_bound)
+    }
+
+    /// Makes a method of each named program.
+    #[cfg(test)]
+    pub(crate) fn finish(&self, programs: Vec<(&str, Cx)>) -> Result<Compiled> {
+        let mut methods = self.methods();
+        programs.into_iter().try_for_each(|(name, cx)| methods.add_program(name, cx, self))?;
+        methods.finish()
+    }
+}

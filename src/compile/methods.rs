@@ -1,0 +1,217 @@
+//! Gathers models as the methods of one program.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use wildmatch::WildMatch;
+
+use super::pipeline::Pipeline;
+use crate::base::error::{Within, ensure, invalid};
+use crate::compile::compiler::FORWARD;
+use crate::front::graph::Graph;
+use crate::front::pt2::{Archive, graph_in_memory};
+use crate::ops::{Cx, portable};
+use crate::serialize::{Package, Plan};
+use crate::{Builder, Compiled, Compiler, Result, Stage, TensorData};
+
+/// Several models on their way into one file, where equal weights are stored once.
+///
+/// Methods share no state, and a warning names those that write buffers of one name. Archives must
+/// not change until the result is written.
+///
+/// ```no_run
+/// aten_mlx::Compiler::new()
+///     .methods()
+///     .archive_as("encode", "encoder.pt2")?
+///     .archive_as("decode", "decoder.pt2")?
+///     .finish()?
+///     .save("model.pte")?;
+/// # Ok::<(), aten_mlx::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use]
+pub struct Methods {
+    pipeline: Pipeline,
+    methods: Vec<Plan>,
+    sources: Vec<PathBuf>,
+    /// Those of `keep_on_cpu` that have named no op so far.
+    idle_patterns: Vec<WildMatch>,
+    /// The first method to write each buffer.
+    writers: HashMap<Arc<str>, String>,
+}
+
+impl Methods {
+    pub(crate) fn new(compiler: Compiler) -> Self {
+        let idle_patterns = compiler.fallback.keep_on_cpu.clone();
+        Self {
+            pipeline: Pipeline::new(compiler),
+            idle_patterns,
+            methods: Vec::new(),
+            sources: Vec::new(),
+            writers: HashMap::new(),
+        }
+    }
+
+    /// Adds an archive's one model as `forward`, or its several models under their own names.
+    pub fn archive(mut self, path: impl AsRef<Path>) -> Result<Self> {
+        let archive = self.open(path.as_ref())?;
+        match &archive.model_names()[..] {
+            [only] => self.add_model(FORWARD, &archive, only),
+            names => names.iter().try_for_each(|name| {
+                self.add_model(name, &archive, name).within(|| format!("model {name:?}"))
+            }),
+        }
+        .within(|| path.as_ref().display())?;
+        Ok(self)
+    }
+
+    /// Adds an archive's one model as the method `name`.
+    pub fn archive_as(mut self, name: &str, path: impl AsRef<Path>) -> Result<Self> {
+        let archive = self.open(path.as_ref());
+        let archive = archive.within(|| format!("method {name:?}"))?;
+        match &archive.model_names()[..] {
+            [only] => self.add_model(name, &archive, only),
+            names => Err(invalid!(
+                "the models {names:?} cannot all be named {name:?}; give no name, and they keep \
+                 their own"
+            )),
+        }
+        .within(|| path.as_ref().display())?;
+        Ok(self)
+    }
+
+    /// Adds an exported program that is in memory as the method `name`. `json` is what an archive
+    /// holds in `models/`, and the weights go by their names in the model.
+    pub fn exported(
+        mut self,
+        name: &str,
+        json: String,
+        weights: impl IntoIterator<Item = (String, TensorData)>,
+    ) -> Result<Self> {
+        let mut by_name = HashMap::new();
+        for (key, TensorData { weight, file }) in weights {
+            self.sources.extend(file.map(|file| file.to_path_buf()));
+            by_name.insert(key, weight);
+        }
+        let read = || graph_in_memory(json, &by_name, &self.pipeline.compiler.read);
+        let graph = self.pipeline.stage(Stage::Read, read);
+        graph
+            .and_then(|graph| self.add_graph(name, graph))
+            .within(|| format!("method {name:?}"))?;
+        Ok(self)
+    }
+
+    /// Adds a builder's program as the method `name`. It keeps the options of the compiler that
+    /// started it, but for constant methods and progress.
+    pub fn builder(mut self, name: &str, builder: Builder) -> Result<Self> {
+        let (compiler, cx, calls) = builder.into_parts();
+        let (built, wanted) = (compiler.target, self.pipeline.compiler.target);
+        ensure!(
+            built <= wanted,
+            invalid!(
+                "method {name:?} was built for ExecuTorch {built}, but the target is {wanted}"
+            )
+        );
+        for (op, count) in calls {
+            *self.pipeline.report().ops.entry(op).or_default() += count;
+        }
+        self.add_program(name, cx, &compiler)?;
+        Ok(self)
+    }
+
+    /// Adds the compiler's constant methods, and lays the file out.
+    pub fn finish(self) -> Result<Compiled> {
+        self.pipeline.report().warnings.extend(self.idle_patterns.iter().map(|pattern| {
+            format!("the pattern {:?} matches no op to keep on the CPU", pattern.pattern())
+        }));
+        let (pipeline, mut methods) = (&self.pipeline, self.methods);
+        for (name, value) in &pipeline.compiler.constants {
+            ensure!(!name.is_empty(), invalid!("a constant method needs a name"));
+            let cx = pipeline.compiler.context();
+            value.output(&cx).within(|| format!("constant method {name:?}"))?;
+            methods.push(pipeline.lay_out(name, cx, pipeline.compiler.target)?);
+        }
+        ensure!(!methods.is_empty(), invalid!("a program needs at least one method"));
+        methods
+            .iter()
+            .flat_map(Plan::graphs)
+            .for_each(|graph| pipeline.report().count_nodes(graph));
+        let package = pipeline.stage(Stage::LayOut, || Package::new(methods))?;
+        let mut report = pipeline.report().clone();
+        report.file_bytes = package.byte_len();
+        report.weight_bytes = package.named_data().map(|(_, data)| data.byte_len() as u64).sum();
+        Ok(Compiled {
+            package,
+            report,
+            observer: self.pipeline.compiler.observer,
+            sources: self.sources,
+        })
+    }
+
+    fn open(&mut self, path: &Path) -> Result<Archive> {
+        self.sources.push(path.to_owned());
+        self.pipeline.stage(Stage::Read, || Archive::open(path))
+    }
+
+    fn add_model(&mut self, name: &str, archive: &Archive, model: &str) -> Result<()> {
+        self.check_name(name)?;
+        let graph = self
+            .pipeline
+            .stage(Stage::Read, || archive.graph(model, &self.pipeline.compiler.read))?;
+        self.add_graph(name, graph)
+    }
+
+    pub(crate) fn add_graph(&mut self, name: &str, graph: Graph) -> Result<()> {
+        let graph = self.pipeline.functionalize(graph)?;
+        if !self.idle_patterns.is_empty() {
+            let mut ops = BTreeMap::new();
+            graph.count_ops(&mut ops);
+            self.idle_patterns.retain(|pattern| !ops.keys().any(|op| portable::names(pattern, op)));
+        }
+        let cx = self.pipeline.lower(&graph)?;
+        drop(graph);
+        self.add_program(name, cx, &self.pipeline.compiler.clone())
+    }
+
+    pub(crate) fn add_program(&mut self, name: &str, cx: Cx, options: &Compiler) -> Result<()> {
+        self.check_name(name)?;
+        self.warn_of_separate_states(name, &cx);
+        self.sources.extend(cx.program().files.iter().map(|file| file.to_path_buf()));
+        let cx = self.pipeline.run_passes(cx, &options.passes)?;
+        self.methods.push(self.pipeline.lay_out(name, cx, options.target)?);
+        Ok(())
+    }
+
+    /// This comes before the passes, which drop a state that its own method never reads.
+    fn warn_of_separate_states(&mut self, method: &str, cx: &Cx) {
+        let mut by_writer = BTreeMap::<String, Vec<Arc<str>>>::new();
+        for buffer in cx.written_buffers() {
+            let writer = self.writers.entry(buffer.clone()).or_insert_with(|| method.into());
+            if writer != method {
+                by_writer.entry(writer.clone()).or_default().push(buffer);
+            }
+        }
+        for (writer, buffers) in by_writer {
+            let others = match buffers.len() - 1 {
+                0 => String::new(),
+                count => format!(" and {count} more"),
+            };
+            self.pipeline.report().warnings.push(format!(
+                "the methods {writer:?} and {method:?} each write their own copy of the buffer \
+                 {:?}{others}, so neither sees what the other wrote; to share a cache, export one \
+                 method with a dynamic length",
+                buffers[0]
+            ));
+        }
+    }
+
+    fn check_name(&self, name: &str) -> Result<()> {
+        ensure!(!name.is_empty(), invalid!("a method needs a name"));
+        ensure!(
+            self.methods.iter().all(|method| method.name != name),
+            invalid!("two methods are named {name:?}; give each a name of its own")
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,10 @@
+//! The options, the one pipeline, and the builder.
+
+pub(crate) mod builder;
+pub(crate) mod compiled;
+pub(crate) mod compiler;
+pub(crate) mod constant;
+mod fallback;
+pub(crate) mod methods;
+pub(crate) mod pipeline;
+pub(crate) mod report;

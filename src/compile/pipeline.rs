@@ -1,0 +1,59 @@
+//! The stages from a graph to a laid-out method. Every compile, check and verification runs these.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use super::fallback::plan_method;
+use crate::front::functionalize::functionalize;
+use crate::front::graph::Graph;
+use crate::ops::{Cx, Registry, lower};
+use crate::serialize::Plan;
+use crate::{Compiler, Progress, Report, Result, Stage, Target, passes};
+
+/// A compiler's options, and the report of what has been done with them.
+#[derive(Debug)]
+pub(crate) struct Pipeline {
+    pub compiler: Compiler,
+    report: Mutex<Report>,
+}
+
+impl Pipeline {
+    pub fn new(compiler: Compiler) -> Self {
+        Self { compiler, report: Report::new().into() }
+    }
+
+    pub fn report(&self) -> MutexGuard<'_, Report> {
+        self.report.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn stage<T>(&self, stage: Stage, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.compiler.observer.tell(Progress::Started(stage));
+        let start = Instant::now();
+        let result = work();
+        *self.report().times.entry(stage).or_default() += start.elapsed();
+        result
+    }
+
+    pub fn functionalize(&self, mut graph: Graph) -> Result<Graph> {
+        graph.count_ops(&mut self.report().ops);
+        let is_known = |op: &str| Registry::standard().has(op);
+        self.stage(Stage::Functionalize, || functionalize(&mut graph, is_known)).map(|()| graph)
+    }
+
+    pub fn lower(&self, graph: &Graph) -> Result<Cx> {
+        let cx = self.compiler.context();
+        graph.warnings.iter().for_each(|warning| cx.warn(warning));
+        self.stage(Stage::Lower, || lower(&cx, graph, &self.compiler.fallback)).map(|()| cx)
+    }
+
+    pub fn run_passes(&self, cx: Cx, options: &passes::Options) -> Result<Cx> {
+        self.stage(Stage::Passes, || passes::run(&cx, options)).map(|()| cx)
+    }
+
+    pub fn lay_out(&self, name: &str, cx: Cx, target: Target) -> Result<Plan> {
+        let (program, warnings) = cx.finish();
+        self.report().warnings.extend(warnings);
+        self.report().fallbacks.extend(program.kernels().map(|kernel| kernel.cause.clone()));
+        self.stage(Stage::LayOut, || plan_method(name, program, target))
+    }
+}

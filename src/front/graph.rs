@@ -1,0 +1,187 @@
+//! The ATen graph: a program as PyTorch recorded it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::base::dtype::DType;
+use crate::base::size::{Shape, Size};
+pub(crate) use crate::ir::Source;
+use crate::weights::Weight;
+
+/// The upper bound of a dynamic size that was exported without one, unless the user sets another.
+pub(crate) const DEFAULT_BOUND: i64 = 1024;
+
+/// One method of a model.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Graph {
+    /// Indexed by [`ValueId`], for the regions too.
+    pub values: Vec<ValueInfo>,
+    /// The caller's arguments in order, mixed with the values that the model holds.
+    pub inputs: Vec<Input>,
+    /// In an order in which every value is defined before it is used.
+    pub nodes: Vec<Node>,
+    pub outputs: Vec<Output>,
+    /// The nodes are right only for the calls on which these hold.
+    pub guards: Vec<Guard>,
+    /// What the user should know about how the graph was read.
+    pub warnings: Vec<String>,
+    /// The held tensors that are parameters.
+    pub parameters: BTreeSet<ValueId>,
+}
+
+impl Graph {
+    pub fn value(&self, id: ValueId) -> &ValueInfo {
+        &self.values[id.0 as usize]
+    }
+
+    /// Adds each call of an op to `counts`, those inside regions too.
+    pub fn count_ops(&self, counts: &mut BTreeMap<String, usize>) {
+        let mut pending = vec![&self.nodes];
+        while let Some(nodes) = pending.pop() {
+            for node in nodes {
+                match counts.get_mut(&*node.op) {
+                    Some(count) => *count += 1,
+                    None => _ = counts.insert(node.op.to_string(), 1),
+                }
+                pending.extend(node.regions().map(|region| &region.nodes));
+            }
+        }
+    }
+
+    pub fn add_value(&mut self, info: ValueInfo) -> ValueId {
+        self.values.push(info);
+        ValueId(self.values.len() as u32 - 1)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct ValueId(pub u32);
+
+#[derive(Clone, Debug)]
+pub(crate) struct ValueInfo {
+    pub name: Arc<str>,
+    pub recorded: Recorded,
+}
+
+/// What PyTorch knew of a value. Its symbols are the graph's own, and lowering binds them.
+#[derive(Clone, Debug)]
+pub(crate) enum Recorded {
+    /// Shared, since most are repeats of a few.
+    Tensor(Arc<TensorRecord>),
+    Int(Size),
+    /// A truth value, a float, or a size that no integer expression describes.
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct TensorRecord {
+    pub dtype: DType,
+    /// An axis is `None` where no integer expression describes it.
+    pub shape: Vec<Option<Size>>,
+    /// Where the elements lay in PyTorch's storage, if that is known.
+    pub layout: Option<Layout>,
+}
+
+/// Strides and offset, in elements.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Layout {
+    pub strides: Shape,
+    pub offset: Size,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Input {
+    /// A tensor or an integer that the caller passes.
+    User(ValueId),
+    /// An argument that export froze. It stays in the signature.
+    Frozen(Arg),
+    /// A parameter, buffer or lifted constant, under its name in the model.
+    Held { value: ValueId, name: String, data: Weight },
+    /// A held tensor of a Python subclass, such as a quantised weight.
+    Subclass { value: ValueId, name: String, class: Arc<Subclass> },
+}
+
+/// What a tensor subclass pickled. The members of a nested one are named `outer.inner`.
+#[derive(Clone, Debug)]
+pub(crate) struct Subclass {
+    /// With its module: `torchao.quantization.IntxUnpackedToInt8Tensor`.
+    pub class: String,
+    pub tensors: Vec<(String, Weight)>,
+    /// A dtype that we lack is a string (`torch.int4`); an object, a list of class and arguments.
+    pub attributes: Vec<(String, Arg)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Output {
+    /// A result for the caller.
+    User(Arg),
+    /// What `target`, the value of an [`Input`], holds after the call.
+    Update { target: ValueId, value: ValueId },
+}
+
+/// Something that export assumed of the inputs' sizes.
+#[derive(Clone, Debug)]
+pub(crate) struct Guard {
+    /// 0 or 1, in the inputs' symbols.
+    pub truth: Size,
+    /// In Python, such as `x.shape[0] % 2 == 0`.
+    pub text: String,
+}
+
+/// One call of an op.
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    /// Such as `aten.add.Tensor`, `aten.relu.default`, `higher_order.cond` or `operator.mul`.
+    pub op: Arc<str>,
+    /// By the names in the op's schema; defaults are left out. Nameless ones are `0`, `1`, ….
+    pub args: Vec<(Arc<str>, Arg)>,
+    /// Every result, with lists flattened; `None` where the op returned None.
+    pub results: Vec<Option<ValueId>>,
+    pub source: Source,
+}
+
+impl Node {
+    pub fn arg(&self, name: &str) -> Option<&Arg> {
+        self.args.iter().find(|(key, _)| &**key == name).map(|(_, arg)| arg)
+    }
+
+    /// No ATen op takes a region, which spares a walk over a graph the reading of most arguments.
+    pub fn regions(&self) -> impl Iterator<Item = &Region> {
+        let args = if self.op.starts_with("aten.") { &[] } else { self.args.as_slice() };
+        args.iter().filter_map(|(_, arg)| match arg {
+            Arg::Region(region) => Some(&**region),
+            _ => None,
+        })
+    }
+}
+
+/// Splits `aten.add.Tensor` into `aten.add` and `Tensor`.
+pub(crate) fn split_overload(op: &str) -> (&str, &str) {
+    match op.bytes().enumerate().filter(|&(_, byte)| byte == b'.').nth(1) {
+        Some((dot, _)) => (&op[..dot], &op[dot + 1..]),
+        None => (op, "default"),
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Arg {
+    None,
+    Value(ValueId),
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Complex(f64, f64),
+    /// Also a device (`cpu`), layout (`strided`), memory format (`channels_last`) or op name.
+    Str(Arc<str>),
+    DType(DType),
+    List(Vec<Arg>),
+    Region(Arc<Region>),
+}
+
+/// The body of a higher-order op. It reads only its parameters.
+#[derive(Clone, Debug)]
+pub(crate) struct Region {
+    pub params: Vec<ValueId>,
+    pub nodes: Vec<Node>,
+    pub results: Vec<Arg>,
+}

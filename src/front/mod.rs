@@ -1,0 +1,5 @@
+//! What comes in, and the graph that it becomes.
+
+pub(crate) mod functionalize;
+pub(crate) mod graph;
+pub(crate) mod pt2;
