@@ -9,6 +9,7 @@ use indexmap::IndexMap;
 use crate::compile::builder::Handlers;
 use crate::compile::report::Observer;
 use crate::front::pt2::ReadOptions;
+use crate::ir::Language;
 use crate::ops::Cx;
 use crate::passes;
 use crate::{
@@ -33,6 +34,8 @@ pub struct Compiler {
     pub(crate) fallback: crate::ops::portable::Options,
     pub(crate) observer: Observer,
     pub(crate) handlers: Handlers,
+    pub(crate) is_llm: bool,
+    pub(crate) language: Language,
 }
 
 impl Compiler {
@@ -98,6 +101,34 @@ impl Compiler {
     /// ```
     pub fn constant(mut self, name: impl Into<String>, value: impl Into<Constant>) -> Self {
         self.constants.insert(name.into(), value.into());
+        self
+    }
+
+    /// Says that each method is a language model, which takes int64 tokens `[1, n]` and their
+    /// consecutive positions `[n]`, keeps a cache, and gives logits. That is checked.
+    ///
+    /// It then gives the last token's logits alone, takes at most one [chunk](Self::chunk) in a
+    /// call, and gets the constants that runners ask for. [`Self::dtype`] casts its cache too.
+    ///
+    /// ```no_run
+    /// let compiler = aten_mlx::Compiler::new().llm(true).constant("get_eos_ids", [2]);
+    /// compiler.compile("model.pt2")?.save("model.pte")?;
+    /// # Ok::<(), aten_mlx::Error>(())
+    /// ```
+    pub fn llm(mut self, llm: bool) -> Self {
+        self.is_llm = llm;
+        self
+    }
+
+    /// Sets the most tokens that a language model takes in one call. The default is 512.
+    pub fn chunk(mut self, tokens: u32) -> Self {
+        self.language.chunk = tokens.into();
+        self
+    }
+
+    /// Whether a language model gives the logits of every token, and not of the last alone.
+    pub fn all_logits(mut self, all: bool) -> Self {
+        self.language.has_all_logits = all;
         self
     }
 
@@ -186,6 +217,13 @@ impl Compiler {
     /// Starts a program that Rust code describes op by op.
     pub fn builder(&self) -> Builder {
         Builder::new(self.clone())
+    }
+
+    /// The context of one of the user's methods.
+    pub(crate) fn method_context(&self) -> Cx {
+        let cx = self.context();
+        cx.program_mut().language = self.is_llm.then(|| self.language.clone());
+        cx
     }
 
     pub(crate) fn context(&self) -> Cx {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
+use super::language::{self, Constants};
 use super::pipeline::Pipeline;
 use crate::base::error::{Within, ensure, invalid};
 use crate::compile::compiler::FORWARD;
@@ -35,6 +36,8 @@ pub struct Methods {
     pipeline: Pipeline,
     methods: Vec<Plan>,
     sources: Vec<PathBuf>,
+    /// Those of `forward`, or else of the first language model.
+    derived: Constants,
     /// Those of `keep_on_cpu` that have named no op so far.
     idle_patterns: Vec<WildMatch>,
     /// The first method to write each buffer.
@@ -49,6 +52,7 @@ impl Methods {
             idle_patterns,
             methods: Vec::new(),
             sources: Vec::new(),
+            derived: Constants::new(),
             writers: HashMap::new(),
         }
     }
@@ -126,7 +130,7 @@ impl Methods {
             format!("the pattern {:?} matches no op to keep on the CPU", pattern.pattern())
         }));
         let (pipeline, mut methods) = (&self.pipeline, self.methods);
-        for (name, value) in &pipeline.compiler.constants {
+        for (name, value) in &language::merge(self.derived, &pipeline.compiler.constants)? {
             ensure!(!name.is_empty(), invalid!("a constant method needs a name"));
             let cx = pipeline.compiler.context();
             value.output(&cx).within(|| format!("constant method {name:?}"))?;
@@ -177,6 +181,10 @@ impl Methods {
     pub(crate) fn add_program(&mut self, name: &str, cx: Cx, options: &Compiler) -> Result<()> {
         self.check_name(name)?;
         self.warn_of_separate_states(name, &cx);
+        let derived = language::runner_constants(&cx, options.passes.dtype)?;
+        if self.derived.is_empty() || name == FORWARD {
+            self.derived = derived;
+        }
         self.sources.extend(cx.program().files.iter().map(|file| file.to_path_buf()));
         let cx = self.pipeline.run_passes(cx, &options.passes)?;
         self.methods.push(self.pipeline.lay_out(name, cx, options.target)?);

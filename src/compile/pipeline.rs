@@ -4,11 +4,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use super::fallback::plan_method;
+use crate::base::text::bytes;
 use crate::front::functionalize::functionalize;
 use crate::front::graph::Graph;
 use crate::ops::{Cx, Registry, lower};
 use crate::serialize::Plan;
 use crate::{Compiler, Progress, Report, Result, Stage, Target, passes};
+
+const MUCH_HOST_MEMORY: u64 = 256 << 20;
 
 /// A compiler's options, and the report of what has been done with them.
 #[derive(Debug)]
@@ -41,12 +44,13 @@ impl Pipeline {
     }
 
     pub fn lower(&self, graph: &Graph) -> Result<Cx> {
-        let cx = self.compiler.context();
+        let cx = self.compiler.method_context();
         graph.warnings.iter().for_each(|warning| cx.warn(warning));
         self.stage(Stage::Lower, || lower(&cx, graph, &self.compiler.fallback)).map(|()| cx)
     }
 
     pub fn run_passes(&self, cx: Cx, options: &passes::Options) -> Result<Cx> {
+        cx.check_language_signature()?;
         self.stage(Stage::Passes, || passes::run(&cx, options)).map(|()| cx)
     }
 
@@ -54,6 +58,20 @@ impl Pipeline {
         let (program, warnings) = cx.finish();
         self.report().warnings.extend(warnings);
         self.report().fallbacks.extend(program.kernels().map(|kernel| kernel.cause.clone()));
-        self.stage(Stage::LayOut, || plan_method(name, program, target))
+        let way_out = match &program.language {
+            Some(_) => "lower --chunk, or leave out --logits all",
+            None => {
+                "for a language model, pass --llm; otherwise export it with a lower Dim(max=...)"
+            }
+        };
+        let plan = self.stage(Stage::LayOut, || plan_method(name, program, target))?;
+        if let Some(planned) = plan.planned_bytes().filter(|&len| len > MUCH_HOST_MEMORY) {
+            self.report().warnings.push(format!(
+                "method {name:?} reserves {} of host memory for its inputs and outputs at their \
+                 bounds; {way_out}",
+                bytes(planned)
+            ));
+        }
+        Ok(plan)
     }
 }

@@ -5,10 +5,12 @@
 
 mod dead_code;
 mod excerpt;
+mod facts;
 mod infer;
 mod inst;
 mod kernel;
 pub(crate) mod kinds;
+mod language;
 mod peak;
 mod source;
 mod text;
@@ -23,10 +25,12 @@ use indexmap::IndexSet;
 use smallvec::SmallVec;
 
 pub(crate) use self::excerpt::Excerpt;
+pub(crate) use self::facts::Facts;
 pub(crate) use self::infer::{MAX_GATHER_INDICES, broadcast_shapes};
 pub(crate) use self::inst::{Block, If, Inst, Scan};
 pub use self::kernel::Fallback;
 pub(crate) use self::kernel::{Kernel, KernelArg};
+pub(crate) use self::language::Language;
 pub(crate) use self::peak::peak_of;
 #[cfg(test)]
 pub(crate) use self::source::Metadata;
@@ -53,6 +57,7 @@ pub(crate) struct Program {
     symbol_count: u32,
     /// The files that hold a builder's constants.
     pub files: HashSet<Arc<Path>>,
+    pub language: Option<Language>,
     pub inputs: Vec<Input>,
     /// What the caller knows the tensor inputs as.
     pub input_names: HashMap<Tensor, Arc<str>>,
@@ -304,6 +309,10 @@ impl Program {
             Inst::Kernel(kernel) => Some(&**kernel),
             _ => None,
         })
+    }
+
+    pub fn uses_host_cache(&self) -> bool {
+        self.body.iter().any(|inst| matches!(inst, Inst::Node(_)) && inst.has_effect())
     }
 
     pub fn calls_kernels(&self) -> bool {

@@ -49,7 +49,7 @@ impl Affine {
         Self::of(cx, a)?.plus(&Self::of(cx, b)?, -1).filter(|difference| difference.base.is_none())
     }
 
-    fn filled(offset: Size, shape: Shape) -> Self {
+    pub fn filled(offset: Size, shape: Shape) -> Self {
         Self { base: None, offset, strides: smallvec![0; shape.len()], shape }
     }
 
@@ -248,7 +248,7 @@ impl Analysis<'_> {
 }
 
 /// Where an axis lies in another shape that differs only by axes of size 1.
-pub(super) fn matching_axis(from: &[Size], axis: usize, to: &[Size]) -> Option<usize> {
+fn matching_axis(from: &[Size], axis: usize, to: &[Size]) -> Option<usize> {
     let is_long = |size: &&Size| **size != 1;
     from.iter().filter(is_long).eq(to.iter().filter(is_long)).then_some(())?;
     let earlier = from[..axis].iter().filter(is_long).count();

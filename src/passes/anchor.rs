@@ -4,7 +4,7 @@
 //! view of an input, or is still waiting to be computed from one, would see what the caller puts
 //! there next. This must be the last pass, since any other would undo what it adds.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
 use super::Options;
@@ -117,23 +117,38 @@ fn passed_through(program: &Program, node: &OpNode, passed: &mut Vec<Tensor>) {
     }
 }
 
-/// For each value, whether evaluating the outputs evaluates it. A region may skip what it reads.
-fn always_evaluated(program: &Program) -> Vec<bool> {
-    let mut evaluated = vec![false; program.value_count()];
-    let mut work: Vec<Tensor> = output_tensors(program).map(|(_, x)| x).collect();
-    while let Some(x) = work.pop() {
-        if !std::mem::replace(&mut evaluated[x.0 as usize], true)
-            && let Def::Node(node) = program.def(x)
-        {
-            node.for_each_input(&mut |operand| work.push(operand));
-        }
-    }
+/// For each value, whether evaluating the outputs evaluates it.
+fn always_evaluated(program: &Program) -> HashSet<Tensor> {
+    let mut evaluated = output_tensors(program).map(|(_, x)| x).collect();
+    add_evaluated(&program.body, &mut evaluated);
     evaluated
 }
 
+/// Adds what the values need. A loop may skip what it reads, and so may one branch of an If.
+fn add_evaluated(insts: &[Inst], evaluated: &mut HashSet<Tensor>) {
+    for inst in insts.iter().rev() {
+        match inst {
+            Inst::Node(node) if inst.results().iter().any(|x| evaluated.contains(x)) => {
+                evaluated.extend(node.inputs());
+            }
+            Inst::If(choice) => {
+                let [yes, no] = choice.branches.each_ref().map(|branch| {
+                    let pairs = choice.results.iter().zip(&branch.results);
+                    let needed = pairs.filter(|(result, _)| evaluated.contains(result));
+                    let mut inside = needed.map(|(_, x)| *x).collect();
+                    add_evaluated(&branch.insts, &mut inside);
+                    inside
+                });
+                evaluated.extend(yes.intersection(&no));
+            }
+            _ => {}
+        }
+    }
+}
+
 /// Whether a kernel is still to run for the value when the call ends.
-fn is_pending(program: &Program, evaluated: &[bool], mut x: Tensor) -> bool {
-    while !evaluated[x.0 as usize] {
+fn is_pending(program: &Program, evaluated: &HashSet<Tensor>, mut x: Tensor) -> bool {
+    while !evaluated.contains(&x) {
         match program.def(x) {
             Def::Node(node) if is_view(node) => node.for_each_input(&mut |operand| x = operand),
             Def::Node(_) | Def::Region => return true,

@@ -27,6 +27,19 @@ pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
     })
 }
 
+/// For each write that ends at `end` plus a constant, the greatest `end` that it has room for.
+pub(crate) fn cache_capacities(cx: &Cx, end: &Size) -> Result<Vec<Size>> {
+    let mut capacities = Vec::new();
+    survey(cx, |cx, node, _| {
+        if let OpNode::IndexCopy(n) = node
+            && let Some(Affine { base: None, offset, shape, .. }) = consecutive(cx, n)
+        {
+            capacities.push(cx.size(n.dst, n.axis as usize) - offset - &shape[0] + end);
+        }
+    })?;
+    Ok(capacities)
+}
+
 /// By the tensors that hold them.
 #[derive(Default)]
 struct Starts {

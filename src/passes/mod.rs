@@ -6,10 +6,12 @@ mod anchor;
 mod attention;
 mod caches;
 mod cast;
+mod checks;
 mod constants;
 mod cse;
 mod fold;
 mod indices;
+mod last_token;
 mod layout;
 mod masks;
 mod matching;
@@ -32,6 +34,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub(crate) use self::anchor::anchor_states;
+pub(crate) use self::caches::cache_capacities;
+pub(crate) use self::last_token::computed_type;
 pub(crate) use self::quantize::{QuantizedUse, quantize_beside};
 use crate::base::error::Within;
 use crate::base::quantization::Policy;
@@ -81,6 +85,7 @@ const PASSES: &[Pass] = &[
     optional("rope", rope::run),
     optional("attention", attention::run),
     optional("sdpa", sdpa::run),
+    always("last-token", last_token::run),
     always("scores", scores::run),
     optional("fold", fold::run),
     optional("layout", layout::run),
@@ -92,6 +97,7 @@ const PASSES: &[Pass] = &[
     optional("clean-up", simplify::run),
     always("workarounds", workarounds::run),
     optional("schedule", schedule::run),
+    optional("checks", checks::run),
     always("anchor", anchor::run),
 ];
 

@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use super::Options;
 use super::cast::is_modest_number;
-use super::matching::{Step, Trail, add, any, constant, mul};
+use super::matching::{Step, Trail, add, any, constant, mul, whole_axis};
 use super::rewrite::{Rewriter, rewrite};
 use super::stored::Stored;
-use crate::base::size::product;
 use crate::ir::{Role, Tensor, kinds};
 use crate::ops::Cx;
 use crate::weights::Weight;
@@ -202,11 +201,7 @@ fn with_constant(cx: &Rewriter, x: Tensor) -> Option<(Tensor, Tensor)> {
 fn moved(cx: &Cx, step: &Step, axis: usize) -> Option<usize> {
     match &*step.node {
         Transpose(n) => n.perm.iter().position(|&from| from as usize == axis),
-        Reshape(_) => {
-            let (from, to) = (cx.shape(step.x), cx.shape(step.out));
-            let stride = product(&from[axis + 1..]);
-            (0..to.len()).find(|&at| to[at] == from[axis] && product(&to[at + 1..]) == stride)
-        }
+        Reshape(_) => whole_axis(&cx.shape(step.x), axis, &cx.shape(step.out)),
         _ => Some(axis),
     }
 }

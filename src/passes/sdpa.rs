@@ -1,8 +1,6 @@
 //! Spares attention the work that its operands spell out: scales, repeated heads, causal masks,
 //! the keys that no query sees, and the guard for fully masked rows.
 
-use foldhash::HashSet;
-
 use super::affine::Affine;
 use super::constants::uniform;
 use super::masks::TwoValued;
@@ -11,7 +9,7 @@ use super::rewrite::Rewriter;
 use super::scores::takes_scale;
 use super::{Options, simplify};
 use crate::base::size::Size;
-use crate::ir::{Inst, Tensor};
+use crate::ir::{Facts, Tensor};
 use crate::ops::Cx;
 use crate::wire::OpNode::*;
 use crate::wire::SdpaNode;
@@ -21,22 +19,19 @@ use crate::{DType, Result};
 const DEPTH: u32 = 4;
 
 pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
-    let check =
-        |inst: &Inst| if let Inst::Check(truth, _) = inst { Some(truth.clone()) } else { None };
-    // These hold on every call that succeeds.
-    let checked: HashSet<Size> = cx.program().body.iter().filter_map(check).collect();
+    let facts = Facts::of(&cx.program());
     simplify::rewrite_and_simplify(cx, &mut |cx, node, out| match node {
         Sdpa(n) => {
             let mut trimmed = n.clone();
             take_scales(cx, &mut trimmed)?;
             share_heads(cx, &mut trimmed)?;
-            simplify_mask(cx, &mut trimmed, &checked)?;
+            simplify_mask(cx, &mut trimmed, &facts)?;
             (trimmed != *n).then(|| cx.emit(trimmed.into())).transpose()
         }
         Any(n) if cx.rank(n.x) >= 2 && n.axes == [cx.rank(n.x) as i32 - 1] => {
             let [queries, keys] = [2, 1].map(|back| cx.size(n.x, cx.rank(n.x) - back));
             let is_seen = Band::of(cx, n.x, &queries, DEPTH)
-                .is_some_and(|band| band.fills_rows(&queries, &keys));
+                .is_some_and(|band| band.fills_rows(&queries, &keys, &facts));
             is_seen.then(|| cx.full_like(out, true, DType::Bool)).transpose()
         }
         _ => Ok(None),
@@ -86,7 +81,7 @@ fn unrepeated(cx: &Rewriter, x: Tensor) -> Result<Option<(Tensor, Size)>> {
     Ok(Some((casts.redo(cx, once)?, cx.size(once, 1))))
 }
 
-fn simplify_mask(cx: &Rewriter, n: &mut SdpaNode, checked: &HashSet<Size>) -> Result<()> {
+fn simplify_mask(cx: &Rewriter, n: &mut SdpaNode, facts: &Facts) -> Result<()> {
     let Some(mask) = n.mask.map(|mask| cx.unbroadcast(mask)) else { return Ok(()) };
     let (queries, keys) = (cx.size(n.q, 2), cx.size(n.k, 2));
     let is_bool = cx.dtype(mask) == DType::Bool;
@@ -102,15 +97,22 @@ fn simplify_mask(cx: &Rewriter, n: &mut SdpaNode, checked: &HashSet<Size>) -> Re
     } else {
         TwoValued::of(cx, mask).filter(hides).map(|added| added.condition)
     };
+    // Only -inf hides a key as a bool does, whatever else the row holds.
+    if TwoValued::of(cx, mask)
+        .is_some_and(|added| !is_bool && hides(&added) && added.no.is_infinite())
+    {
+        n.mask = visible;
+        return Ok(());
+    }
     let band = visible.and_then(|visible| Band::of(cx, visible, &queries, DEPTH));
     let (Some(visible), Some(band)) = (visible, band) else { return Ok(()) };
     // A guard follows a bool mask, so what a query that sees no key gives here does not matter.
-    let fills_rows = band.fills_rows(&queries, &keys);
+    let fills_rows = band.fills_rows(&queries, &keys, facts);
     if !fills_rows && !is_bool {
         return Ok(());
     }
     let seen = band.ahead.as_ref().map_or(keys.clone(), |ahead| ahead + queries);
-    let is_inside = seen.known_le(&keys) || checked.contains(&seen.is_le(&keys));
+    let is_inside = facts.prove_le(&seen, &keys);
     let stop = if is_inside { seen } else { seen.at_most(&keys) };
     let (start, stop) = match &band.behind {
         _ if !fills_rows => (Size::ZERO, stop.at_least(keys.at_most(1))),
@@ -167,9 +169,9 @@ impl Band {
     }
 
     /// Whether every query sees the first key of its band, or key 0 if the band starts before it.
-    fn fills_rows(&self, queries: &Size, keys: &Size) -> bool {
+    fn fills_rows(&self, queries: &Size, keys: &Size, facts: &Facts) -> bool {
         let starts_inside = |behind: &Size| {
-            (queries - behind).known_le(keys)
+            facts.prove_le(&(queries - behind), keys)
                 && self.ahead.as_ref().is_none_or(|ahead| (ahead + behind).known_ge(0))
         };
         keys.known_ge(1)

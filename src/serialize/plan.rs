@@ -83,6 +83,20 @@ fn indices(values: &[usize]) -> Vec<i32> {
     values.iter().map(|&index| index as i32).collect()
 }
 
+impl Plan {
+    /// How much memory the host reserves for the method's tensors, if it can be built.
+    pub(crate) fn planned_bytes(&self) -> Option<u64> {
+        let len = |own: &PlanValue| match own {
+            PlanValue::Port(Port::Tensor { dtype, sizes, dynamic }) => {
+                tensor(*dtype, sizes, *dynamic).ok().map(|(_, len)| len)
+            }
+            _ => Some(0),
+        };
+        let lens: Vec<u64> = self.values.iter().map(len).collect::<Option<_>>()?;
+        memory::place(self, &lens).ok().map(|(_, len)| len as u64)
+    }
+}
+
 /// A value, and the bytes of planned memory that it needs.
 fn value(value: &PlanValue, constants: &IndexMap<Weight, u32>) -> Result<(KernelTypes, u64)> {
     let unplanned = match value {

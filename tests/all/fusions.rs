@@ -58,9 +58,9 @@ fn activations_fuse_with_their_own_constants_only() {
 }
 
 #[test]
-fn rope_needs_consecutive_positions() {
+fn rope_takes_one_offset_or_one_for_each_token() {
     assert_eq!(kernels("rope"), ["AsType", "Rope"]);
-    assert_eq!(count("rope_at_every_other_position", "Rope"), 0);
+    assert_eq!(count("rope_at_every_other_position", "Rope"), 1);
 }
 
 #[test]

@@ -18,6 +18,7 @@ mod fusions;
 mod inspect;
 #[cfg(all(unix, feature = "cli"))]
 mod interrupted;
+mod language;
 mod mutations;
 mod near_misses;
 mod op_list;

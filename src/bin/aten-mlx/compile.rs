@@ -14,7 +14,7 @@ const EVERY_PASS: &str = "all";
 const EXAMPLES: &str = "\
 Examples:
   aten-mlx compile model.pt2 -o model.pte
-  aten-mlx compile llama.pt2 -o llama.pte --quantize 4w --constant get_max_seq_len=2048
+  aten-mlx compile llama.pt2 -o llama.pte --llm --quantize 4w --constant 'get_eos_ids=[2]'
   aten-mlx compile encode=encoder.pt2 decode=decoder.pt2 -o model.pte --weights model.ptd";
 
 /// Compile torch.export archives to a .pte file
@@ -65,6 +65,8 @@ pub struct Options {
     #[arg(long, value_name = "SCHEMA")]
     kernel: Vec<String>,
     #[command(flatten)]
+    language: crate::language::Options,
+    #[command(flatten)]
     precision: crate::precision::Options,
 }
 
@@ -79,6 +81,7 @@ impl Options {
         let compiler = self.keep_on_cpu.iter().fold(compiler, Compiler::keep_on_cpu);
         let compiler =
             self.kernel.iter().fold(compiler, Compiler::kernel).fallback(!self.no_fallback);
+        let compiler = self.language.apply(compiler);
         self.precision.apply(self.default_bound.into_iter().fold(compiler, Compiler::default_bound))
     }
 }

@@ -5,6 +5,7 @@ mod compile;
 mod completions;
 mod either_file;
 mod inspect;
+mod language;
 mod ops;
 mod precision;
 mod progress;

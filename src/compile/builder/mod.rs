@@ -55,7 +55,7 @@ pub struct Builder {
 
 impl Builder {
     pub(crate) fn new(compiler: Compiler) -> Self {
-        let ops = Ops::new(compiler.context());
+        let ops = Ops::new(compiler.method_context());
         Self { compiler, ops, declared: Vec::new(), states: HashMap::new(), started: None }
     }
 
@@ -66,7 +66,7 @@ impl Builder {
             invalid!("the size {name:?} cannot run from {min} to {max}")
         );
         ensure!(max <= MAX_INT, over_limit!("the size {name:?} may be {MAX_INT} at most"));
-        let symbol = self.ops.lock().cx.new_symbol(min, max);
+        let symbol = self.ops.lock().cx.input_symbol(min, max);
         self.declared.push(symbol);
         Ok(symbol.into())
     }
@@ -98,6 +98,7 @@ impl Builder {
         }
         let mut earlier = inner.symbols.clone();
         let id = inner.cx.add_input(name, Type::new(dtype, shape), &mut earlier).within(place)?;
+        let id = inner.cx.as_language_input(id, true).within(place)?;
         inner.symbols = defined;
         Ok(inner.tensor(id))
     }

@@ -131,6 +131,10 @@ impl Cx {
         let (least, greatest) = self.dtype(x).integer_range();
         let (min, max) = (min.max(least).max(-MAX_INT), max.min(greatest).min(MAX_INT));
         ensure!(min <= max, invalid!("no {} lies in the range recorded for it", self.dtype(x)));
+        if let Some(known) = self.element_of_range(x) {
+            self.check(known.is_ge(min), what(Past::Least(min)))?;
+            return self.check(known.is_le(max), what(Past::Greatest(max))).map(|()| known);
+        }
         if (min, max) == (least, greatest) {
             return self.read_int(x, min, max);
         }

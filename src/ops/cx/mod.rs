@@ -10,6 +10,7 @@ mod dynamic;
 mod elementwise;
 mod extrema;
 mod index;
+mod language;
 mod matmul;
 mod promote;
 mod quantized;

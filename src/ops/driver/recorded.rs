@@ -23,7 +23,7 @@ impl Driver<'_> {
     /// As [`Driver::translate`], with a new symbol of the same bounds for each that is not bound.
     pub(super) fn translate_freely(&self, recorded: &Size) -> Size {
         recorded.for_each_symbol(&mut |symbol| {
-            let fresh = || self.cx.new_symbol(symbol.min, symbol.max).into();
+            let fresh = || self.cx.input_symbol(symbol.min, symbol.max).into();
             self.symbols.borrow_mut().entry(symbol.id).or_insert_with(fresh);
         });
         self.translate(recorded).unwrap_or_else(|| recorded.clone())

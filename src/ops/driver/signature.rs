@@ -68,7 +68,29 @@ impl Driver<'_> {
         let shape: Option<Shape> = shape.collect();
         let shape =
             shape.ok_or_else(|| unsupported!("no integer expression describes its shape"))?;
-        self.cx.add_input(name, Type::new(record.dtype, shape), defined).map(Value::from)
+        let x = self.cx.add_input(name, Type::new(record.dtype, shape), defined)?;
+        let reads_all = self.cx.program().language.is_some() && self.reads_past_first(id);
+        self.cx.as_language_input(x, reads_all).map(Value::from)
+    }
+
+    /// Whether the graph may read more of a vector than its size and its first element.
+    fn reads_past_first(&self, vector: ValueId) -> bool {
+        fn names(arg: &graph::Arg, id: ValueId) -> bool {
+            matches!(arg, graph::Arg::Value(own) if *own == id)
+                || matches!(arg, graph::Arg::List(items) if items.iter().any(|item| names(item, id)))
+        }
+        let mut readers = self.graph.nodes.iter().filter(|node| {
+            self.liveness.needs(node) && node.args.iter().any(|(_, arg)| names(arg, vector))
+        });
+        readers.any(|node| {
+            let is = |name, wanted| matches!(node.arg(name), Some(graph::Arg::Int(own)) if *own == wanted);
+            match graph::split_overload(&node.op).0.trim_end_matches("_copy") {
+                "aten.sym_size" | "aten._assert_tensor_metadata" => false,
+                "aten.select" => !is("index", 0),
+                "aten.slice" => !is("end", 1),
+                _ => true,
+            }
+        })
     }
 
     fn integer_input(

@@ -130,7 +130,8 @@ impl Compiler {
 
 fn verify(model: &Model, examples: &[Example]) -> Result<Verification> {
     let (rounded, exact) = (model.options(), &model.options().without_rounding());
-    let examples = if examples.is_empty() { &model.sample_calls()? } else { examples };
+    let examples =
+        if examples.is_empty() { &model.sample_calls()? } else { &model.as_returned(examples)? };
     let replay = model.replay(exact, examples)?;
     let outputs = compare::calls(&replay, examples)?;
     let mut leads = locate::leads(model, exact, examples, &outputs, &[Fault::Changed, Fault::Nan]);

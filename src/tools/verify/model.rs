@@ -9,7 +9,7 @@ use crate::front::pt2::Archive;
 use crate::ops::Cx;
 use crate::passes::Options;
 use crate::serialize::Package;
-use crate::{Compiler, Interpreter, Result};
+use crate::{Array, Compiler, Interpreter, Result};
 
 pub(super) struct Model<'a> {
     pipeline: Pipeline,
@@ -55,6 +55,21 @@ impl<'a> Model<'a> {
             calls.extend(second.calls);
         }
         Ok(calls)
+    }
+
+    /// The examples, with the last token's logits alone if the program gives no others.
+    pub fn as_returned(&self, examples: &[Example]) -> Result<Vec<Example>> {
+        let language = self.pipeline.compiler.method_context().program().language.clone();
+        let mut examples = examples.to_vec();
+        if language.is_some_and(|language| !language.has_all_logits) {
+            for logits in examples.iter_mut().flat_map(|example| &mut example.outputs) {
+                if let &[1, rows @ (2..), width] = logits.shape() {
+                    let last = &logits.bytes()[logits.bytes().len() / rows * (rows - 1)..];
+                    *logits = Array::new(logits.dtype(), &[1, 1, width], last.to_vec())?;
+                }
+            }
+        }
+        Ok(examples)
     }
 
     /// The program before any pass.

@@ -26,7 +26,14 @@ const CASES: &[(&str, &str, &str)] = &[
         "fusions.activations",
         "fusions.other_activations rounding.gelu_of_a_rounded_argument",
     ),
-    ("rope", "fusions.rope", "fusions.rope_at_every_other_position rounding.rope_with_half_angles"),
+    (
+        "rope",
+        "fusions.rope fusions.rope_at_every_other_position rotations.neighbours \
+         rotations.part_of_each_head rotations.halves_apart rotations.any_positions \
+         rotations.stored_tables rotations.complex_table",
+        "rounding.rope_with_half_angles rotations.neighbours_with_unlike_rates \
+         rotations.rates_for_each_head rotations.stored_tables_with_a_flaw",
+    ),
     (
         "attention",
         "fusions.causal_attention rounding.weights_cast_to_the_values \
@@ -40,6 +47,7 @@ const CASES: &[(&str, &str, &str)] = &[
         "fusions.cache fusions.sliding_window",
         "fusions.cache_with_gaps rounding.factor_that_would_overflow_the_queries",
     ),
+    ("last-token", "decoders.first_position", "decoders.last_logits"),
     (
         "scores",
         "rounding.heads_with_no_kernel rounding.heads_with_one_kernel \
@@ -61,6 +69,7 @@ const CASES: &[(&str, &str, &str)] = &[
     ("clean-up", "casting.half_output", "siblings.shared_weight"),
     ("workarounds", "fusions.scan_of_one_step", "fusions.repeated_work"),
     ("schedule", "fusions.early_work", "fusions.repeated_work"),
+    ("checks", "fusions.cache", "fusions.rope"),
     ("anchor", "fusions.state_that_no_output_reads", "fusions.cache"),
 ];
 
@@ -74,6 +83,7 @@ fn around(pass: &str, case: &str) -> [String; 2] {
     });
     let compiler = match pass {
         "cast" | "clean-up" => compiler.dtype(DType::BF16),
+        "last-token" => compiler.llm(true),
         "quantize" | "quantized" => compiler.quantize("4w".parse().unwrap()),
         _ => compiler,
     };

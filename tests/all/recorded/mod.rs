@@ -60,6 +60,15 @@ impl Program {
         String::from_utf8(found.unwrap().1).unwrap()
     }
 
+    /// The calls, with PyTorch's answers.
+    pub fn examples(&self) -> Vec<aten_mlx::Example> {
+        let arrays = |values: &[fixture::Value]| values.iter().map(fixture::Value::array).collect();
+        let calls = self.case.calls.iter();
+        calls
+            .map(|call| aten_mlx::Example::new(arrays(&call.inputs), arrays(&call.outputs)))
+            .collect()
+    }
+
     /// A compiler with the program's options, unless it is meant to be refused.
     pub fn compiler(&self) -> Option<aten_mlx::Compiler> {
         self.case.refused.is_none().then(|| check::compiler(self.case, Target::default()))

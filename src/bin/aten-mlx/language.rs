@@ -1,0 +1,32 @@
+//! The options for language models.
+
+use aten_mlx::Compiler;
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Language models")]
+pub struct Options {
+    /// The model is (tokens, positions) -> logits: give it the runners' constants, and with --dtype
+    /// a half cache
+    #[arg(long)]
+    llm: bool,
+    /// Whose logits a call returns [default: last]
+    #[arg(long, requires = "llm")]
+    logits: Option<Logits>,
+    /// The most tokens in one call [default: 512]
+    #[arg(long, value_name = "N", requires = "llm", value_parser = clap::value_parser!(u32).range(1..))]
+    chunk: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Logits {
+    Last,
+    All,
+}
+
+impl Options {
+    pub fn apply(&self, compiler: Compiler) -> Compiler {
+        let compiler = compiler.llm(self.llm).all_logits(self.logits == Some(Logits::All));
+        self.chunk.into_iter().fold(compiler, Compiler::chunk)
+    }
+}
