@@ -1,15 +1,15 @@
 //! The fixed headers around the two FlatBuffers: a `.pte` file's and a delegate blob's.
 
+use super::segments;
 use crate::Result;
 use crate::base::error::{ensure, invalid};
+use crate::weights::Weight;
 
 /// Where the identifier of a `.pte` file ends and its extended header starts.
 const EXTENSION_START: usize = 8;
 const EXTENSION_LEN: usize = 32;
 /// How much of a file [`FileLayout::parse`] looks at.
 pub(super) const FILE_HEADER_LEN: usize = EXTENSION_START + EXTENSION_LEN;
-/// The alignment of segments in a file.
-pub(super) const SEGMENT_ALIGNMENT: u64 = 128;
 const BLOB_HEADER_LEN: usize = 24;
 
 /// Where the parts of a `.pte` file lie.
@@ -45,23 +45,28 @@ impl FileLayout {
     }
 }
 
-/// Everything that precedes `segments_len` bytes of segments: the encoded `Program` with the
+/// Everything that precedes the segments: the encoded `Program` with the
 /// extended header spliced in, and padding.
-pub(super) fn wrap_program(program: &[u8], segments_len: u64) -> Vec<u8> {
+pub(super) fn wrap_program(program: &[u8], segments: &[(u64, Weight)]) -> Vec<u8> {
     let program_len = (program.len() + EXTENSION_LEN) as u64;
-    extend(program, b"eh00", &[program_len], segments_len)
+    extend(program, b"eh00", &[program_len], segments)
 }
 
 /// Splices an extended header into a FlatBuffer, and pads it to where its segments begin. The
 /// header is the tag, its own length, the `fields`, and the segments' offset and length.
-pub(super) fn extend(table: &[u8], tag: &[u8; 4], fields: &[u64], segments_len: u64) -> Vec<u8> {
+pub(super) fn extend(
+    table: &[u8],
+    tag: &[u8; 4],
+    fields: &[u64],
+    segments: &[(u64, Weight)],
+) -> Vec<u8> {
     let (start, body) = table.split_at(EXTENSION_START);
     let root = u32::from_le_bytes([start[0], start[1], start[2], start[3]]);
     let added = 8 * (fields.len() as u32 + 3);
-    let segment_base = (table.len() as u64 + u64::from(added)).next_multiple_of(SEGMENT_ALIGNMENT);
+    let segment_base = segments::base(table.len() as u64 + u64::from(added), segments);
     let mut bytes = Vec::with_capacity(segment_base as usize);
     bytes.extend([&(root + added).to_le_bytes(), &start[4..], tag, &added.to_le_bytes()].concat());
-    for field in fields.iter().chain(&[segment_base, segments_len]) {
+    for field in fields.iter().chain(&[segment_base, segments::end(segments)]) {
         bytes.extend(field.to_le_bytes());
     }
     bytes.extend(body);

@@ -14,6 +14,7 @@ mod pte_file;
 mod ranges;
 pub(crate) mod releases;
 pub(crate) mod result_types;
+mod segments;
 mod slots;
 mod stream;
 #[cfg(test)]

@@ -5,10 +5,9 @@ use std::io::Write;
 
 use indexmap::IndexMap;
 
-use super::header::{self, SEGMENT_ALIGNMENT};
 use super::named_data::NamedData;
 use super::ptd::WeightsFile;
-use super::{Method, Plan, PlanValue, Step, limits, plan, stream};
+use super::{Method, Plan, PlanValue, Step, header, limits, plan, segments, stream};
 use crate::base::error::{Within, ensure, invalid, over_limit};
 use crate::weights::{Digests, Weight};
 use crate::wire::delegate::{MLXGraph, NamedSlot, SlotType, SlotVariant};
@@ -67,7 +66,7 @@ impl Package {
             program.segments.push(DataSegment { offset: *offset, size: weight.byte_len() as u64 });
         }
         limits::check_count(most_tables(&program), "FlatBuffer tables in its container")?;
-        package.head = header::wrap_program(&program.encode(), package.segments_len());
+        package.head = header::wrap_program(&program.encode(), &package.segments);
         Ok(package)
     }
 
@@ -126,7 +125,7 @@ impl Package {
     }
 
     fn add_segment(&mut self, weight: Weight) -> Result<usize> {
-        let offset = self.segments_len().next_multiple_of(SEGMENT_ALIGNMENT);
+        let offset = segments::next_offset(&self.segments, &weight);
         let end = offset.checked_add(weight.byte_len() as u64);
         ensure!(
             end.is_some_and(|end| i64::try_from(end).is_ok()),
@@ -137,7 +136,7 @@ impl Package {
     }
 
     fn segments_len(&self) -> u64 {
-        self.segments.last().map_or(0, |(offset, weight)| offset + weight.byte_len() as u64)
+        segments::end(&self.segments)
     }
 
     /// The size of the `.pte` file.
@@ -181,7 +180,7 @@ impl Package {
             let (offset, blob) = &package.segments[segment];
             program.segments.push(DataSegment { offset: *offset, size: blob.byte_len() as u64 });
         }
-        package.head = header::wrap_program(&program.encode(), package.segments_len());
+        package.head = header::wrap_program(&program.encode(), &package.segments);
         let named_data = self.named_data().map(|(key, weight)| (keys[key].as_str(), weight));
         Ok((package, WeightsFile::new(named_data)))
     }

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::io::Write;
 
-use super::header::{SEGMENT_ALIGNMENT, has_tag, u64_at};
+use super::header::{has_tag, u64_at};
 use super::pte_file::read_flatbuffer;
-use super::stream;
+use super::{segments, stream};
 use crate::Result;
 use crate::base::error::{ensure, invalid};
 use crate::weights::{Storage, Weight};
@@ -20,26 +20,24 @@ const HEADER_LEN: usize = PREFIX_LEN + EXTENSION_LEN;
 pub(crate) struct WeightsFile {
     head: Vec<u8>,
     segments: Vec<(u64, Weight)>,
-    segments_len: u64,
 }
 
 impl WeightsFile {
     pub(crate) fn new<'a>(named_data: impl Iterator<Item = (&'a str, &'a Weight)>) -> Self {
-        let (mut table, mut segments, mut end) = (FlatTensor::default(), Vec::new(), 0u64);
+        let (mut table, mut segments) = (FlatTensor::default(), Vec::new());
         for (segment_index, (key, weight)) in (0..).zip(named_data) {
             let (offset, size) =
-                (end.next_multiple_of(SEGMENT_ALIGNMENT), weight.byte_len() as u64);
+                (segments::next_offset(&segments, weight), weight.byte_len() as u64);
             table.segments.push(DataSegment { offset, size });
             let (key, tensor_layout) = (Some(key.into()), layout(weight));
             table.named_data.push(NamedData { key, segment_index, tensor_layout });
             segments.push((offset, weight.clone()));
-            end = offset + size;
         }
-        Self { head: wrap(&table.encode(), end), segments, segments_len: end }
+        Self { head: wrap(&table.encode(), &segments), segments }
     }
 
     pub(crate) fn byte_len(&self) -> u64 {
-        self.head.len() as u64 + self.segments_len
+        self.head.len() as u64 + segments::end(&self.segments)
     }
 
     pub(crate) fn write(&self, out: &mut dyn Write) -> Result<()> {
@@ -60,9 +58,9 @@ fn layout(weight: &Weight) -> Option<TensorLayout> {
 }
 
 /// The encoded table with the extended header spliced in, and padding.
-fn wrap(table: &[u8], segments_len: u64) -> Vec<u8> {
+fn wrap(table: &[u8], segments: &[(u64, Weight)]) -> Vec<u8> {
     let body_len = (table.len() - PREFIX_LEN) as u64;
-    super::header::extend(table, b"FH01", &[HEADER_LEN as u64, body_len], segments_len)
+    super::header::extend(table, b"FH01", &[HEADER_LEN as u64, body_len], segments)
 }
 
 /// The data of each key of a `.ptd` file, unread.

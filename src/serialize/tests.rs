@@ -65,12 +65,19 @@ pub(crate) fn damaged(change: impl FnOnce(&mut MLXGraph, &mut ExecutionPlan)) ->
     let (mut program, mut graph) = (file.program().clone(), graph_of(&file, 0));
     change(&mut graph, &mut program.execution_plan[0]);
     let mut segments = whole[header::u64_at(&whole, 24).unwrap() as usize..].to_vec();
-    segments.resize(segments.len().next_multiple_of(header::SEGMENT_ALIGNMENT as usize), 0);
+    segments.resize(segments.len().next_multiple_of(super::segments::ALIGNMENT as usize), 0);
     let blob = header::wrap_graph(&graph.encode());
     (program.segments[1].offset, program.segments[1].size) =
         (segments.len() as u64, blob.len() as u64);
     segments.extend(blob);
-    [header::wrap_program(&program.encode(), segments.len() as u64), segments].concat()
+    [
+        header::wrap_program(
+            &program.encode(),
+            &[(0, Weight::from_bytes(DType::U8, &[segments.len()], segments.clone()).unwrap())],
+        ),
+        segments,
+    ]
+    .concat()
 }
 
 fn graph_of(file: &PteFile, method: usize) -> MLXGraph {
@@ -239,4 +246,20 @@ fn other_files_are_named_for_what_they_are() {
     for len in 12..whole.len() {
         assert!(message(&whole[..len]).contains("truncated"), "{len}: {}", message(&whole[..len]));
     }
+}
+
+#[test]
+fn large_weights_start_on_pages_of_either_file() {
+    let (ones, twos) = (floats(&[1.0; 33_000]), floats(&[2.0; 33_000]));
+    let constants = [("bias", floats(&[3.0, 4.0])), ("ones", ones), ("twos", twos)];
+    let package = Package::new(vec![adder("forward", &constants)]).unwrap();
+    let (mut pte, mut ptd, mut bare) = (Vec::new(), Vec::new(), Vec::new());
+    let (program, weights) = package.split().unwrap();
+    package.write(&mut pte).and(weights.write(&mut ptd)).and(program.write(&mut bare)).unwrap();
+    assert_eq!(ptd.len() as u64, weights.byte_len());
+    for (file, value) in [(&pte, 1f32), (&pte, 2.0), (&ptd, 1.0), (&ptd, 2.0)] {
+        let start = file.chunks(4).position(|bytes| bytes == value.to_le_bytes()).unwrap();
+        assert_eq!(4 * start % 16384, 0);
+    }
+    assert!(bare.len() < 4096 && bytes_of(vec![forward()]).len() < 4096);
 }
