@@ -3,15 +3,18 @@
 use serde::Serialize;
 
 use super::memory::peak_bytes;
+use super::visits::Visits;
 use crate::ir::kinds::is_view;
 use crate::serialize::{check_message, failure_message};
 use crate::wire::MLXGraph;
 use crate::wire::OpNode::{self, *};
 
-/// Each instruction outside the init chain counts once, also in a branch or a loop. Checks
-/// cost a good call nothing.
+/// Checks cost a good call nothing.
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Cost {
+    /// The MLX ops of one call, through the dearer branch of each If and one step of each Scan.
+    pub launches: usize,
+    /// Here and in the waits, each instruction outside the init chain counts once.
     pub kernels: usize,
     pub host_waits: usize,
     /// An estimate, at the inputs' upper bounds.
@@ -28,11 +31,30 @@ impl Cost {
         let nodes =
             nodes.filter(|node| !matches!(node, If(n) if check_message(graph, n).is_some()));
         Self {
+            launches: launches(graph, &mut Visits::new(graph), graph.main_chain_idx.into(), 0),
             kernels: nodes.clone().filter(|node| is_kernel(node)).count(),
             host_waits: nodes.filter(|node| waits(node)).count(),
             peak_activation_bytes: peak_bytes(graph),
         }
     }
+}
+
+fn launches(graph: &MLXGraph, visits: &mut Visits, chain: i64, depth: usize) -> usize {
+    if usize::try_from(chain).is_ok_and(|chain| failure_message(graph, chain).is_some()) {
+        return 0;
+    }
+    let instructions = visits.enter(chain, depth).unwrap_or_default();
+    let mut inner = |chain: i64| launches(graph, visits, chain, depth + 1);
+    let each = instructions.iter().map(|instruction| match &instruction.op {
+        If(n) => inner(n.then_chain_idx.into()).max(inner(n.else_chain_idx.into())),
+        Scan(n) => inner(n.body_chain_idx.into()),
+        // The runtime builds these from elementwise ops.
+        Silu(_) => 2,
+        Gelu(n) if n.approximate == "tanh" => 9,
+        Gelu(_) => 5,
+        node => is_kernel(node).into(),
+    });
+    each.sum()
 }
 
 /// All but views and arithmetic on sizes.

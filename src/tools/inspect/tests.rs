@@ -6,7 +6,7 @@ use crate::ir::node;
 use crate::serialize::tests::{adder, bytes_of};
 use crate::serialize::{Literal, Method, Port};
 use crate::weights::Weight;
-use crate::wire::delegate::{FlipNode, Instruction, MLXGraph};
+use crate::wire::delegate::{FlipNode, Instruction, InstructionChain, MLXGraph};
 use crate::wire::{IntOrVid, OpNode, Tid, Vid};
 
 fn model(method: &str, constant: &str) -> Method {
@@ -46,6 +46,7 @@ delegate 0: MLXBackend
   chains        1
   instructions  1
   kernels       1
+  launches      1
   host waits    0
   activations   about 24 B at peak
   nodes         1 Add
@@ -120,6 +121,32 @@ fn a_size_from_data_is_unknown_unless_an_axis_bounds_it() {
     let rows = node!(SliceNode { x: Tid(2), out: Tid(3), axis: zero, start: zero, stop, step: 1 });
     let exp = node!(ExpNode { x: Tid(3), out: Tid(3) });
     assert_eq!(cost_with(vec![item, rows, exp]), json!([3, 1, 48]));
+}
+
+#[test]
+fn launches_follow_one_call() {
+    let (x, out) = (Tid(2), Tid(2));
+    let gelu = |kind: &str| node!(GeluNode { x, out, approximate: kind.into() });
+    let branch = |then_chain_idx, else_chain_idx| node!(IfNode { then_chain_idx, else_chain_idx });
+    let failure = node!(DequantizeNode { mode: "check failed: never".into() });
+    let others = [vec![gelu("none")], vec![gelu("tanh")], vec![], vec![gelu("none"), failure]];
+    let launches = |op: OpNode| {
+        let mut method = model("forward", "bias");
+        let chains = &mut method.graph.instruction_chains;
+        chains[0].instructions = vec![Instruction { op }];
+        for nodes in others.clone() {
+            let instructions = nodes.into_iter().map(|op| Instruction { op }).collect();
+            chains.push(InstructionChain { instructions });
+        }
+        cost::Cost::of(&method.graph).launches
+    };
+    assert_eq!(launches(node!(SiluNode { x, out })), 2);
+    assert_eq!(
+        [branch(1, 3), branch(1, 2), branch(2, 1), branch(3, 4)].map(launches),
+        [5, 9, 9, 0]
+    );
+    assert_eq!(launches(node!(ScanNode { body_chain_idx: 1 })), 5);
+    assert_eq!([branch(0, 0), branch(9, 3)].map(launches), [0, 0]);
 }
 
 #[test]

@@ -96,6 +96,7 @@ impl Display for MlxDelegate {
         row(f, "  chains", self.chains)?;
         row(f, "  instructions", self.instructions)?;
         row(f, "  kernels", self.cost.kernels)?;
+        row(f, "  launches", self.cost.launches)?;
         row(f, "  host waits", self.cost.host_waits)?;
         let peak =
             self.cost.peak_activation_bytes.map(|peak| format!("about {} at peak", bytes(peak)));
