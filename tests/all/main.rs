@@ -12,6 +12,7 @@ mod cli;
 mod compatibility;
 mod constants;
 mod coverage;
+mod delta_rule;
 mod examples;
 mod fallback;
 mod fusions;

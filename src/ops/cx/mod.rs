@@ -5,6 +5,7 @@
 
 mod attention;
 mod create;
+mod delta_rule;
 mod divide;
 mod dynamic;
 mod elementwise;
