@@ -52,3 +52,11 @@ def no_convolution() -> Program:
         return x.permute(0, 3, 1, 2).exp()
 
     return Program(model, [(torch.randn(2, 3, 4, 5),)])
+
+
+def depthwise() -> Program:
+    return Program(torch.nn.Conv1d(4, 4, 3, padding=2, groups=4), [(torch.randn(1, 4, 5),)])
+
+
+def strided_depthwise() -> Program:
+    return Program(torch.nn.Conv1d(4, 4, 3, 2, padding=2, groups=4), [(torch.randn(1, 4, 5),)])

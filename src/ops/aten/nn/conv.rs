@@ -51,12 +51,18 @@ fn convolve(cx: &Cx, args: &Args, spatial: usize, transposed: bool) -> Result<Te
     let reach: Shape = (0..spatial).map(|at| (&kernel[at + 2] - 1) * dilation[at]).collect();
     let padding = padding(args, &reach, &stride)?;
 
+    // Metal's kernel for this case is far faster than its general one, but does not pad.
+    let is_depthwise = groups > 1
+        && kernel[..2] == [groups.into(), Size::ONE]
+        && (&stride[..], &dilation[..]) == (&[1], &[1]);
+
     // What the node cannot pad or crop is done to its input, or if transposed to its result.
     let (mut axes, mut borders) = (Vec::new(), Vec::new());
     for (at, [before, after]) in padding.into_iter().enumerate() {
         let native = before.fixed().and_then(|width| i32::try_from(width).ok());
         let native = native.filter(|&width| match transposed {
             true => reach[at].known_ge(width),
+            false if is_depthwise => false,
             // MLX 0.32.0's CPU back end writes past a result that is narrower than the padding.
             false => {
                 let padded = cx.size(input, cx.rank(input) - spatial + at) + &before + &after;
