@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
+use super::joins::MethodJoins;
 use super::language::{self, Constants};
 use super::pipeline::Pipeline;
 use crate::base::error::{Within, ensure, invalid};
@@ -14,7 +15,7 @@ use crate::front::graph::Graph;
 use crate::front::pt2::{Archive, graph_in_memory};
 use crate::ops::{Cx, portable};
 use crate::serialize::{Package, Plan};
-use crate::{Builder, Compiled, Compiler, Result, Stage, TensorData};
+use crate::{Builder, Compiled, Compiler, Result, Stage, TensorData, passes};
 
 /// Several models on their way into one file, where equal weights are stored once.
 ///
@@ -35,6 +36,7 @@ use crate::{Builder, Compiled, Compiler, Result, Stage, TensorData};
 pub struct Methods {
     pipeline: Pipeline,
     methods: Vec<Plan>,
+    joins: MethodJoins,
     sources: Vec<PathBuf>,
     /// Those of `forward`, or else of the first language model.
     derived: Constants,
@@ -51,6 +53,7 @@ impl Methods {
             pipeline: Pipeline::new(compiler),
             idle_patterns,
             methods: Vec::new(),
+            joins: MethodJoins::default(),
             sources: Vec::new(),
             derived: Constants::new(),
             writers: HashMap::new(),
@@ -130,6 +133,7 @@ impl Methods {
             format!("the pattern {:?} matches no op to keep on the CPU", pattern.pattern())
         }));
         let (pipeline, mut methods) = (&self.pipeline, self.methods);
+        self.joins.keep_sharing(&mut methods)?;
         for (name, value) in &language::merge(self.derived, &pipeline.compiler.constants)? {
             ensure!(!name.is_empty(), invalid!("a constant method needs a name"));
             let cx = pipeline.compiler.context();
@@ -186,8 +190,10 @@ impl Methods {
             self.derived = derived;
         }
         self.sources.extend(cx.program().files.iter().map(|file| file.to_path_buf()));
-        let cx = self.pipeline.run_passes(cx, &options.passes)?;
+        let run_passes = || passes::run_noting_joins(&cx, &options.passes);
+        let joins = self.pipeline.stage(Stage::Passes, run_passes)?;
         self.methods.push(self.pipeline.lay_out(name, cx, options.target)?);
+        self.joins.push(joins, options);
         Ok(())
     }
 

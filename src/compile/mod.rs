@@ -5,6 +5,7 @@ pub(crate) mod compiled;
 pub(crate) mod compiler;
 pub(crate) mod constant;
 mod fallback;
+mod joins;
 mod language;
 pub(crate) mod methods;
 pub(crate) mod pipeline;

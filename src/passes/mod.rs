@@ -10,6 +10,7 @@ mod checks;
 mod constants;
 mod cse;
 mod fold;
+mod heads;
 mod indices;
 mod last_token;
 mod layout;
@@ -25,6 +26,7 @@ mod scales;
 mod schedule;
 mod scores;
 mod sdpa;
+mod sharing;
 mod siblings;
 mod simplify;
 mod stored;
@@ -37,6 +39,7 @@ pub(crate) use self::anchor::anchor_states;
 pub(crate) use self::caches::cache_capacities;
 pub(crate) use self::last_token::computed_type;
 pub(crate) use self::quantize::{QuantizedUse, quantize_beside};
+pub(crate) use self::sharing::{Joins, Sharing};
 use crate::base::error::Within;
 use crate::base::quantization::Policy;
 use crate::ir::Program;
@@ -72,6 +75,7 @@ const fn always(name: &'static str, run: Run) -> Pass {
 }
 
 const QUANTIZE: &str = "quantize";
+const SIBLINGS: &str = "siblings";
 
 /// The first shows a dump the program as it came. Folding follows the fusions, which could no
 /// longer recognise ranges and rotary tables.
@@ -86,6 +90,7 @@ const PASSES: &[Pass] = &[
     optional("attention", attention::run),
     optional("sdpa", sdpa::run),
     always("last-token", last_token::run),
+    optional("heads", heads::run),
     always("scores", scores::run),
     optional("fold", fold::run),
     optional("layout", layout::run),
@@ -93,7 +98,7 @@ const PASSES: &[Pass] = &[
     always("cast", cast::run),
     always(QUANTIZE, quantize::run),
     always("quantized", quantized::run),
-    optional("siblings", siblings::run),
+    optional(SIBLINGS, siblings::run),
     optional("clean-up", simplify::run),
     always("workarounds", workarounds::run),
     optional("schedule", schedule::run),
@@ -111,6 +116,29 @@ pub(crate) fn run(cx: &Cx, options: &Options) -> Result<()> {
 
 pub(crate) fn run_until_quantizing(cx: &Cx, options: &Options) -> Result<()> {
     run_each(cx, options, PASSES.iter().take_while(|pass| pass.name != QUANTIZE))
+}
+
+/// As [`run`], for a method that may come to share weights with others.
+pub(crate) fn run_noting_joins(cx: &Cx, options: &Options) -> Result<Joins> {
+    run_each(cx, options, PASSES.iter().take_while(|pass| pass.name != SIBLINGS))?;
+    let joins = siblings::joins(cx, options)?;
+    run_each(cx, options, from_siblings()).map(|()| joins)
+}
+
+/// Takes such a method up again in an empty context, and joins only what `sharing` allows.
+pub(crate) fn join_again(
+    cx: &Cx,
+    options: &Options,
+    joins: Joins,
+    sharing: &Sharing,
+) -> Result<()> {
+    *cx.program_mut() = joins.unjoined.unwrap_or_default();
+    siblings::join(cx, sharing)?;
+    run_each(cx, options, from_siblings().skip(1))
+}
+
+fn from_siblings() -> impl Iterator<Item = &'static Pass> {
+    PASSES.iter().skip_while(|pass| pass.name != SIBLINGS)
 }
 
 fn run_each(cx: &Cx, options: &Options, passes: impl Iterator<Item = &'static Pass>) -> Result<()> {

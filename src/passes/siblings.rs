@@ -4,18 +4,40 @@ use foldhash::HashMap;
 
 use super::Options;
 use super::rewrite::{Rewriter, rewrite, survey};
+use super::sharing::{Joins, Member, Sharing};
 use super::stored::Stored;
 use crate::ir::{Tensor, node};
 use crate::ops::Cx;
 use crate::weights::Weight;
-use crate::wire::OpNode;
+use crate::wire::{OpNode, Tid};
 use crate::{DType, Result};
 
 /// The most bytes of weights that are joined, far below what one Metal buffer holds.
 const MAX_JOINED_BYTES: usize = 1 << 30;
 
 pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
-    let groups = groups(linears(cx)?);
+    join(cx, &Sharing::default())
+}
+
+/// What [`run`] is about to do.
+pub(super) fn joins(cx: &Cx, options: &Options) -> Result<Joins> {
+    let groups = if options.optimize { groups(linears(cx)?) } else { Vec::new() };
+    let members = |group: Vec<Linear>| group.into_iter().map(|linear| linear.member).collect();
+    let uses = cx.program_mut().remove_dead_code();
+    let used = (0..).zip(uses).filter(|&(_, uses)| uses > 0);
+    Ok(Joins {
+        unjoined: (!groups.is_empty()).then(|| cx.program().clone()),
+        groups: groups.into_iter().map(members).collect(),
+        constants: used.filter_map(|(id, _)| cx.weight(Tid(id))).collect(),
+    })
+}
+
+pub(super) fn join(cx: &Cx, sharing: &Sharing) -> Result<()> {
+    let families = groups(linears(cx)?);
+    let divided = families
+        .iter()
+        .flat_map(|family| sharing.divide(family.iter().collect(), |linear| &linear.member.0));
+    let groups: Vec<Vec<&Linear>> = divided.filter(|group| group.len() > 1).collect();
     if groups.is_empty() {
         return Ok(());
     }
@@ -49,6 +71,7 @@ struct Family {
 
 struct Linear {
     family: Family,
+    member: Member,
     /// Matrices with a row for each output: the weight, or its codes, scales and biases.
     tables: Vec<Stored>,
     bias: Option<Stored>,
@@ -57,16 +80,23 @@ struct Linear {
 
 impl Linear {
     fn of(cx: &Rewriter, node: &OpNode, out: Tensor) -> Option<Self> {
-        let (x, tables, packing, bias) = match node {
+        let (x, member, tables, packing, bias) = match node {
             OpNode::Addmm(n) => {
                 let (mut weight, axis) = Stored::of_linear(cx, n)?;
+                let member = (weight.data.clone(), axis);
                 weight.data = weight.data.permute(&[axis, 1 - axis]).ok()?;
-                (n.mat1, vec![weight], None, n.bias)
+                (n.mat1, member, vec![weight], None, n.bias)
             }
             OpNode::QuantizedMatmul(n) if n.transpose => {
                 let tables = [n.w, n.scales].into_iter().chain(n.biases);
                 let tables = tables.map(|x| Stored::of(cx, x)).collect::<Option<_>>()?;
-                (n.x, tables, Some((n.mode.to_string(), n.bits, n.group_size)), None)
+                (
+                    n.x,
+                    (cx.weight(n.w)?, 0),
+                    tables,
+                    Some((n.mode.to_string(), n.bits, n.group_size)),
+                    None,
+                )
             }
             _ => return None,
         };
@@ -76,7 +106,7 @@ impl Linear {
         };
         let layouts = tables.iter().map(layout).collect::<Option<_>>()?;
         let family = Family { x, block: cx.block_of(out), packing, tables: layouts };
-        let mut linear = Self { family, tables, bias: None, out };
+        let mut linear = Self { family, member, tables, bias: None, out };
         if let Some(bias) = bias {
             linear.bias = Some(linear.as_bias(cx, bias)?);
         }
@@ -136,7 +166,7 @@ fn groups(linears: Vec<Linear>) -> Vec<Vec<Linear>> {
 }
 
 /// The results of all the siblings, side by side.
-fn joined(cx: &Rewriter, group: &[Linear]) -> Result<Tensor> {
+fn joined(cx: &Rewriter, group: &[&Linear]) -> Result<Tensor> {
     let (first, x) = (&group[0], cx.current(group[0].family.x));
     let join = |named: &Stored, parts: Vec<Weight>| -> Result<Tensor> {
         let name = format!("{}+{}", named.name, group.len() - 1);
@@ -149,7 +179,7 @@ fn joined(cx: &Rewriter, group: &[Linear]) -> Result<Tensor> {
     };
     let tables = (0..first.tables.len()).map(table).collect::<Result<Vec<_>>>()?;
     let dtype = cx.dtype(x);
-    let bias_of = |linear: &Linear| match &linear.bias {
+    let bias_of = |linear: &&Linear| match &linear.bias {
         Some(bias) => Ok(bias.data.clone()),
         None => {
             Weight::from_bytes(dtype, &[1], vec![0; dtype.size()])?.repeat_each(0, linear.rows())

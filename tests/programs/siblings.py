@@ -29,3 +29,38 @@ def shared_weight() -> Program:
             return self.query(x), self.key(x), self.key(x.exp())
 
     return Program(Twice(3), [(torch.randn(2, 3),)])
+
+
+class _Adapted(nn.Module):
+    """Three layers that every variant shares, and an adapter of its own for each in `adapted`."""
+
+    def __init__(self, seed: int, names: str, adapted: str) -> None:
+        super().__init__()
+        torch.manual_seed(0)
+        layers = {name: nn.Linear(64, 8, bias=False) for name in "qkv"}
+        self.base = nn.ModuleDict({name: layers[name] for name in names})
+        torch.manual_seed(seed)
+        self.down = nn.ModuleDict({name: nn.Linear(64, 2, bias=False) for name in adapted})
+        self.up = nn.ModuleDict({name: nn.Linear(2, 8, bias=False) for name in adapted})
+
+    def forward(self, x: Tensor) -> tuple[Tensor, ...]:
+        return tuple(
+            layer(x) + self.up[name](self.down[name](x)) if name in self.down else layer(x)
+            for name, layer in self.base.items()
+        )
+
+
+def adapter() -> Program:
+    return Program(_Adapted(1, "qkv", "qv"), [(torch.randn(2, 64),)])
+
+
+def other_adapter() -> Program:
+    return Program(_Adapted(2, "qkv", "qv"), [(torch.randn(2, 64),)])
+
+
+def base_in_another_order() -> Program:
+    return Program(_Adapted(3, "vqk", ""), [(torch.randn(2, 64),)])
+
+
+def one_layer_of_the_base() -> Program:
+    return Program(_Adapted(4, "k", ""), [(torch.randn(2, 64),)])

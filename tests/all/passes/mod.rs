@@ -49,6 +49,12 @@ const CASES: &[(&str, &str, &str)] = &[
     ),
     ("last-token", "decoders.first_position", "decoders.last_logits"),
     (
+        "heads",
+        "heads.just_off_a_kernel heads.just_off_a_kernel_at_any_length",
+        "heads.far_from_a_kernel heads.of_too_few_queries_to_pad \
+         rounding.heads_with_both_kernels",
+    ),
+    (
         "scores",
         "rounding.heads_with_no_kernel rounding.heads_with_one_kernel \
          rounding.scale_that_would_overflow_the_queries",
