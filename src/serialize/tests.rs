@@ -231,7 +231,9 @@ fn segments_and_keys_must_lie_in_the_file() {
         let mut program = Program::decode(&whole).unwrap();
         program.segments.iter_mut().for_each(|segment| (segment.offset, segment.size) = (0, 100));
         change(&mut program);
-        let file = [super::header::wrap_program(&program.encode(), 1000), vec![0; 1000]].concat();
+        let file =
+            [header::wrap_program(&program.encode(), &[(0, floats(&[0.0; 250]))]), vec![0; 1000]]
+                .concat();
         let message = PteFile::from_bytes(file).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");
     }
