@@ -9,6 +9,7 @@ mod cast;
 mod checks;
 mod constants;
 mod cse;
+mod experts;
 mod fold;
 mod heads;
 mod indices;
@@ -22,6 +23,7 @@ mod quantized;
 mod rewrite;
 mod roles;
 mod rope;
+mod rowwise;
 mod scales;
 mod schedule;
 mod scores;
@@ -29,6 +31,7 @@ mod sdpa;
 mod sharing;
 mod siblings;
 mod simplify;
+mod sorted;
 mod stored;
 mod workarounds;
 
@@ -81,6 +84,7 @@ const SIBLINGS: &str = "siblings";
 /// longer recognise ranges and rotary tables.
 const PASSES: &[Pass] = &[
     always("lower", |_, _| Ok(())),
+    optional("experts", experts::run),
     optional("simplify", simplify::run),
     optional("caches", caches::run),
     optional("indices", indices::run),
@@ -100,6 +104,7 @@ const PASSES: &[Pass] = &[
     always("quantized", quantized::run),
     optional(SIBLINGS, siblings::run),
     optional("clean-up", simplify::run),
+    optional("sorted", sorted::run),
     always("workarounds", workarounds::run),
     optional("schedule", schedule::run),
     optional("checks", checks::run),

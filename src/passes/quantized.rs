@@ -94,11 +94,9 @@ fn product(cx: &Rewriter, n: &AddmmNode) -> Result<Option<Tensor>> {
     n.bias.map_or(Ok(product), |bias| cx.add(product, bias)).map(Some)
 }
 
-/// Half weights that were widened count too: that is how a half product reaches GatherMm.
 fn gathered_product(cx: &Rewriter, n: &GatherMmNode) -> Result<Option<Tensor>> {
-    let Some(source) = Source::of(cx, n.b).filter(|source| source.can_multiply(cx)) else {
-        return Ok(None);
-    };
+    let fits = |source: &Source| source.can_multiply(cx) && !source.is_rounded;
+    let Some(source) = Source::of(cx, n.b).filter(fits) else { return Ok(None) };
     let (x, scales, biases) = source.operands(cx, n.a)?;
     let DequantizeNode { w, group_size, bits, mode, .. } = source.node.clone();
     let product = cx.emit(node!(GatherQmmNode {

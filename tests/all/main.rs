@@ -14,6 +14,7 @@ mod constants;
 mod coverage;
 mod delta_rule;
 mod examples;
+mod experts;
 mod fallback;
 mod fusions;
 mod inspect;

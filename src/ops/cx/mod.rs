@@ -9,6 +9,7 @@ mod delta_rule;
 mod divide;
 mod dynamic;
 mod elementwise;
+mod experts;
 mod extrema;
 mod index;
 mod language;

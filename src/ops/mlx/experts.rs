@@ -3,6 +3,7 @@
 use crate::base::size::shape;
 use crate::ops::prelude::*;
 use crate::ops::quantized::{Codes, Shift, dequantize_blocks};
+use crate::wire::OpNode;
 
 pub(super) fn register(ops: &mut Registry) {
     ops.add("mlx", "gather_mm", |cx, args| {
@@ -20,14 +21,15 @@ fn by_expert(cx: &Cx, args: &Args, x: Tensor, experts: Tensor) -> Result<Tensor>
         args.opt::<Tensor>("lhs_indices")?.is_none(),
         unsupported!("PyTorch ignores lhs_indices and MLX does not; index the rows beforehand")
     );
-    // A hint for speed that nothing checks, and that selects kernels with known faults.
+    // A promise that nothing checks. The `sorted` pass makes its own.
     args.ignore(&["sorted_indices"]);
     let Some(chosen) = args.opt("rhs_indices")? else { return cx.matmul(x, experts) };
     let ([count, _, _], dtype) = (cx.dims(experts)?, cx.float_dtype(x)?);
     cx.rank_at_least(x, 2)?;
     ensure!(cx.dtype(chosen).is_integer(), invalid!("the indices of experts must be integers"));
     ensure!(cx.dtype(experts) == dtype, invalid!("the experts are not {dtype}, as the rows are"));
-    let rhs_indices = Some(cx.wrap_indices(chosen, &count)?);
+    let is_in_range = count.fixed().is_some_and(|count| cx.are_positions_below(chosen, count));
+    let rhs_indices = Some(if is_in_range { chosen } else { cx.wrap_indices(chosen, &count)? });
     cx.emit(node!(GatherMmNode { a: x, b: experts, rhs_indices }))
 }
 
@@ -57,25 +59,36 @@ fn gather_inputs(cx: &Cx, args: &Args) -> Result<[Tensor; 4]> {
     let count = &tokens * top_k;
     let chosen = cx.cast(cx.reshape(chosen, &shape![&count])?, DType::I32)?;
     let is_sorted = tokens.is_ge(i64::from(args.get::<i32>("sort_cutoff")?) + 1);
-    let sorted = || {
-        let order = cx.cast(cx.ascending_order(chosen, 0)?, DType::I32)?;
-        Ok(vec![order, cx.cast(cx.ascending_order(order, 0)?, DType::I32)?])
-    };
-    let unchanged = || Ok(vec![cx.iota(&count, DType::I32)?; 2]);
-    let orders = cx.branch(Value::Bool(is_sorted.clone()), sorted, unchanged)?;
-    let token = cx.unsqueeze(cx.iota(&tokens, DType::I32)?, 1)?;
-    let token = cx.flatten(cx.broadcast_to(token, &shape![&tokens, top_k])?)?;
-    let rows = cx.unsqueeze(cx.take(x, 0, cx.take(token, 0, orders[0])?)?, 1)?;
-    Ok([rows, cx.take(chosen, 0, orders[0])?, cx.full(&[], is_sorted, DType::I32)?, orders[1]])
+    let flag = cx.full(&[], is_sorted, DType::I32)?;
+    // Equal keys keep their order. The `experts` pass removes both sorts where it can.
+    let order = cx.cast(cx.ascending_order(cx.mul(chosen, flag)?, 0)?, DType::I32)?;
+    let inverse = cx.cast(cx.ascending_order(order, 0)?, DType::I32)?;
+    let rows = cx.take(x, 0, cx.tokens_of_choices(order, &tokens, &top_k.into())?)?;
+    Ok([cx.unsqueeze(rows, 1)?, cx.take(chosen, 0, order)?, flag, inverse])
 }
 
 /// Puts the rows back in the order of their tokens. Reading the flag would stall the GPU.
 fn scatter_outputs(cx: &Cx, args: &Args) -> Result<Tensor> {
     let (down, top_k) = (args.tensor("down")?, top_k(args)?);
     let (count, width) = (cx.size(down, 0), cx.size(down, cx.rank_at_least(down, 2)? - 1));
-    let is_sorted = cx.truth(cx.reshape(args.tensor("sort_experts")?, &[])?)?;
-    let order = cx.choose(is_sorted, args.tensor("inv_order")?, cx.iota(&count, DType::I32)?)?;
+    let (flag, mut order) = (args.tensor("sort_experts")?, args.tensor("inv_order")?);
+    if !is_identity_without(cx, order, flag) {
+        order =
+            cx.choose(cx.truth(cx.reshape(flag, &[])?)?, order, cx.iota(&count, DType::I32)?)?;
+    }
     cx.reshape(cx.take(down, 0, order)?, &shape![count.floor_div(top_k), top_k, width])
+}
+
+/// Whether the order comes from sorting keys that are all zero when the flag is.
+fn is_identity_without(cx: &Cx, order: Tensor, flag: Tensor) -> bool {
+    let keys_of = |order| {
+        let OpNode::AsType(cast) = &*cx.node(order)? else { return None };
+        let OpNode::Argsort(sort) = &*cx.node(cast.x)? else { return None };
+        (cx.dtype(order) == DType::I32 && cx.rank(order) == 1).then_some(sort.x)
+    };
+    let keys = keys_of(order).and_then(keys_of).and_then(|keys| cx.node(keys));
+    cx.dtype(flag).is_integer()
+        && matches!(keys.as_deref(), Some(OpNode::Multiply(n)) if n.b == flag)
 }
 
 fn top_k(args: &Args) -> Result<i32> {

@@ -13,6 +13,11 @@ use crate::recorded::program;
 
 /// A pass, the recorded programs that it rewrites, and those that it must not.
 const CASES: &[(&str, &str, &str)] = &[
+    (
+        "experts",
+        "experts.put_back_by_copying experts.batched",
+        "experts.empty_groups_and_spare_rows",
+    ),
     ("simplify", "fusions.views_and_casts fusions.repeated_work", "fusions.lossy_cast"),
     ("caches", "fusions.cache rounding.cache_written_across_its_end", "fusions.cache_with_gaps"),
     ("indices", "fusions.position_table", "fusions.table_read_from_the_end"),
@@ -73,6 +78,7 @@ const CASES: &[(&str, &str, &str)] = &[
     ("quantized", "casting.pruned_weights", "scales.linear"),
     ("siblings", "siblings.fan", "siblings.shared_weight"),
     ("clean-up", "casting.half_output", "siblings.shared_weight"),
+    ("sorted", "experts.put_back_by_copying", "experts.rows_that_mix"),
     ("workarounds", "fusions.scan_of_one_step", "fusions.repeated_work"),
     ("schedule", "fusions.early_work", "fusions.repeated_work"),
     ("checks", "fusions.cache", "fusions.rope"),

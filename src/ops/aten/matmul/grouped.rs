@@ -33,13 +33,12 @@ fn rows_by_group(cx: &Cx, rows: Tensor, matrices: Tensor, ends: Tensor) -> Resul
     if groups == 0 || depth == 0 {
         return cx.full(&[count, width], 0, dtype);
     }
-    let group = cx.sum(cx.ge(cx.positions(rows, 0, DType::I32)?, ends)?, &[1], false)?;
-    // On the CPU, MLX gathers only float32 matrices.
+    let group = cx.groups_of_rows(&count, ends)?;
     let products = cx.emit(node!(GatherMmNode {
-        a: cx.unsqueeze(cx.widen(rows)?, 1)?,
-        b: cx.cast(matrices, DType::F32)?,
+        a: cx.unsqueeze(rows, 1)?,
+        b: cx.cast(matrices, dtype)?,
         rhs_indices: Some(cx.minimum(group, &groups - 1)?),
         sorted_indices: !cx.target().has(MlxBug::SortedGather),
     }))?;
-    cx.choose(cx.unsqueeze(cx.lt(group, groups)?, 1)?, cx.cast(cx.squeeze(products, 1)?, dtype)?, 0)
+    cx.choose(cx.unsqueeze(cx.lt(group, groups)?, 1)?, cx.squeeze(products, 1)?, 0)
 }

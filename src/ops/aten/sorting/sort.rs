@@ -35,6 +35,6 @@ fn leading(cx: &Cx, x: Tensor, axis: usize, count: &Size, descending: bool) -> R
     if cx.rank(x) == 0 {
         return Ok([x, cx.cast(0, DType::I64)?]);
     }
-    let positions = cx.leading_order(x, axis, count, descending)?;
-    Ok([cx.take_along(x, axis, positions)?, positions])
+    let [values, positions] = cx.leading(x, axis, count, descending)?;
+    Ok([values, cx.cast(positions, DType::I64)?])
 }
