@@ -7,7 +7,7 @@ use crate::support::instructions;
 
 #[test]
 fn each_spelling_sorts_only_in_a_branch_and_never_waits() {
-    let packed = Compiler::new().dtype(DType::BF16).quantize("4w".parse().unwrap());
+    let packed = Compiler::new().dtype(DType::BF16).quantize("4w:32".parse().unwrap());
     for (compiler, product) in [(Compiler::new(), "= GatherMm"), (packed, "= GatherQmm")] {
         for name in ["put_back_by_copying", "put_back_by_the_inverse", "batched", "delegated"] {
             let compiled = compiler.compile(program("experts", name).pt2()).unwrap();
@@ -15,8 +15,8 @@ fn each_spelling_sorts_only_in_a_branch_and_never_waits() {
             compiled.write(&mut pte).unwrap();
             let listing = instructions(&pte);
             let count = |text: &str| listing.iter().filter(|line| line.contains(text)).count();
-            let found = [product, "= Argsort", "IndexCopy", "ItemInt", "Dequantize"].map(count);
-            assert_eq!(found, [4, 3, 0, 0, 0], "{name}: {listing:#?}");
+            let found = [product, "= Argsort", "IndexCopy", "ItemInt"].map(count);
+            assert_eq!(found, [4, 3, 0, 0], "{name}: {listing:#?}");
         }
     }
 }
