@@ -115,7 +115,7 @@ class _Mixture(torch.nn.Module):
 
 
 def _mixture(twist: str) -> Program:
-    tokens = torch.export.Dim("tokens", min=1, max=40)
+    tokens = torch.export.Dim("tokens", min=1, max=512)
     calls = [(torch.randn(n, 32) / 4,) for n in (3, 1, 32)]
     return Program(_Mixture(twist), [*calls], dynamic_shapes=({0: tokens},))
 

@@ -50,6 +50,17 @@ impl Cx {
         self.sum(self.ge(row, ends)?, &[1], false)
     }
 
+    /// The sort whose order a vector is, which names each of its own positions once.
+    pub fn as_permutation(&self, x: Tensor) -> Option<Tensor> {
+        (self.rank(x) == 1 && self.dtype(x).is_integer() && self.dtype(x).size() >= 4)
+            .then_some(())?;
+        match &*self.node(x)? {
+            OpNode::Argsort(_) => Some(x),
+            OpNode::AsType(n) => self.as_permutation(n.x),
+            _ => None,
+        }
+    }
+
     /// Whether the elements come from a sort or an argmax, and so lie in `0..limit`.
     pub fn are_positions_below(&self, x: Tensor, limit: i64) -> bool {
         self.positions_end(x, MAX_STEPS).is_some_and(|end| end <= limit)

@@ -36,7 +36,6 @@ fn put_back(cx: &Rewriter, node: &OpNode, out: Tensor, order: Tensor) -> Option<
     let count = cx.size(order, 0);
     (cx.size(out, 0) == count).then_some(())?;
     match node {
-        IndexCopy(n) if n.axis == 0 && uncast(cx, n.indices) == order => Some(n.update),
         Take(n) if n.axis == 0 && cx.size(n.x, 0) == count => {
             let IntOrVidOrTid::Tid(index) = n.index else { return None };
             let by_sorting = matches!(

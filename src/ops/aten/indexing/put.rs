@@ -94,6 +94,9 @@ fn copy_slices(cx: &Cx, x: Tensor, axis: usize, index: Tensor, update: Tensor) -
     if count == 0 {
         return Ok(x);
     }
+    if let Some(order) = cx.as_permutation(index).filter(|_| count == cx.size(x, axis)) {
+        return cx.take(update, axis, cx.ascending_order(order, 0)?);
+    }
     if cx.rank(x) < 3 && count.upper_bound() > MAX_COPIED_ROWS {
         let index = cx.wrap_indices(index, &cx.size(x, axis))?;
         return cx.scatter(x, axis, cx.on_axis(index, axis, cx.rank(x))?, update);
