@@ -44,6 +44,7 @@ mod compile;
 mod front;
 mod interpret;
 mod ir;
+mod models;
 mod ops;
 mod passes;
 mod serialize;

@@ -36,6 +36,7 @@ pub struct Compiler {
     pub(crate) handlers: Handlers,
     pub(crate) is_llm: bool,
     pub(crate) language: Language,
+    pub(crate) context: Option<usize>,
 }
 
 impl Compiler {
@@ -126,6 +127,12 @@ impl Compiler {
         self
     }
 
+    /// Sets how many tokens a checkpoint's caches hold. The default is 4096.
+    pub fn context(mut self, tokens: u32) -> Self {
+        self.context = Some(tokens as usize);
+        self
+    }
+
     /// Whether a language model gives the logits of every token, and not of the last alone.
     pub fn all_logits(mut self, all: bool) -> Self {
         self.language.has_all_logits = all;
@@ -171,6 +178,8 @@ impl Compiler {
 
     /// Casts a float32 model's weights and activations to [`DType::BF16`] or [`DType::F16`].
     /// Inputs, outputs and state keep their types, and so does what needs float32's range.
+    ///
+    /// A checkpoint is built in this type, which may also be [`DType::F32`].
     pub fn dtype(mut self, dtype: DType) -> Self {
         self.passes.dtype = Some(dtype);
         self
@@ -205,6 +214,13 @@ impl Compiler {
     /// is written, so it must not change before then.
     ///
     /// One model becomes the method `forward`. Several become methods of their own names.
+    ///
+    /// A folder is read as a language model's checkpoint, and gets what [`Self::llm`] gives.
+    ///
+    /// ```no_run
+    /// aten_mlx::Compiler::new().context(2048).compile("SmolLM2-135M/")?.save("model.pte")?;
+    /// # Ok::<(), aten_mlx::Error>(())
+    /// ```
     pub fn compile(&self, path: impl AsRef<Path>) -> Result<Compiled> {
         self.methods().archive(path)?.finish()
     }
@@ -221,12 +237,12 @@ impl Compiler {
 
     /// The context of one of the user's methods.
     pub(crate) fn method_context(&self) -> Cx {
-        let cx = self.context();
+        let cx = self.empty_program();
         cx.program_mut().language = self.is_llm.then(|| self.language.clone());
         cx
     }
 
-    pub(crate) fn context(&self) -> Cx {
+    pub(crate) fn empty_program(&self) -> Cx {
         Cx::new(self.handlers.0.clone(), self.target, self.read.default_bound)
     }
 

@@ -24,7 +24,7 @@ impl MethodJoins {
         let sharing = Sharing::between(self.0.iter().map(|(joins, _)| joins));
         for ((joins, compiler), plan) in self.0.into_iter().zip(plans) {
             if sharing.changes(&joins) {
-                let cx = compiler.context();
+                let cx = compiler.empty_program();
                 passes::join_again(&cx, &compiler.passes, joins, &sharing)?;
                 *plan = plan_method(&plan.name, cx.finish().0, compiler.target)?;
             }

@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 
 use crate::base::error::{ensure, invalid};
 use crate::ir::{Facts, Input, Output};
+use crate::models::Decoder;
 use crate::ops::Cx;
 use crate::passes::{cache_capacities, computed_type};
 use crate::{Constant, DType, Result};
@@ -38,6 +39,16 @@ pub(super) fn runner_constants(cx: &Cx, cast: Option<DType>) -> Result<Constants
         ("enable_dynamic_shape", Some(length.fixed().is_none().into())),
     ];
     Ok(constants.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect())
+}
+
+/// A checkpoint's special tokens, which the user may overrule.
+pub(super) fn token_constants(decoder: &Decoder) -> impl Iterator<Item = (String, Constant)> {
+    let ends = Some(decoder.end_tokens.clone()).filter(|ends| !ends.is_empty());
+    let constants = [
+        ("get_bos_id", decoder.start_token.map(Constant::from)),
+        ("get_eos_ids", ends.map(Constant::from)),
+    ];
+    constants.into_iter().filter_map(|(name, value)| Some((name.into(), value?)))
 }
 
 /// Adds the constants that the user gave, unless one contradicts the graph.

@@ -11,6 +11,7 @@ use super::language::{self, Constants};
 use super::pipeline::Pipeline;
 use crate::base::error::{Within, ensure, invalid};
 use crate::compile::compiler::FORWARD;
+use crate::front::checkpoint::Checkpoint;
 use crate::front::graph::Graph;
 use crate::front::pt2::{Archive, graph_in_memory};
 use crate::ops::{Cx, portable};
@@ -60,8 +61,12 @@ impl Methods {
         }
     }
 
-    /// Adds an archive's one model as `forward`, or its several models under their own names.
+    /// Adds an archive's one model as `forward`, or its several models under their own names. A
+    /// checkpoint counts as an archive of one model.
     pub fn archive(mut self, path: impl AsRef<Path>) -> Result<Self> {
+        if Checkpoint::is_at(path.as_ref()) {
+            return self.archive_as(FORWARD, path);
+        }
         let archive = self.open(path.as_ref())?;
         match &archive.model_names()[..] {
             [only] => self.add_model(FORWARD, &archive, only),
@@ -75,6 +80,10 @@ impl Methods {
 
     /// Adds an archive's one model as the method `name`.
     pub fn archive_as(mut self, name: &str, path: impl AsRef<Path>) -> Result<Self> {
+        if Checkpoint::is_at(path.as_ref()) {
+            self.add_checkpoint(name, path.as_ref()).within(|| path.as_ref().display())?;
+            return Ok(self);
+        }
         let archive = self.open(path.as_ref());
         let archive = archive.within(|| format!("method {name:?}"))?;
         match &archive.model_names()[..] {
@@ -136,7 +145,7 @@ impl Methods {
         self.joins.keep_sharing(&mut methods)?;
         for (name, value) in &language::merge(self.derived, &pipeline.compiler.constants)? {
             ensure!(!name.is_empty(), invalid!("a constant method needs a name"));
-            let cx = pipeline.compiler.context();
+            let cx = pipeline.compiler.empty_program();
             value.output(&cx).within(|| format!("constant method {name:?}"))?;
             methods.push(pipeline.lay_out(name, cx, pipeline.compiler.target)?);
         }
@@ -168,6 +177,17 @@ impl Methods {
             .pipeline
             .stage(Stage::Read, || archive.graph(model, &self.pipeline.compiler.read))?;
         self.add_graph(name, graph)
+    }
+
+    fn add_checkpoint(&mut self, name: &str, path: &Path) -> Result<()> {
+        let (compiler, is_first) = (self.pipeline.compiler.clone(), self.derived.is_empty());
+        let decoder = self.pipeline.read_checkpoint(path)?;
+        self.add_program(name, self.pipeline.build(&decoder, compiler.passes.dtype)?, &compiler)?;
+        if is_first || name == FORWARD {
+            let tokens = language::token_constants(&decoder);
+            self.derived.extend(tokens.filter(|(name, _)| !compiler.constants.contains_key(name)));
+        }
+        Ok(())
     }
 
     pub(crate) fn add_graph(&mut self, name: &str, graph: Graph) -> Result<()> {

@@ -1,15 +1,20 @@
 //! The stages from a graph to a laid-out method. Every compile, check and verification runs these.
 
+use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use super::fallback::plan_method;
+use crate::base::error::{ensure, invalid};
 use crate::base::text::bytes;
+use crate::front::checkpoint::Checkpoint;
 use crate::front::functionalize::functionalize;
 use crate::front::graph::Graph;
+use crate::ir::Language;
+use crate::models::Decoder;
 use crate::ops::{Cx, Registry, lower};
 use crate::serialize::Plan;
-use crate::{Compiler, Progress, Report, Result, Stage, Target, passes};
+use crate::{Compiler, DType, Progress, Report, Result, Stage, Target, passes};
 
 const MUCH_HOST_MEMORY: u64 = 256 << 20;
 
@@ -44,9 +49,28 @@ impl Pipeline {
     }
 
     pub fn lower(&self, graph: &Graph) -> Result<Cx> {
+        ensure!(
+            self.compiler.context.is_none(),
+            invalid!(
+                "an exported model's cache has the size that it was exported with; leave out --context"
+            )
+        );
+        ensure!(
+            self.compiler.is_llm || self.compiler.language == Language::default(),
+            invalid!("--chunk and --logits need --llm")
+        );
         let cx = self.compiler.method_context();
         graph.warnings.iter().for_each(|warning| cx.warn(warning));
         self.stage(Stage::Lower, || lower(&cx, graph, &self.compiler.fallback)).map(|()| cx)
+    }
+
+    pub fn read_checkpoint(&self, path: &Path) -> Result<Decoder> {
+        self.stage(Stage::Read, || Decoder::read(Checkpoint::open(path)?))
+    }
+
+    pub fn build(&self, decoder: &Decoder, dtype: Option<DType>) -> Result<Cx> {
+        let cx = self.compiler.clone().llm(true).method_context();
+        self.stage(Stage::Lower, || decoder.emit(&cx, self.compiler.context, dtype)).map(|()| cx)
     }
 
     pub fn run_passes(&self, cx: Cx, options: &passes::Options) -> Result<Cx> {

@@ -3,7 +3,7 @@
 use crate::base::size::Size;
 
 /// The method takes tokens `[1, n]` and their consecutive positions, and gives logits.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Language {
     /// The most tokens in one call.
     pub chunk: i64,

@@ -58,6 +58,8 @@ pub(crate) struct Program {
     /// The files that hold a builder's constants.
     pub files: HashSet<Arc<Path>>,
     pub language: Option<Language>,
+    /// Whether it was built in the type that was asked for, and so needs no casting.
+    pub has_final_types: bool,
     pub inputs: Vec<Input>,
     /// What the caller knows the tensor inputs as.
     pub input_names: HashMap<Tensor, Arc<str>>,

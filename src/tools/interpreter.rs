@@ -61,7 +61,7 @@ impl KernelProgram {
     fn new(name: &str, overload: &str) -> Result<Self> {
         let found = Signature::of_kernel(name, overload);
         let (op, signature) = found.ok_or_else(|| needs_executorch(name, "an unknown kernel"))?;
-        Ok(Self { op, signature, cx: Compiler::new().context(), inputs: Vec::new() })
+        Ok(Self { op, signature, cx: Compiler::new().empty_program(), inputs: Vec::new() })
     }
 
     fn value(&mut self, operand: Operand) -> Result<Value> {

@@ -19,6 +19,7 @@ const STACK: &[&str] = &[
     "front",
     "ops",
     "passes",
+    "models",
     "compile",
     "tools",
     "bin",

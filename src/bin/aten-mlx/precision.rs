@@ -25,15 +25,18 @@ pub struct Options {
     /// May be repeated; the last match wins
     #[arg(long, value_name = "PATTERN=FORMAT", value_parser = rule)]
     quantize_layer: Vec<Rule>,
-    /// Cast a float32 model's weights and activations, but not its inputs and outputs
+    /// Cast a float32 model's weights and activations, but not its inputs and outputs; or
+    /// build a checkpoint in this type
     #[arg(long)]
-    dtype: Option<Half>,
+    dtype: Option<Float>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Half {
+enum Float {
     Bf16,
     F16,
+    /// For a checkpoint
+    F32,
 }
 
 #[derive(Clone, Copy)]
@@ -92,8 +95,9 @@ impl Options {
             });
         }
         match self.dtype {
-            Some(Half::Bf16) => compiler.dtype(DType::BF16),
-            Some(Half::F16) => compiler.dtype(DType::F16),
+            Some(Float::Bf16) => compiler.dtype(DType::BF16),
+            Some(Float::F16) => compiler.dtype(DType::F16),
+            Some(Float::F32) => compiler.dtype(DType::F32),
             None => compiler,
         }
     }

@@ -17,8 +17,8 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// An archive to compile, or a ready file from any exporter
-    #[arg(value_name = "MODEL.pt2|MODEL.pte")]
+    /// An archive or a checkpoint to compile, or a ready file from any exporter
+    #[arg(value_name = "MODEL.pt2|CHECKPOINT|MODEL.pte")]
     model: PathBuf,
     /// Inputs and PyTorch's outputs, as call0.input0, call0.output0, ...; without it, the archive's
     /// sample inputs are run with and without the passes
@@ -30,7 +30,7 @@ pub struct Args {
     /// The weights of a .pte that was compiled with --weights
     #[arg(long, value_name = "FILE.ptd")]
     weights: Option<PathBuf>,
-    #[command(flatten, next_help_heading = "How a .pt2 is compiled")]
+    #[command(flatten, next_help_heading = "How a model is compiled")]
     options: Options,
 }
 
@@ -40,7 +40,11 @@ pub fn run(args: Args) -> Result<()> {
         return Err(fault(path, "it holds no call"));
     }
     let examples = examples.unwrap_or_default();
-    let verify = if is_archive(&args.model) { verify_archive } else { verify_program };
+    let verify = if args.model.is_dir() || is_archive(&args.model) {
+        verify_archive
+    } else {
+        verify_program
+    };
     let verification = verify(&args, &examples)?;
     crate::print(&verification)?;
     match verification.passed() {

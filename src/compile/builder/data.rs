@@ -1,20 +1,12 @@
 //! The values of constants, which stay where they are until the program is written.
 
-use std::collections::BTreeMap;
-use std::fs::File;
 use std::marker::PhantomData;
 use std::path::Path;
 use std::sync::Arc;
 
-use safetensors::Dtype;
-use safetensors::tensor::{Metadata, TensorInfo};
-
-use crate::base::error::{Within, ensure, invalid, unsupported};
+use crate::front::checkpoint::SafetensorsFile;
 use crate::weights::{Storage, Weight};
 use crate::{Array, DType, Element, Result};
-
-/// The format's own limit on the length of a header.
-const MAX_HEADER_LEN: u64 = 100_000_000;
 
 /// The values of a constant, in memory or in a file. Making or cloning one copies nothing.
 ///
@@ -97,63 +89,21 @@ impl From<Array> for TensorData {
 /// # Ok::<(), aten_mlx::Error>(())
 /// ```
 #[derive(Clone, Debug)]
-pub struct Safetensors {
-    path: Arc<Path>,
-    data: Storage,
-    entries: BTreeMap<String, TensorInfo>,
-}
+pub struct Safetensors(SafetensorsFile);
 
 impl Safetensors {
     /// Reads the file's header.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let name = path.as_ref().display().to_string();
-        let file = File::open(&path).within(|| &name)?;
-        let len = file.metadata().within(|| &name)?.len();
-        let whole = Storage::in_file(Arc::new(file), 0, len, None, &name);
-        let mut prefix = [0; 8];
-        whole.read_at(0, &mut prefix)?;
-        let header_len = u64::from_le_bytes(prefix);
-        ensure!(
-            header_len <= MAX_HEADER_LEN.min(len - 8),
-            invalid!("{name} is not a safetensors file")
-        );
-        let header: Metadata = serde_json::from_slice(&whole.slice(8, header_len)?.read_all()?)
-            .map_err(|error| invalid!("{name} is not a safetensors file").because(error))?;
-        let data = whole.slice(8 + header_len, len - 8 - header_len)?;
-        ensure!(header.data_len() as u64 <= data.len(), invalid!("{name} is truncated"));
-        let entries = header.tensors().into_iter().map(|(key, info)| (key, info.clone())).collect();
-        Ok(Self { path: path.as_ref().into(), data, entries })
+        SafetensorsFile::open(path.as_ref()).map(Self)
     }
 
     /// The names of the entries, in alphabetical order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.entries.keys().map(String::as_str)
+        self.0.names()
     }
 
     /// The entry of this name, still unread.
     pub fn get(&self, name: &str) -> Result<TensorData> {
-        let path = self.path.display();
-        let info = self.entries.get(name).ok_or_else(|| invalid!("{path} has no {name:?}"))?;
-        let dtype = match info.dtype {
-            Dtype::BOOL => DType::Bool,
-            Dtype::U8 => DType::U8,
-            Dtype::I8 => DType::I8,
-            Dtype::U16 => DType::U16,
-            Dtype::I16 => DType::I16,
-            Dtype::U32 => DType::U32,
-            Dtype::I32 => DType::I32,
-            Dtype::U64 => DType::U64,
-            Dtype::I64 => DType::I64,
-            Dtype::F16 => DType::F16,
-            Dtype::BF16 => DType::BF16,
-            Dtype::F32 => DType::F32,
-            Dtype::F64 => DType::F64,
-            other => return Err(unsupported!("{path}: {name:?} is {other}, which is not read")),
-        };
-        let (start, end) = info.data_offsets;
-        let bytes = self.data.slice(start as u64, end.saturating_sub(start) as u64)?;
-        Weight::dense(bytes, dtype, &info.shape)
-            .map(|weight| TensorData { weight, file: Some(self.path.clone()) })
-            .within(|| format!("{path}: {name}"))
+        Ok(TensorData { weight: self.0.get(name)?, file: Some(self.0.path.clone()) })
     }
 }

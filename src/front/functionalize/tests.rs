@@ -169,7 +169,7 @@ impl Model {
 
     fn check(&self, outputs: &[Strided]) {
         let (compiler, mut bytes) = (Compiler::new(), Vec::new());
-        let cx = compiler.context();
+        let cx = compiler.empty_program();
         crate::ops::lower(&cx, &self.functional(outputs), &Default::default()).unwrap();
         compiler.finish(vec![("forward", cx)]).unwrap().write(&mut bytes).unwrap();
         let input = Array::from_slice(&[2, 3, 4], &self.memory[..24]).unwrap();
@@ -224,7 +224,7 @@ fn a_refused_write_is_reported_once() {
     let row = model.tensors[1].clone();
     model.op("unheard_of_", &row, vec![], row.clone());
     let error = crate::ops::lower(
-        &Compiler::new().context(),
+        &Compiler::new().empty_program(),
         &model.functional(&model.tensors),
         &Default::default(),
     );

@@ -66,7 +66,7 @@ mod tests {
             source: Source::default(),
         });
         graph.outputs.push(Output::User(Arg::Value(stride)));
-        let cx = Compiler::new().context();
+        let cx = Compiler::new().empty_program();
         crate::ops::lower(&cx, &graph, &Default::default()).unwrap();
         assert!(matches!(*cx.program().outputs, [ir::Output::Fixed(Literal::Int(12))]));
     }

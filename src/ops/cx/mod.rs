@@ -35,6 +35,7 @@ use smallvec::SmallVec;
 
 pub(crate) use self::attention::Mask;
 pub(crate) use self::dynamic::{MAX_INT, Past};
+pub(crate) use self::language::LAST_POSITION;
 pub(crate) use self::quantized::Packed;
 pub(crate) use self::views::dense_strides;
 use super::complex;

@@ -173,7 +173,8 @@ mod tests {
     fn lowering_stops_at_the_node_that_makes_too_many_tensors() {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/circle.pt2");
         let (archive, compiler) = (Archive::open(path).unwrap(), Compiler::new());
-        let (graph, cx) = (archive.graph("model", &compiler.read).unwrap(), compiler.context());
+        let (graph, cx) =
+            (archive.graph("model", &compiler.read).unwrap(), compiler.empty_program());
         for _ in 0..MAX_TENSORS {
             cx.program_mut().add_value(Type::new(DType::F32, Shape::new()), Def::Input);
         }

@@ -29,7 +29,8 @@ impl Layers {
         if model.options().quantization.is_off() {
             return Ok(Self::default());
         }
-        let (cx, exact) = (model.lowered()?, model.options().without_rounding());
+        let exact = model.options().without_rounding();
+        let cx = model.lowered(&exact)?;
         passes::run_until_quantizing(&cx, &exact)?;
         let (uses, unmeasured) = passes::quantize_beside(&cx, &model.options().quantization)?;
         if uses.is_empty() {

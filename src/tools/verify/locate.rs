@@ -147,7 +147,7 @@ impl Trace {
             results
                 .push(probed.map(|(a, b)| Comparison::of(a, b, coarsest)).collect::<Result<_>>()?);
         }
-        Ok(Self { program: model.lowered()?.finish().0, probes, results })
+        Ok(Self { program: model.lowered(&Options::plain())?.finish().0, probes, results })
     }
 
     /// The earliest probe with the fault from which the output follows with no sound probe between.

@@ -14,7 +14,6 @@ use self::layers::Layers;
 use self::locate::{Fault, Lead};
 use self::model::Model;
 use crate::base::error::{Within, ensure, invalid};
-use crate::front::pt2::Archive;
 use crate::{Array, Compiler, DType, Interpreter, Result};
 
 /// One call of a method: its inputs, and the outputs that it should give.
@@ -104,7 +103,7 @@ struct Replay {
 }
 
 impl Compiler {
-    /// Compiles a method of an archive, makes the calls in order on the [`Interpreter`], and
+    /// Compiles a method of an archive or a checkpoint, makes the calls in order on the [`Interpreter`], and
     /// compares their outputs. With no examples it calls the archive's sample inputs, twice if
     /// there is state, and compares with the program that no pass has changed.
     ///
@@ -122,9 +121,8 @@ impl Compiler {
         method: &str,
         examples: &[Example],
     ) -> Result<Verification> {
-        let archive = Archive::open(&path)?;
-        let model = Model::read(self, &archive, method);
-        model.and_then(|model| verify(&model, examples)).within(|| path.as_ref().display())
+        let model = Model::read(self, path.as_ref(), method)?;
+        verify(&model, examples).within(|| path.as_ref().display())
     }
 }
 

@@ -1,11 +1,15 @@
-//! One model of an archive, compiled in as many ways as verifying takes.
+//! One model of an archive or a checkpoint, compiled in as many ways as verifying takes.
+
+use std::path::Path;
 
 use super::{Example, Replay};
 use crate::base::error::{Within, ensure, invalid};
 use crate::compile::compiler::FORWARD;
 use crate::compile::pipeline::Pipeline;
+use crate::front::checkpoint::Checkpoint;
 use crate::front::graph::{Graph, Input};
 use crate::front::pt2::Archive;
+use crate::models::Decoder;
 use crate::ops::Cx;
 use crate::passes::Options;
 use crate::serialize::Package;
@@ -13,24 +17,41 @@ use crate::{Array, Compiler, Interpreter, Result};
 
 pub(super) struct Model<'a> {
     pipeline: Pipeline,
-    archive: &'a Archive,
-    /// Its name in the archive.
-    name: String,
     pub method: &'a str,
-    graph: Graph,
+    source: Source,
+}
+
+enum Source {
+    /// `name` is the model's in the archive.
+    Export {
+        archive: Archive,
+        name: String,
+        graph: Box<Graph>,
+    },
+    Checkpoint(Decoder),
 }
 
 impl<'a> Model<'a> {
     /// The model that [`Compiler::compile`] makes this method of.
-    pub fn read(compiler: &Compiler, archive: &'a Archive, method: &'a str) -> Result<Self> {
-        let name = match &archive.model_names()[..] {
-            [only] if method == FORWARD => only.clone(),
-            [_] => return Err(invalid!("its one model is the method {FORWARD:?}, not {method:?}")),
-            _ => method.into(),
-        };
+    pub fn read(compiler: &Compiler, path: &Path, method: &'a str) -> Result<Self> {
         let pipeline = Pipeline::new(Compiler { observer: Default::default(), ..compiler.clone() });
-        let graph = pipeline.functionalize(archive.graph(&name, &compiler.read)?)?;
-        Ok(Self { pipeline, archive, name, method, graph })
+        let other = || invalid!("its one model is the method {FORWARD:?}, not {method:?}");
+        let source = if Checkpoint::is_at(path) {
+            ensure!(method == FORWARD, other().within(path.display()));
+            Source::Checkpoint(pipeline.read_checkpoint(path).within(|| path.display())?)
+        } else {
+            let archive = Archive::open(path)?;
+            let name = match &archive.model_names()[..] {
+                [only] if method == FORWARD => only.clone(),
+                [_] => return Err(other().within(path.display())),
+                _ => method.into(),
+            };
+            let graph = archive
+                .graph(&name, &compiler.read)
+                .and_then(|graph| pipeline.functionalize(graph));
+            Source::Export { graph: graph.within(|| path.display())?.into(), archive, name }
+        };
+        Ok(Self { pipeline, method, source })
     }
 
     pub fn options(&self) -> &Options {
@@ -39,10 +60,15 @@ impl<'a> Model<'a> {
 
     /// The call with which the model was exported, and what the program without passes gives.
     pub fn sample_calls(&self) -> Result<Vec<Example>> {
-        let inputs = self.archive.sample_inputs(&self.name)?;
+        let Source::Export { archive, name, graph } = &self.source else {
+            return Err(invalid!(
+                "a checkpoint holds no inputs; give inputs and outputs with --expect"
+            ));
+        };
+        let inputs = archive.sample_inputs(name)?;
         let is_passed = |input: &Input| matches!(input, Input::User(_) | Input::Frozen(_));
         ensure!(
-            !inputs.is_empty() || !self.graph.inputs.iter().any(is_passed),
+            !inputs.is_empty() || !graph.inputs.iter().any(is_passed),
             invalid!("the archive holds no sample inputs; give inputs and outputs with --expect")
         );
         let sample = [Example::new(inputs.into_iter().flatten().collect(), Vec::new())];
@@ -59,9 +85,10 @@ impl<'a> Model<'a> {
 
     /// The examples, with the last token's logits alone if the program gives no others.
     pub fn as_returned(&self, examples: &[Example]) -> Result<Vec<Example>> {
-        let language = self.pipeline.compiler.method_context().program().language.clone();
+        let compiler = &self.pipeline.compiler;
+        let is_llm = compiler.is_llm || matches!(self.source, Source::Checkpoint(_));
         let mut examples = examples.to_vec();
-        if language.is_some_and(|language| !language.has_all_logits) {
+        if is_llm && !compiler.language.has_all_logits {
             for logits in examples.iter_mut().flat_map(|example| &mut example.outputs) {
                 if let &[1, rows @ (2..), width] = logits.shape() {
                     let last = &logits.bytes()[logits.bytes().len() / rows * (rows - 1)..];
@@ -73,12 +100,19 @@ impl<'a> Model<'a> {
     }
 
     /// The program before any pass.
-    pub fn lowered(&self) -> Result<Cx> {
-        self.pipeline.lower(&self.graph)
+    pub fn lowered(&self, options: &Options) -> Result<Cx> {
+        match &self.source {
+            Source::Export { graph, .. } => self.pipeline.lower(graph),
+            Source::Checkpoint(decoder) => {
+                // Widening is no rounding, so it holds for every program that is compared.
+                let wide = self.options().dtype.filter(|dtype| !dtype.is_half());
+                self.pipeline.build(decoder, options.dtype.or(wide))
+            }
+        }
     }
 
     pub fn after_passes(&self, options: &Options) -> Result<Cx> {
-        self.pipeline.run_passes(self.lowered()?, options)
+        self.pipeline.run_passes(self.lowered(options)?, options)
     }
 
     /// Goes by way of the file's bytes, so that writing them is checked too.

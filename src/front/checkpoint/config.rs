@@ -1,0 +1,109 @@
+//! Settings that remember which of them were read, so that none is silently ignored.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+
+use serde::de::{Deserialize, DeserializeOwned};
+use serde_json::Value as Json;
+use wildmatch::WildMatch;
+
+use crate::Result;
+use crate::base::error::{ensure, invalid, over_limit, unsupported};
+
+/// Products of two sizes stay far from overflowing.
+const MAX_SIZE: usize = 1 << 24;
+
+pub(crate) type Settings = serde_json::Map<String, Json>;
+
+#[derive(Debug)]
+pub(crate) struct Config {
+    settings: Settings,
+    read: RefCell<HashSet<String>>,
+}
+
+impl Config {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, read: RefCell::default() }
+    }
+
+    /// Fills in the settings that are left out. One that is null stays so.
+    pub fn with_defaults(mut self, defaults: Settings) -> Self {
+        for (key, value) in defaults {
+            if !self.settings.contains_key(&key) {
+                self.read.get_mut().insert(key.clone());
+                self.settings.insert(key, value);
+            }
+        }
+        self
+    }
+
+    /// `None` if it is null or left out.
+    pub fn opt<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        self.read.borrow_mut().insert(key.into());
+        let value = Option::deserialize(self.settings.get(key).unwrap_or(&Json::Null));
+        value.map_err(|error| invalid!("the setting {key:?} is not valid").because(error))
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+        self.opt(key)?.ok_or_else(|| invalid!("the setting {key:?} is missing"))
+    }
+
+    pub fn or<T: DeserializeOwned>(&self, key: &str, default: T) -> Result<T> {
+        Ok(self.opt(key)?.unwrap_or(default))
+    }
+
+    pub fn flag(&self, key: &str) -> Result<bool> {
+        self.or(key, false)
+    }
+
+    /// A count or a width, which is at least 1.
+    pub fn opt_size(&self, key: &str) -> Result<Option<usize>> {
+        let size: Option<usize> = self.opt(key)?;
+        ensure!(size != Some(0), invalid!("the setting {key:?} is 0"));
+        ensure!(size <= Some(MAX_SIZE), over_limit!("the setting {key:?} is over {MAX_SIZE}"));
+        Ok(size)
+    }
+
+    pub fn size(&self, key: &str) -> Result<usize> {
+        self.opt_size(key)?.ok_or_else(|| invalid!("the setting {key:?} is missing"))
+    }
+
+    pub fn positive(&self, key: &str) -> Result<f64> {
+        let number: f64 = self.get(key)?;
+        ensure!(number > 0.0, invalid!("the setting {key:?} is {number}, and must be above 0"));
+        Ok(number)
+    }
+
+    /// Refuses any other value of a setting than the one that the family always has.
+    pub fn expect(&self, key: &str, only: impl Into<Json>) -> Result<()> {
+        let only = only.into();
+        let is_same = |given: &Json| *given == only || given.as_f64().is_some_and(|n| only == n);
+        match self.opt::<Json>(key)?.filter(|given| !is_same(given)) {
+            Some(given) => {
+                Err(unsupported!("the setting {key:?} is {given}; only {only} is built"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Sets aside what cannot change the result. `patterns` are parted by spaces, and may hold `*`.
+    pub fn ignore(&self, patterns: &str) {
+        for pattern in patterns.split_whitespace().map(WildMatch::new) {
+            let keys = self.settings.keys().filter(|key| pattern.matches(key));
+            self.read.borrow_mut().extend(keys.cloned());
+        }
+    }
+
+    /// A setting that is null or false turns nothing on.
+    pub fn refuse_unread(&self) -> Result<()> {
+        let read = self.read.borrow();
+        let is_off = |value: &Json| matches!(value, Json::Null | Json::Bool(false));
+        match self.settings.iter().find(|(key, value)| !read.contains(*key) && !is_off(value)) {
+            Some((key, _)) => Err(unsupported!(
+                "the setting {key:?} is unknown, and could change the result; if it does not, \
+                 remove it from a copy of config.json"
+            )),
+            None => Ok(()),
+        }
+    }
+}

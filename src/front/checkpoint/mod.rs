@@ -1,0 +1,57 @@
+//! Published models: a configuration and named lazy weights, both in Hugging Face's spelling.
+//! Nothing here knows a family's graph, and no code from a checkpoint runs.
+
+mod config;
+mod folder;
+mod parameter;
+mod safetensors;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+pub(crate) use self::config::{Config, Settings};
+pub(crate) use self::parameter::{Packing, Parameter};
+pub(crate) use self::safetensors::SafetensorsFile;
+use crate::Result;
+use crate::base::error::{Within, ensure, invalid};
+use crate::weights::Storage;
+
+/// How Git LFS begins the small file that stands for one which was not fetched.
+const LFS_POINTER: &[u8] = b"version https://git-lfs";
+
+#[derive(Debug)]
+pub(crate) struct Checkpoint {
+    pub config: Settings,
+    /// The settings for generating, which hold the end tokens.
+    pub generation: Settings,
+    pub tensors: BTreeMap<String, Parameter>,
+    /// What it was read from.
+    pub files: Vec<Arc<Path>>,
+}
+
+impl Checkpoint {
+    /// Whether the path is meant as a checkpoint, and not as an archive.
+    pub fn is_at(path: &Path) -> bool {
+        path.is_dir()
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        folder::read(path)
+    }
+}
+
+fn open_file(path: &Path) -> Result<Storage> {
+    let name = path.display().to_string();
+    let metadata = path.metadata().within(|| &name)?;
+    ensure!(metadata.is_file(), invalid!("{name} is not a file"));
+    let file = Arc::new(File::open(path).within(|| &name)?);
+    let (whole, mut start) =
+        (Storage::in_file(file, 0, metadata.len(), None, &name), [0; LFS_POINTER.len()]);
+    ensure!(
+        whole.read_at(0, &mut start).is_err() || start != LFS_POINTER,
+        invalid!("{name} is a Git LFS pointer; run `git lfs pull`, or give the model's Hub id")
+    );
+    Ok(whole)
+}

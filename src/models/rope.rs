@@ -1,0 +1,141 @@
+//! Rotary embeddings and their scalings, as transformers 4 and 5 spell them.
+
+use std::f64::consts::TAU;
+
+use super::description::Rope;
+use super::reader::Reader;
+use crate::Result;
+use crate::base::error::{Within, ensure, invalid, unsupported};
+use crate::front::checkpoint::{Config, Settings};
+
+const BASE: &str = "rope_theta";
+const SHARE: &str = "partial_rotary_factor";
+const ORIGINAL: &str = "original_max_position_embeddings";
+/// No head is near this wide, and a table is made before its weights are seen.
+const MAX_WIDTH: usize = 1 << 16;
+
+impl Reader {
+    /// The settings of a model that has one kind of rope, with those that stand beside them.
+    pub fn rope_settings(&self) -> Result<Settings> {
+        let old = self.config.opt::<Settings>("rope_scaling")?.filter(|old| !old.is_empty());
+        let mut settings = old.or(self.config.opt("rope_parameters")?).unwrap_or_default();
+        for key in [BASE, SHARE] {
+            if let Some(value) = self.config.opt(key)? {
+                settings.entry(key).or_insert(value);
+            }
+        }
+        settings.extend(self.config.opt(ORIGINAL)?.map(|length| (ORIGINAL.into(), length)));
+        Ok(settings)
+    }
+
+    /// Rope on whole heads.
+    pub fn rope(&self, settings: Settings, head_width: usize) -> Result<Rope> {
+        let rope = self.partial_rope(settings, head_width)?;
+        ensure!(rope.width == head_width, unsupported!("this family has no {SHARE:?}"));
+        Ok(rope)
+    }
+
+    pub fn partial_rope(&self, settings: Settings, head_width: usize) -> Result<Rope> {
+        let config = Config::new(settings);
+        let rope = self.scaled_rope(&config, head_width).within(|| "rope")?;
+        config.ignore(ORIGINAL);
+        // On text, all the axes of a multimodal position are equal.
+        config.ignore("mrope_section mrope_interleaved finetuned");
+        config.refuse_unread().within(|| "rope")?;
+        let is_sound = rope.divisors.iter().flatten().all(|divisor| *divisor > 0.0);
+        ensure!(is_sound && rope.magnitude.is_finite(), invalid!("rope's settings make no sense"));
+        Ok(rope)
+    }
+
+    fn scaled_rope(&self, config: &Config, head_width: usize) -> Result<Rope> {
+        let kind: String = config.or("rope_type", config.or("type", "default".into())?)?;
+        let (base, share): (f64, f64) = (config.positive(BASE)?, config.or(SHARE, 1.0)?);
+        let turned = (head_width as f64 * share) as usize;
+        let width = if kind == "proportional" { head_width } else { turned };
+        ensure!(
+            (0.0..=1.0).contains(&share) && (2..=MAX_WIDTH).contains(&width) && width % 2 == 0,
+            invalid!("{share} of a head of {head_width} features cannot be turned in pairs")
+        );
+        let longest: f64 = self.config.get("max_position_embeddings")?;
+        let original: f64 = config.or(ORIGINAL, longest)?;
+        let limit_to = |length: f64| self.length_limit.set(Some(length as usize));
+        let plain = |pair: usize| base.powf(2.0 * pair as f64 / width as f64);
+        let scaled = |magnitude: f64, stretch: &dyn Fn(usize) -> f64| {
+            let divisors = (0..width / 2).map(|pair| (plain(pair) * stretch(pair)) as f32);
+            Rope { width, base, divisors: Some(divisors.collect()), magnitude }
+        };
+        Ok(match &*kind {
+            "default" => Rope { width, base, divisors: None, magnitude: 1.0 },
+            "dynamic" => {
+                config.ignore("factor");
+                limit_to(longest);
+                Rope { width, base, divisors: None, magnitude: 1.0 }
+            }
+            "linear" => {
+                let factor = config.positive("factor")?;
+                scaled(1.0, &|_| factor)
+            }
+            "proportional" => {
+                let factor = config.or("factor", 1.0)?;
+                scaled(1.0, &|pair| if pair < turned / 2 { factor } else { f64::INFINITY })
+            }
+            "llama3" => {
+                let factor = config.positive("factor")?;
+                let low = config.positive("low_freq_factor")?;
+                let high = config.positive("high_freq_factor")?;
+                scaled(1.0, &|pair| {
+                    let turns = original / (TAU * plain(pair));
+                    blend(
+                        factor,
+                        if turns < low { 1.0 } else { ((high - turns) / (high - low)).max(0.0) },
+                    )
+                })
+            }
+            "yarn" => {
+                let factor = config.or("factor", longest / original)?;
+                let pair_that_turns = |key: &str, usual: f64| -> Result<f64> {
+                    let turns = config.opt::<f64>(key)?.filter(|turns| *turns != 0.0);
+                    Ok(width as f64 / 2.0 * (original / (turns.unwrap_or(usual) * TAU)).log(base))
+                };
+                let mut first = pair_that_turns("beta_fast", 32.0)?;
+                let mut last = pair_that_turns("beta_slow", 1.0)?;
+                if config.or("truncate", true)? {
+                    (first, last) = (first.floor(), last.ceil());
+                }
+                (first, last) = (first.max(0.0), last.min(width as f64 - 1.0));
+                let span = if first == last { 0.001 } else { last - first };
+                let magnitude = config.or("attention_factor", yarn_magnitude(config, factor)?)?;
+                scaled(magnitude, &|pair| blend(factor, (pair as f64 - first) / span))
+            }
+            "longrope" => {
+                config.ignore("long_factor");
+                limit_to(original);
+                let factors: Vec<f64> = config.get("short_factor")?;
+                ensure!(factors.len() == width / 2, invalid!("it needs {} factors", width / 2));
+                let factor = config.or("factor", longest / original)?.max(1.0);
+                let magnitude =
+                    config.or("attention_factor", (1.0 + factor.log(original)).sqrt())?;
+                scaled(magnitude, &|pair| factors[pair])
+            }
+            _ => {
+                return Err(unsupported!(
+                    "the type {kind:?} is unknown; export the model with torch.export"
+                ));
+            }
+        })
+    }
+}
+
+/// The stretch of a frequency that lies this share of the way from as it is to `factor` slower.
+fn blend(factor: f64, share: f64) -> f64 {
+    let share = share.clamp(0.0, 1.0);
+    (share / factor + 1.0 - share).recip()
+}
+
+fn yarn_magnitude(config: &Config, factor: f64) -> Result<f64> {
+    let growth = |rate: f64| 1.0 + 0.1 * rate * factor.max(1.0).ln();
+    Ok(match (config.or("mscale", 0.0)?, config.or("mscale_all_dim", 0.0)?) {
+        (0.0, _) | (_, 0.0) => growth(1.0),
+        (own, of_all) => growth(own) / growth(of_all),
+    })
+}
