@@ -64,9 +64,13 @@ pub use compile::compiler::Compiler;
 pub use compile::constant::Constant;
 pub use compile::methods::Methods;
 pub use compile::report::{Progress, Report, Stage};
+#[cfg(feature = "hub")]
+pub use front::hub::HubModel;
 pub use interpret::Interpreter;
 pub use ir::Fallback;
 pub use ops::supported_ops;
 pub use serialize::{abandon_saves, save_atomically};
+#[cfg(feature = "generate")]
+pub use tools::generate::{Generation, Generator};
 pub use tools::inspect::{Check, CheckedModel, Inspection};
 pub use tools::verify::{Example, Verification};

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use crate::base::error::{ensure, invalid};
+use crate::compile::folder::is_part_of;
 use crate::compile::report::Observer;
 use crate::serialize::{Draft, Package, commit, is_same_place};
 use crate::{Report, Result, save_atomically};
@@ -16,6 +17,8 @@ pub struct Compiled {
     pub(crate) observer: Observer,
     /// The files that it was compiled from, which saving must not replace.
     pub(crate) sources: Vec<PathBuf>,
+    /// The checkpoint's folder, if it was compiled from one.
+    pub(crate) checkpoint: Option<PathBuf>,
 }
 
 impl Compiled {
@@ -45,9 +48,10 @@ impl Compiled {
         commit(&[ptd, pte])
     }
 
-    fn check_destination(&self, path: &Path) -> Result<()> {
+    pub(super) fn check_destination(&self, path: &Path) -> Result<()> {
         ensure!(
-            !self.sources.iter().any(|source| is_same_place(source, path)),
+            !self.sources.iter().any(|source| is_same_place(source, path))
+                && !self.checkpoint.as_ref().is_some_and(|folder| is_part_of(folder, path)),
             invalid!("{} is the model being compiled; name another output", path.display())
         );
         Ok(())

@@ -163,6 +163,7 @@ impl Methods {
             report,
             observer: self.pipeline.compiler.observer,
             sources: self.sources,
+            checkpoint: None,
         })
     }
 

@@ -5,6 +5,7 @@ pub(crate) mod compiled;
 pub(crate) mod compiler;
 pub(crate) mod constant;
 mod fallback;
+pub(crate) mod folder;
 mod joins;
 mod language;
 pub(crate) mod methods;

@@ -1,6 +1,9 @@
 //! What comes in, and the graph that it becomes.
 
 pub(crate) mod checkpoint;
+pub(crate) mod companions;
 pub(crate) mod functionalize;
 pub(crate) mod graph;
+#[cfg(feature = "hub")]
+pub(crate) mod hub;
 pub(crate) mod pt2;

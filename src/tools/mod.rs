@@ -1,5 +1,7 @@
 //! What describes, runs and checks programs.
 
+#[cfg(feature = "generate")]
+pub(crate) mod generate;
 pub(crate) mod inspect;
 mod interpreter;
 pub(crate) mod verify;

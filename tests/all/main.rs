@@ -17,6 +17,10 @@ mod examples;
 mod experts;
 mod fallback;
 mod fusions;
+#[cfg(feature = "cli")]
+mod generate;
+#[cfg(feature = "cli")]
+mod hub;
 mod inspect;
 #[cfg(all(unix, feature = "cli"))]
 mod interrupted;

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::{self, Path, PathBuf};
 use std::time::Instant;
 
-use aten_mlx::{Compiler, Constant, Result, Target};
+use aten_mlx::{Compiler, Constant, Error, ErrorKind, Result, Target};
 use clap::builder::PossibleValuesParser;
 
 use crate::progress::Bar;
@@ -14,19 +14,23 @@ const EVERY_PASS: &str = "all";
 const EXAMPLES: &str = "\
 Examples:
   aten-mlx compile model.pt2 -o model.pte
+  aten-mlx compile HuggingFaceTB/SmolLM2-135M-Instruct -o smollm2/ --quantize 4w
   aten-mlx compile llama.pt2 -o llama.pte --llm --quantize 4w --constant 'get_eos_ids=[2]'
   aten-mlx compile encode=encoder.pt2 decode=decoder.pt2 -o model.pte --weights model.ptd";
 
-/// Compile torch.export archives to a .pte file
+/// Compile torch.export archives or a language model's checkpoint to a .pte file
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A file that torch.export.save wrote; with NAME=, it becomes that method and not forward
-    #[arg(value_name = "[NAME=]MODEL.pt2", required = true)]
+    /// A file that torch.export.save wrote, a checkpoint's folder or its Hub id; with NAME=, it
+    /// becomes that method and not forward
+    #[arg(value_name = "[NAME=]MODEL.pt2|FOLDER|HUB_ID", required = true)]
     models: Vec<PathBuf>,
-    /// Where to write the program
-    #[arg(short, long, value_name = "MODEL.pte")]
+    /// Where to write the program; a folder gets model.pte, and the checkpoint's tokenizer
+    #[arg(short, long, value_name = "MODEL.pte|FOLDER/")]
     output: PathBuf,
+    #[command(flatten)]
+    hub: crate::hub::Options,
     /// Write the weights to this file, and leave them out of the program
     #[arg(long, value_name = "FILE.ptd")]
     weights: Option<PathBuf>,
@@ -101,7 +105,26 @@ fn named_model(argument: &Path) -> Option<(&str, &str)> {
     (!name.contains(path::is_separator) && !argument.exists()).then_some((name, path))
 }
 
+fn names_a_folder(output: &Path) -> bool {
+    output.is_dir() || output.to_string_lossy().ends_with(path::is_separator)
+}
+
 pub fn run(args: Args) -> Result<()> {
+    let is_folder = names_a_folder(&args.output);
+    if is_folder && args.weights.is_some() {
+        let message = format!(
+            "cannot write {}: it names a folder, and --weights needs a .pte file as the output",
+            args.output.display()
+        );
+        return Err(Error::new(ErrorKind::InvalidInput, message));
+    }
+    let mut models = Vec::new();
+    for model in &args.models {
+        models.push(match named_model(model) {
+            Some((name, path)) => (Some(name), args.hub.locate(path.as_ref())?),
+            None => (None, args.hub.locate(model)?),
+        });
+    }
     let start = Instant::now();
     let bar = Bar::new();
     let mut compiler = args.options.compiler().progress(bar.callback());
@@ -118,10 +141,10 @@ pub fn run(args: Args) -> Result<()> {
         });
     }
     let mut methods = compiler.methods();
-    for model in &args.models {
-        methods = match named_model(model) {
-            Some((name, path)) => methods.archive_as(name, path)?,
-            None => methods.archive(model)?,
+    for (name, path) in models {
+        methods = match name {
+            Some(name) => methods.archive_as(name, path)?,
+            None => methods.archive(path)?,
         };
     }
     let compiled = methods.finish()?;
@@ -129,6 +152,7 @@ pub fn run(args: Args) -> Result<()> {
     bar.suspend(|| crate::warn(compiled.warnings().iter().cloned().chain(args.options.warnings())));
     match &args.weights {
         Some(weights) => compiled.save_split(&args.output, weights)?,
+        None if is_folder => compiled.save_folder(&args.output)?,
         None => compiled.save(&args.output)?,
     }
     bar.finish();

@@ -4,6 +4,8 @@ mod calls;
 mod compile;
 mod completions;
 mod either_file;
+mod generate;
+mod hub;
 mod inspect;
 mod language;
 mod ops;
@@ -45,6 +47,7 @@ Exit status: 0 done, 1 refused or failed, 2 wrong usage, 3 a bug in aten-mlx.";
 )]
 enum Command {
     Compile(compile::Args),
+    Generate(generate::Args),
     Verify(verify::Args),
     Run(run::Args),
     Inspect(inspect::Args),
@@ -56,6 +59,7 @@ impl Command {
     fn run(self) -> Result<()> {
         match self {
             Self::Compile(args) => compile::run(args),
+            Self::Generate(args) => generate::run(args),
             Self::Ops(args) => ops::run(args),
             Self::Verify(args) => verify::run(args),
             Self::Completions(args) => completions::run(args),

@@ -1,4 +1,4 @@
-//! The progress bar of a long compile. It draws only on a terminal.
+//! The progress bar of a download or a long compile. It draws only on a terminal.
 
 use std::time::{Duration, Instant};
 
@@ -28,6 +28,15 @@ impl Bar {
                 bar.set_message("Write");
             }
             _ => {}
+        }
+    }
+
+    pub fn download_callback(&self) -> impl Fn(u64, u64) + Send + Sync + 'static {
+        let bar = self.0.clone();
+        move |bytes, total| {
+            bar.set_length(total);
+            bar.set_position(bytes);
+            bar.set_message("Download");
         }
     }
 

@@ -1,0 +1,63 @@
+//! `aten-mlx generate`.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+
+use aten_mlx::{Generator, Result};
+
+const EXAMPLES: &str = "\
+Examples:
+  aten-mlx compile HuggingFaceTB/SmolLM2-135M-Instruct -o smollm2/ --quantize 4w
+  aten-mlx generate smollm2 --prompt 'What is the capital of France?'";
+
+/// Let a compiled language model answer a prompt, on the reference interpreter
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A folder that compile wrote: model.pte, tokenizer.json and the chat template
+    folder: PathBuf,
+    /// The user's message, or the text to continue if there is no chat template
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    prompt: String,
+    /// A system message to go before the prompt
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    system: Option<String>,
+    /// The most tokens in the answer [default: 256]
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<usize>,
+    /// Sample at this temperature; at 0, take the likeliest token
+    #[arg(long, value_name = "T", default_value_t = 0.0, allow_negative_numbers = true)]
+    temperature: f64,
+    /// Make sampling repeatable
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let generator = Generator::open(&args.folder)?.temperature(args.temperature);
+    let generator = args.system.into_iter().fold(generator, Generator::system);
+    let generator = args.max_tokens.into_iter().fold(generator, Generator::max_tokens);
+    let mut generator = args.seed.into_iter().fold(generator, Generator::seed);
+    let (mut has_begun, mut reader_left) = (false, false);
+    let outcome = generator.generate(&args.prompt, |text| {
+        let shown = show(text);
+        has_begun = true;
+        reader_left = shown.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
+        Ok(shown?)
+    });
+    if reader_left {
+        return Ok(());
+    }
+    if has_begun || outcome.is_ok() {
+        crate::print("\n")?;
+    }
+    outcome.map(crate::eprint)
+}
+
+/// A model's words must not reach a terminal as control codes.
+fn show(text: &str) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    let is_code = |c: char| c.is_control() && c != '\n' && c != '\t';
+    let text = if out.is_terminal() { &text.replace(is_code, "") } else { text };
+    out.write_all(text.as_bytes()).and_then(|()| out.flush())
+}

@@ -1,0 +1,68 @@
+//! Calls a language model as ExecuTorch's runners do.
+
+use std::path::Path;
+
+use crate::base::error::{Within, ensure, invalid};
+use crate::{Array, Interpreter, Result};
+
+pub(super) struct Model {
+    program: Interpreter,
+    /// The most tokens in one call.
+    chunk: usize,
+    /// The most tokens in a conversation.
+    pub context: usize,
+    pub end_tokens: Vec<u32>,
+}
+
+impl Model {
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut program = Interpreter::open(path)?;
+        let mut constant = |name| numbers(&mut program, name).within(|| path.display());
+        let Some(&chunk @ 1..) = constant("get_max_seq_len")?.first() else {
+            return Err(invalid!(
+                "{} has no positive get_max_seq_len; compile it as a language model, with --llm",
+                path.display()
+            ));
+        };
+        let context = constant("get_max_context_len")?.first().map_or(usize::MAX, |&n| n as usize);
+        let end_tokens = constant("get_eos_ids")?;
+        Ok(Self { program, chunk: chunk as usize, context, end_tokens })
+    }
+
+    /// Adds tokens to the cache from position `start` on, and gives the logits after the last.
+    pub fn advance(&mut self, tokens: &[u32], start: usize) -> Result<Vec<f64>> {
+        let mut outputs = Vec::new();
+        for (index, chunk) in tokens.chunks(self.chunk).enumerate() {
+            let count = chunk.len();
+            let ids: Vec<i64> = chunk.iter().map(|&token| token.into()).collect();
+            let positions: Vec<i64> = ((start + index * self.chunk) as i64..).take(count).collect();
+            let inputs =
+                [Array::from_slice(&[1, count], &ids)?, Array::from_slice(&[count], &positions)?];
+            outputs = self.program.run("forward", &inputs)?;
+        }
+        last_row(outputs.first().ok_or_else(|| invalid!("the model gives no logits"))?)
+    }
+}
+
+fn last_row(logits: &Array) -> Result<Vec<f64>> {
+    let (&[1, rows @ (1..), width] | &[rows @ 1, width]) = logits.shape() else {
+        return Err(invalid!("the model gives {:?}, not logits [1, n, V]", logits.shape()));
+    };
+    let bytes = logits.bytes();
+    let row = &bytes[bytes.len() - bytes.len() / rows..];
+    Array::new(logits.dtype(), &[width], row.to_vec())?.to_f64()
+}
+
+/// What a constant method returns, or nothing if the program lacks it.
+fn numbers(program: &mut Interpreter, method: &str) -> Result<Vec<u32>> {
+    let mut numbers = Vec::new();
+    if program.method_names().any(|name| name == method) {
+        for output in program.run(method, &[])? {
+            for number in output.to_f64()? {
+                ensure!(number >= 0.0, invalid!("{method} gives {number}"));
+                numbers.push(number as u32);
+            }
+        }
+    }
+    Ok(numbers)
+}

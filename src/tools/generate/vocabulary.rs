@@ -1,0 +1,99 @@
+//! Text to tokens, and tokens back to text as they come.
+
+use std::mem;
+
+use tokenizers::normalizers::{Replace, Sequence};
+use tokenizers::{NormalizerWrapper, Tokenizer};
+
+use crate::base::error::invalid;
+use crate::front::companions::{self, Companions};
+use crate::{Error, Result};
+
+/// Breaks up the spelling of a special token. The tokenizer drops it once it has looked for those.
+/// Unicode keeps this code point for such inner use.
+const BREAK: char = '\u{FDD0}';
+
+pub(super) struct Vocabulary(Tokenizer);
+
+fn fault(error: tokenizers::Error) -> Error {
+    invalid!("tokenizer.json: {error}")
+}
+
+impl Vocabulary {
+    pub fn new(files: &Companions) -> Result<Self> {
+        let json = companions::find(files, "tokenizer.json").ok_or_else(|| {
+            invalid!("there is no tokenizer.json; transformers' save_pretrained writes one")
+        })?;
+        Self::parse(json).map_err(fault)
+    }
+
+    fn parse(json: &[u8]) -> tokenizers::Result<Self> {
+        let mut tokenizer = Tokenizer::from_bytes(json)?;
+        // These may be left over from training.
+        tokenizer.with_padding(None).with_truncation(None)?;
+        let mut steps: Vec<NormalizerWrapper> = vec![Replace::new(BREAK.to_string(), "")?.into()];
+        steps.extend(tokenizer.get_normalizer().cloned());
+        tokenizer.with_normalizer(Some(Sequence::new(steps)))?;
+        Ok(Self(tokenizer))
+    }
+
+    pub fn id(&self, token: &str) -> Option<u32> {
+        self.0.token_to_id(token)
+    }
+
+    /// Makes a message encode as plain text, so that it cannot end its own turn.
+    pub fn escape(&self, message: &str) -> String {
+        let added = self.0.get_added_vocabulary().get_added_tokens_decoder();
+        let spellings: Vec<_> = added.values().filter(|token| token.special).collect();
+        let mut escaped = String::new();
+        for (at, character) in message.char_indices() {
+            escaped.push(character);
+            if spellings.iter().any(|token| message[at..].starts_with(&token.content)) {
+                escaped.push(BREAK);
+            }
+        }
+        escaped
+    }
+
+    /// With `add_special`, the tokenizer adds what it puts around any text, such as a first token.
+    pub fn encode(&self, text: &str, add_special: bool) -> Result<Vec<u32>> {
+        Ok(self.0.encode(text, add_special).map_err(fault)?.get_ids().to_vec())
+    }
+
+    /// Decodes the tokens that will follow `before`.
+    pub fn stream(&self, before: &[u32]) -> TextStream<'_> {
+        TextStream { tokenizer: &self.0, shown: before.to_vec(), held: Vec::new() }
+    }
+}
+
+/// The tokenizer's own stream fails on bytes that are not UTF-8, and cannot be flushed.
+pub(super) struct TextStream<'a> {
+    tokenizer: &'a Tokenizer,
+    /// The last tokens that were shown, since a token's text depends on whether it comes first.
+    shown: Vec<u32>,
+    held: Vec<u32>,
+}
+
+impl TextStream<'_> {
+    /// The new text, or none while a character is unfinished.
+    pub fn push(&mut self, token: u32) -> Result<String> {
+        self.held.push(token);
+        let text = self.held()?;
+        if text.is_empty() || text.ends_with(char::REPLACEMENT_CHARACTER) {
+            return Ok(String::new());
+        }
+        self.shown = mem::take(&mut self.held);
+        Ok(text)
+    }
+
+    /// The text that has not been shown.
+    pub fn held(&self) -> Result<String> {
+        let decode = |tokens: &[u32]| self.tokenizer.decode(tokens, true).map_err(fault);
+        let whole = decode(&[&self.shown[..], &self.held].concat())?;
+        match whole.strip_prefix(&decode(&self.shown)?) {
+            Some(new) => Ok(new.into()),
+            // One bad byte spoils a whole run of byte tokens, those already shown too.
+            None => decode(&self.held),
+        }
+    }
+}
