@@ -43,7 +43,7 @@ pub(super) fn runner_constants(cx: &Cx, cast: Option<DType>) -> Result<Constants
 
 /// A checkpoint's special tokens, which the user may overrule.
 pub(super) fn token_constants(decoder: &Decoder) -> impl Iterator<Item = (String, Constant)> {
-    let ends = Some(decoder.end_tokens.clone()).filter(|ends| !ends.is_empty());
+    let ends = Some(Vec::from_iter(decoder.end_tokens.clone())).filter(|ends| !ends.is_empty());
     let constants = [
         ("get_bos_id", decoder.start_token.map(Constant::from)),
         ("get_eos_ids", ends.map(Constant::from)),

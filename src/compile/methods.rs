@@ -41,6 +41,8 @@ pub struct Methods {
     sources: Vec<PathBuf>,
     /// Those of `forward`, or else of the first language model.
     derived: Constants,
+    /// The checkpoint that they come from, whose tokenizer goes with the program.
+    checkpoint: Option<PathBuf>,
     /// Those of `keep_on_cpu` that have named no op so far.
     idle_patterns: Vec<WildMatch>,
     /// The first method to write each buffer.
@@ -57,6 +59,7 @@ impl Methods {
             joins: MethodJoins::default(),
             sources: Vec::new(),
             derived: Constants::new(),
+            checkpoint: None,
             writers: HashMap::new(),
         }
     }
@@ -163,7 +166,7 @@ impl Methods {
             report,
             observer: self.pipeline.compiler.observer,
             sources: self.sources,
-            checkpoint: None,
+            checkpoint: self.checkpoint,
         })
     }
 
@@ -185,6 +188,7 @@ impl Methods {
         let decoder = self.pipeline.read_checkpoint(path)?;
         self.add_program(name, self.pipeline.build(&decoder, compiler.passes.dtype)?, &compiler)?;
         if is_first || name == FORWARD {
+            self.checkpoint = Some(path.into());
             let tokens = language::token_constants(&decoder);
             self.derived.extend(tokens.filter(|(name, _)| !compiler.constants.contains_key(name)));
         }

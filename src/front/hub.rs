@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Debug, Formatter};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs, iter};
@@ -11,13 +11,10 @@ use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::repository::RepoTreeEntry;
 use hf_hub::{HFClient, HFError, HFRepositorySync, RepoTypeModel};
 
+use super::checkpoint::folder::{CONFIG, INDEX, WEIGHTS, indexed_shards, shards};
 use super::companions;
 use crate::base::error::{Within, ensure, invalid, unsupported};
 use crate::{Error, ErrorKind, Result};
-
-const CONFIG: &str = "config.json";
-const WEIGHTS: &str = "model.safetensors";
-const INDEX: &str = "model.safetensors.index.json";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A mirror may fetch a whole shard before it answers.
@@ -124,7 +121,7 @@ impl HubModel {
             BTreeSet::from([WEIGHTS.to_owned()])
         } else if has(INDEX) {
             self.fetch(repository, snapshot, [INDEX])?;
-            shards(&snapshot.folder)?
+            indexed_shards(&snapshot.folder)?
         } else {
             return Err(no_weights(snapshot));
         };
@@ -242,30 +239,7 @@ fn is_outage(error: &HFError) -> bool {
 }
 
 fn is_complete(folder: &Path) -> bool {
-    let has = |name: &str| folder.join(name).is_file();
-    has(CONFIG) && (has(WEIGHTS) || shards(folder).is_ok_and(|all| all.iter().all(|one| has(one))))
-}
-
-/// The files that the index in `folder` names.
-fn shards(folder: &Path) -> Result<BTreeSet<String>> {
-    #[derive(serde::Deserialize)]
-    struct Index {
-        weight_map: BTreeMap<String, String>,
-    }
-    let index: Index = serde_json::from_slice(&fs::read(folder.join(INDEX)).within(|| INDEX)?)
-        .map_err(|error| invalid!("{INDEX} is malformed").because(error))?;
-    let names: BTreeSet<_> = index.weight_map.into_values().collect();
-    for name in &names {
-        ensure!(
-            Path::new(name).components().all(|part| matches!(part, Component::Normal(_))),
-            invalid!("{INDEX} names {name:?}, which is outside its folder")
-        );
-        ensure!(
-            name.ends_with(".safetensors"),
-            invalid!("{INDEX} names {name:?}, which is not a safetensors file")
-        );
-    }
-    Ok(names)
+    folder.join(CONFIG).is_file() && shards(folder).is_ok()
 }
 
 fn no_weights(snapshot: &Snapshot) -> Error {

@@ -14,6 +14,8 @@ mod text_model;
 use std::path::Path;
 use std::sync::Arc;
 
+use indexmap::IndexSet;
+
 use self::description::Steps;
 use self::reader::Reader;
 use self::text_model::TextModel;
@@ -34,13 +36,13 @@ pub(crate) struct Decoder {
     /// The length past which rope's frequencies depend on the length.
     length_limit: Option<usize>,
     pub start_token: Option<i64>,
-    pub end_tokens: Vec<i64>,
+    pub end_tokens: IndexSet<i64>,
     files: Vec<Arc<Path>>,
 }
 
 impl Decoder {
     pub fn read(checkpoint: Checkpoint) -> Result<Self> {
-        let Checkpoint { config, generation, tensors, files } = checkpoint;
+        let Checkpoint { config, generation, end_of_turn, tensors, files } = checkpoint;
         let text = TextModel::find(&config, tensors)?;
         let sources = [generation, config, text.settings.clone()].map(Config::new);
         let family = text.family;
@@ -53,7 +55,10 @@ impl Decoder {
             trained_length: reader.config.get("max_position_embeddings")?,
             length_limit: reader.length_limit.get(),
             start_token: token_ids(&sources, "bos_token_id")?.first().copied(),
-            end_tokens: token_ids(&sources, "eos_token_id")?,
+            end_tokens: token_ids(&sources, "eos_token_id")?
+                .into_iter()
+                .chain(end_of_turn)
+                .collect(),
             files,
         })
     }
@@ -88,7 +93,7 @@ impl Decoder {
 
 /// The ids that any of the configurations gives, since each often names only some.
 fn token_ids(sources: &[Config], key: &str) -> Result<Vec<i64>> {
-    let mut ids = indexmap::IndexSet::new();
+    let mut ids = Vec::new();
     for source in sources {
         ids.extend(
             source
@@ -97,5 +102,5 @@ fn token_ids(sources: &[Config], key: &str) -> Result<Vec<i64>> {
                 .unwrap_or_default(),
         );
     }
-    Ok(ids.into_iter().collect())
+    Ok(ids)
 }

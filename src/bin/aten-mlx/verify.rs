@@ -30,11 +30,14 @@ pub struct Args {
     /// The weights of a .pte that was compiled with --weights
     #[arg(long, value_name = "FILE.ptd")]
     weights: Option<PathBuf>,
+    #[command(flatten)]
+    hub: crate::hub::Options,
     #[command(flatten, next_help_heading = "How a model is compiled")]
     options: Options,
 }
 
-pub fn run(args: Args) -> Result<()> {
+pub fn run(mut args: Args) -> Result<()> {
+    args.model = args.hub.locate(&args.model)?;
     let examples = args.expect.as_deref().map(calls::read).transpose()?;
     if let (Some(path), Some([])) = (&args.expect, examples.as_deref()) {
         return Err(fault(path, "it holds no call"));

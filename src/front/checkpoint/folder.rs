@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Component, Path};
 
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
 use super::{Checkpoint, Config, Parameter, SafetensorsFile, Settings, open_file};
 use crate::Result;
 use crate::base::error::{Within, ensure, invalid, over_limit, unsupported};
 
-const CONFIG: &str = "config.json";
+pub(crate) const CONFIG: &str = "config.json";
 const GENERATION: &str = "generation_config.json";
-const WEIGHTS: &str = "model.safetensors";
-const INDEX: &str = "model.safetensors.index.json";
+pub(crate) const WEIGHTS: &str = "model.safetensors";
+pub(crate) const INDEX: &str = "model.safetensors.index.json";
 const MAX_JSON_BYTES: u64 = 64 << 20;
 
 pub(super) fn read(folder: &Path) -> Result<Checkpoint> {
@@ -34,7 +37,24 @@ pub(super) fn read(folder: &Path) -> Result<Checkpoint> {
         }
         files.push(file.path);
     }
-    Ok(Checkpoint { config, generation, tensors, files })
+    Ok(Checkpoint { config, generation, end_of_turn: tokenizer_end(folder), tensors, files })
+}
+
+/// A program needs no tokenizer, so one that cannot be read is no error here.
+fn tokenizer_end(folder: &Path) -> Option<i64> {
+    #[derive(Deserialize)]
+    struct Tokenizer {
+        added_tokens: Vec<Token>,
+    }
+    #[derive(Deserialize)]
+    struct Token {
+        id: i64,
+        content: String,
+    }
+    let settings: Settings = read_json(folder, "tokenizer_config.json").ok()??;
+    let end = settings.get("eos_token").map(|end| end.get("content").unwrap_or(end))?;
+    let Tokenizer { added_tokens } = read_json(folder, "tokenizer.json").ok()??;
+    added_tokens.into_iter().find(|token| *end == token.content).map(|token| token.id)
 }
 
 fn check_quantizer(config: &Settings) -> Result<()> {
@@ -48,7 +68,7 @@ fn check_quantizer(config: &Settings) -> Result<()> {
     }
 }
 
-fn read_json(folder: &Path, name: &str) -> Result<Option<Settings>> {
+fn read_json<T: DeserializeOwned>(folder: &Path, name: &str) -> Result<Option<T>> {
     let path = folder.join(name);
     if !path.exists() {
         return Ok(None);
@@ -61,10 +81,21 @@ fn read_json(folder: &Path, name: &str) -> Result<Option<Settings>> {
 }
 
 /// As in transformers, one whole file comes before an index.
-fn shards(folder: &Path) -> Result<BTreeSet<String>> {
+pub(crate) fn shards(folder: &Path) -> Result<BTreeSet<String>> {
     if folder.join(WEIGHTS).exists() {
         return Ok([WEIGHTS.into()].into());
     }
+    let shards = indexed_shards(folder)?;
+    match shards.iter().find(|shard| !folder.join(shard).exists()) {
+        Some(shard) => {
+            Err(invalid!("{INDEX} names {shard:?}, which is missing; download or copy it again"))
+        }
+        None => Ok(shards),
+    }
+}
+
+/// The files that the folder's index names.
+pub(crate) fn indexed_shards(folder: &Path) -> Result<BTreeSet<String>> {
     let index = read_json(folder, INDEX)?.ok_or_else(|| no_weights(folder))?;
     let places: BTreeMap<String, String> = Config::new(index).get("weight_map").within(|| INDEX)?;
     let shards: BTreeSet<String> = places.into_values().collect();
@@ -74,8 +105,8 @@ fn shards(folder: &Path) -> Result<BTreeSet<String>> {
             invalid!("{INDEX} names {shard:?}, which is outside its folder")
         );
         ensure!(
-            folder.join(shard).exists(),
-            invalid!("{INDEX} names {shard:?}, which is missing; download or copy it again")
+            shard.ends_with(".safetensors"),
+            invalid!("{INDEX} names {shard:?}, which is not a safetensors file")
         );
     }
     Ok(shards)

@@ -2,7 +2,7 @@
 //! Nothing here knows a family's graph, and no code from a checkpoint runs.
 
 mod config;
-mod folder;
+pub(super) mod folder;
 mod parameter;
 mod safetensors;
 
@@ -26,6 +26,8 @@ pub(crate) struct Checkpoint {
     pub config: Settings,
     /// The settings for generating, which hold the end tokens.
     pub generation: Settings,
+    /// The token that the tokenizer ends a turn with, which those settings may leave out.
+    pub end_of_turn: Option<i64>,
     pub tensors: BTreeMap<String, Parameter>,
     /// What it was read from.
     pub files: Vec<Arc<Path>>,
