@@ -33,7 +33,7 @@ pub(crate) struct Decoder {
     steps: Steps,
     stored: DType,
     trained_length: usize,
-    /// The length past which rope's frequencies depend on the length.
+    /// The length past which positions are encoded in another way.
     length_limit: Option<usize>,
     pub start_token: Option<i64>,
     pub end_tokens: IndexSet<i64>,
@@ -75,8 +75,8 @@ impl Decoder {
         ensure!(
             context <= limit,
             unsupported!(
-                "past {limit} tokens its rope changes for the whole conversation, which a cache \
-                 cannot follow; pass --context {limit} or less"
+                "past {limit} tokens it encodes positions in another way, which is not built; pass \
+                 --context {limit} or less"
             )
         );
         if context > self.trained_length {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use wildmatch::WildMatch;
 
+use super::layers::FULL;
 use super::text_model::TextModel;
 use crate::base::error::{ensure, internal, invalid, over_limit};
 use crate::front::checkpoint::{Config, Parameter};
@@ -21,7 +22,9 @@ const HARMLESS: &str = "_* architectures auto_map model_type name_or_path dtype 
     id2label label2id problem_type finetuning_task task_specific_params chunk_size_feed_forward \
     pruned_heads torchscript use_bfloat16 is_decoder do_sample temperature top_k top_p typical_p \
     max_length min_length num_beam* num_return_sequences *_penalty *no_repeat_ngram_size \
-    *suppress_tokens quantization_config";
+    *suppress_tokens early_stopping bad_words_ids max_new_tokens model_name num_labels \
+    max_sequence_length model_max_length tokenizer_model_max_length tokenizer_padding_side \
+    quantization_config";
 
 pub(super) struct Reader {
     pub config: Config,
@@ -31,6 +34,7 @@ pub(super) struct Reader {
     pub embedding: Parameter,
     /// What the family adds to the weights of its norms.
     pub norm_offset: f64,
+    /// The length past which the model computes what is not built.
     pub length_limit: Cell<Option<usize>>,
     unread: RefCell<BTreeMap<String, Parameter>>,
     prefix: &'static str,
@@ -66,6 +70,10 @@ impl Reader {
         self.embedding.dtype().filter(|dtype| dtype.is_half()).unwrap_or(DType::F32)
     }
 
+    pub fn limit_length(&self, length: usize) {
+        self.length_limit.set(Some(self.length_limit.get().map_or(length, |old| old.min(length))));
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.unread.borrow().contains_key(name)
     }
@@ -89,6 +97,9 @@ impl Reader {
     }
 
     pub fn refuse_unread(&self) -> Result<()> {
+        if !self.config.is_read("layer_types") {
+            self.config.expect("layer_types", vec![FULL; self.layer_count])?;
+        }
         self.config.refuse_unread()?;
         self.ignore_tensors("*rotary_emb.inv_freq");
         match self.unread.borrow().values().next() {

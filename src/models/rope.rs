@@ -10,7 +10,7 @@ use crate::front::checkpoint::{Config, Settings};
 
 const BASE: &str = "rope_theta";
 const SHARE: &str = "partial_rotary_factor";
-const ORIGINAL: &str = "original_max_position_embeddings";
+pub(super) const ORIGINAL: &str = "original_max_position_embeddings";
 /// No head is near this wide, and a table is made before its weights are seen.
 const MAX_WIDTH: usize = 1 << 16;
 
@@ -58,14 +58,17 @@ impl Reader {
         );
         let longest: f64 = self.config.get("max_position_embeddings")?;
         let original: f64 = config.or(ORIGINAL, longest)?;
-        let limit_to = |length: f64| self.length_limit.set(Some(length as usize));
+        let limit_to = |length: f64| self.limit_length(length as usize);
         let plain = |pair: usize| base.powf(2.0 * pair as f64 / width as f64);
         let scaled = |magnitude: f64, stretch: &dyn Fn(usize) -> f64| {
             let divisors = (0..width / 2).map(|pair| (plain(pair) * stretch(pair)) as f32);
             Rope { width, base, divisors: Some(divisors.collect()), magnitude }
         };
         Ok(match &*kind {
-            "default" => Rope { width, base, divisors: None, magnitude: 1.0 },
+            "default" => {
+                config.expect("factor", 1.0)?;
+                Rope { width, base, divisors: None, magnitude: 1.0 }
+            }
             "dynamic" => {
                 config.ignore("factor");
                 limit_to(longest);

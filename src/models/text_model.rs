@@ -14,6 +14,7 @@ use crate::front::checkpoint::{Config, Parameter, Settings};
 const WRAPPERS: &[(&str, &str)] = &[
     ("gemma3", "gemma3_text"),
     ("gemma4", "gemma4_text"),
+    ("gemma4_unified", "gemma4_unified_text"),
     ("lfm2_vl", "lfm2"),
     ("llava", "llama"),
     ("mistral3", "mistral"),

@@ -5,6 +5,8 @@ mod bad_input;
 mod bitwise;
 mod builder;
 mod casting;
+#[cfg(feature = "cli")]
+mod checkpoints;
 mod checks;
 #[cfg(feature = "cli")]
 mod cli;

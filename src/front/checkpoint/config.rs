@@ -26,10 +26,10 @@ impl Config {
         Self { settings, read: RefCell::default() }
     }
 
-    /// Fills in the settings that are left out. One that is null stays so.
+    /// Fills in the settings that are left out. One that is null stays so, unless it is a group.
     pub fn with_defaults(mut self, defaults: Settings) -> Self {
         for (key, value) in defaults {
-            if !self.settings.contains_key(&key) {
+            if self.settings.get(&key).is_none_or(|given| given.is_null() && value.is_object()) {
                 self.read.get_mut().insert(key.clone());
                 self.settings.insert(key, value);
             }
@@ -92,6 +92,10 @@ impl Config {
             let keys = self.settings.keys().filter(|key| pattern.matches(key));
             self.read.borrow_mut().extend(keys.cloned());
         }
+    }
+
+    pub fn is_read(&self, key: &str) -> bool {
+        self.read.borrow().contains(key)
     }
 
     /// A setting that is null or false turns nothing on.

@@ -20,6 +20,18 @@ pub(super) const FAMILY: Family = Family {
     describe,
 };
 
+/// The same layers, with no inputs of their own.
+pub(super) const UNIFIED: Family = Family {
+    types: &["gemma4_unified_text"],
+    defaults: r#"{"head_dim": 256, "global_head_dim": 512, "num_key_value_heads": 4,
+        "hidden_activation": "gelu_pytorch_tanh", "max_position_embeddings": 262144,
+        "rms_norm_eps": 1e-06, "sliding_window": 1024,
+        "rope_parameters": {"sliding_attention": {"rope_theta": 10000.0},
+        "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25,
+        "rope_theta": 1000000.0}}}"#,
+    ..FAMILY
+};
+
 const INPUT_WIDTH: &str = "hidden_size_per_layer_input";
 
 fn describe(model: &Reader) -> Result<Steps> {
@@ -75,6 +87,10 @@ fn describe(model: &Reader) -> Result<Steps> {
 fn layer_inputs(model: &Reader, width: usize) -> Result<Step> {
     let (all, hidden) = (model.layer_count * width, model.hidden);
     let shape = [model.config.size("vocab_size_per_layer_input")?, all];
+    ensure!(
+        shape[0] >= model.embedding.shape()[0],
+        invalid!("\"vocab_size_per_layer_input\" leaves some tokens without inputs")
+    );
     let table = model.tensor("embed_tokens_per_layer.weight", &shape)?;
     let projected = vec![
         model.linear("per_layer_model_projection", [hidden, all], false)?,

@@ -18,11 +18,13 @@ use self::prelude::*;
 pub(super) const FAMILIES: &[Family] = &[
     gemma3::FAMILY,
     gemma4::FAMILY,
+    gemma4::UNIFIED,
     gpt_oss::FAMILY,
     granite::FAMILY,
     lfm2::FAMILY,
     llama::FAMILY,
     mistral::FAMILY,
+    mistral::MINISTRAL3,
     phi3::FAMILY,
     qwen2::FAMILY,
     qwen3::FAMILY,

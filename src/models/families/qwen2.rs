@@ -5,6 +5,8 @@ use super::prelude::*;
 pub(super) const FAMILY: Family = Family {
     types: &["qwen2"],
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 10000.0,
+        "vocab_size": 151936, "hidden_size": 4096, "num_hidden_layers": 32,
+        "num_attention_heads": 32, "intermediate_size": 22016,
         "num_key_value_heads": 32, "sliding_window": 4096,
         "max_position_embeddings": 32768}"#,
     norm_offset: 0.0,
@@ -13,6 +15,8 @@ pub(super) const FAMILY: Family = Family {
 
 fn describe(model: &Reader) -> Result<Steps> {
     let (config, heads) = (&model.config, model.heads()?);
+    // The tensors settle it: they must have these biases, and no others.
+    config.ignore("attention_bias");
     let (rope, windows) = (model.rope(model.rope_settings()?, heads.width)?, windows(model)?);
     let (width, activation) = (config.size("intermediate_size")?, model.activation("hidden_act")?);
     let layer = |layer: usize| {

@@ -30,10 +30,14 @@ fn describe_mixture(model: &Reader) -> Result<Steps> {
     config.ignore(
         "max_window_layers intermediate_size moe_intermediate_size num_*experts* norm_topk_prob",
     );
+    // Qwen3-Coder spells out what the family always has.
+    config.expect("use_qk_norm", true)?;
+    config.expect("shared_expert_intermediate_size", 0)?;
+    let has_any = config.or::<usize>("num_local_experts", config.get("num_experts")?)? > 0;
     let (step, dense) =
         (config.size("decoder_sparse_step")?, config.or("mlp_only_layers", vec![])?);
     let windows = vec![super::qwen2::window(config)?; model.layer_count];
-    decoder(model, windows, |layer| (layer + 1) % step == 0 && !dense.contains(&layer))
+    decoder(model, windows, |layer| has_any && (layer + 1) % step == 0 && !dense.contains(&layer))
 }
 
 fn decoder(
