@@ -71,9 +71,13 @@ fn a_prompt_is_sorted_by_expert() {
 #[test]
 fn a_sliding_layer_holds_only_its_window() {
     let folder = Fixture::named("mistral").folder();
-    let state = |context| {
-        let pte = bytes(&compiler().context(context).compile(&folder).unwrap());
-        crate::support::delegate(&pte)["state_bytes"].as_u64().unwrap()
+    let states = |context| {
+        let (sender, lines) = std::sync::mpsc::channel();
+        let show = move |_: &str, program: &dyn std::fmt::Display| sender.send(program.to_string()).unwrap();
+        compiler().context(context).dump_ir(show).compile(&folder).unwrap();
+        let program = lines.recv().unwrap();
+        Vec::from_iter(program.lines().filter(|line| line.starts_with("state")).map(String::from))
     };
-    assert_eq!(state(CONTEXT as u32), state(128));
+    assert!(states(128).iter().any(|line| line.contains("[1, 2, 5, 16]")), "{:?}", states(128));
+    assert_eq!(states(CONTEXT as u32), states(128));
 }
