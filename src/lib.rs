@@ -40,6 +40,7 @@
 //! describes it. [`Compiler::verify`] compares it with PyTorch's outputs.
 
 mod base;
+mod calibrate;
 mod compile;
 mod front;
 mod interpret;
@@ -71,6 +72,6 @@ pub use ir::Fallback;
 pub use ops::supported_ops;
 pub use serialize::{abandon_saves, save_atomically};
 #[cfg(feature = "generate")]
-pub use tools::generate::{Generation, Generator};
+pub use tools::generate::{Generation, Generator, Transcriber};
 pub use tools::inspect::{Check, CheckedModel, Inspection};
 pub use tools::verify::{Example, Verification};

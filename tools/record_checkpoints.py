@@ -75,8 +75,8 @@ def layout(case: Case, folder: Path) -> tuple[Settings, Shapes]:
     return saved if case.is_resaved else case.config, shapes
 
 
-def load(config: Settings, shapes: Shapes, folder: Path) -> Any:
-    tensors = {name: weight(name, shape) for name, shape in shapes.items()}
+def load(config: Settings, shapes: Shapes, folder: Path, values: Any = weight) -> Any:
+    tensors = {name: values(name, shape) for name, shape in shapes.items()}
     for name in [name.removesuffix("_blocks") for name in shapes if name.endswith("_blocks")]:
         packed = tensors.pop(f"{name}_blocks"), tensors.pop(f"{name}_scales")
         tensors[name] = convert_moe_packed_tensors(*packed, dtype=torch.float32).contiguous()
@@ -88,16 +88,23 @@ def load(config: Settings, shapes: Shapes, folder: Path) -> Any:
     return model
 
 
+def conversations(answer: Any, vocabulary: int) -> list[Settings]:
+    """`answer` gives the logits of a batch of one conversation."""
+    recorded = []
+    for length in LENGTHS:
+        tokens = noise(str(length), length) % vocabulary
+        logits = [[round(value, 4) for value in row] for row in answer(tokens[None]).tolist()]
+        recorded.append({"tokens": tokens.tolist(), "logits": logits})
+    return recorded
+
+
 def record(case: Case) -> Settings:
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
         config, shapes = layout(case, Path(scratch, "random"))
-        model, conversations = load(config, shapes, Path(scratch, "formula")), []
-        for length in LENGTHS:
-            tokens = noise(str(length), length) % model.config.get_text_config().vocab_size
-            rows = model(tokens[None], use_cache=False).logits[0].tolist()
-            logits = [[round(value, 4) for value in row] for row in rows]
-            conversations.append({"tokens": tokens.tolist(), "logits": logits})
-    return {"config": config, "shapes": shapes, "conversations": conversations}
+        model = load(config, shapes, Path(scratch, "formula"))
+        size = model.config.get_text_config().vocab_size
+        recorded = conversations(lambda tokens: model(tokens, use_cache=False).logits[0], size)
+    return {"config": config, "shapes": shapes, "conversations": recorded}
 
 
 def main() -> None:

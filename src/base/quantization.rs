@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::base::error::{ensure, invalid};
-use crate::{Error, Result};
+use crate::{DType, Error, Result};
 
 /// A format for weights: codes of a few bits, with a scale for each group of neighbours in a row.
 ///
@@ -85,9 +85,26 @@ impl Quantization {
         Ok(Self { group_size, ..self })
     }
 
+    pub(crate) const fn new(codes: Codes, group_size: usize) -> Self {
+        Self { codes, group_size }
+    }
+
+    pub(crate) const fn affine(bits: u8, group_size: usize) -> Self {
+        Self { codes: Codes::Affine(bits), group_size }
+    }
+
+    pub(crate) fn is_affine(self) -> bool {
+        matches!(self.codes, Codes::Affine(_))
+    }
+
+    /// The type of the scales, and of any biases, of a weight of this type.
+    pub(crate) fn scale_type(self, weight: DType) -> DType {
+        if self.is_affine() { weight } else { DType::U8 }
+    }
+
     /// What MLX calls the kind of code.
     pub(crate) fn mode(self) -> &'static str {
-        if matches!(self.codes, Codes::Affine(_)) { "affine" } else { self.name() }
+        if self.is_affine() { "affine" } else { self.name() }
     }
 
     fn name(self) -> &'static str {
@@ -141,6 +158,8 @@ type Callback = dyn Fn(&Layer) -> Option<Quantization> + Send + Sync;
 #[derive(Clone, Default)]
 pub(crate) struct Policy {
     pub all: Option<Quantization>,
+    /// In place of `all`: the average bits for each weight that measured formats are to fill.
+    pub bits: Option<f64>,
     /// Takes the place of `all` for embeddings, if it is set.
     pub embeddings: Option<Option<Quantization>>,
     pub callback: Option<Arc<Callback>>,
@@ -148,12 +167,14 @@ pub(crate) struct Policy {
 
 impl Policy {
     pub fn is_off(&self) -> bool {
-        self.all.is_none() && self.embeddings.flatten().is_none() && self.callback.is_none()
+        let has_default = self.all.is_some() || self.bits.is_some();
+        !has_default && self.embeddings.flatten().is_none() && self.callback.is_none()
     }
 
-    /// Sets the layer's quantisation.
-    pub fn choose(&self, layer: &mut Layer) {
-        layer.quantization = self.embeddings.filter(|_| layer.is_embedding).unwrap_or(self.all);
+    /// Sets the layer's quantisation. `measured` is the format that `bits` gives it.
+    pub fn choose(&self, layer: &mut Layer, measured: Quantization) {
+        let usual = self.bits.map_or(self.all, |_| Some(measured));
+        layer.quantization = self.embeddings.filter(|_| layer.is_embedding).unwrap_or(usual);
         if let Some(callback) = &self.callback {
             layer.quantization = callback(layer);
         }
@@ -163,6 +184,7 @@ impl Policy {
 impl fmt::Debug for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Policy");
-        fields.field("all", &self.all).field("embeddings", &self.embeddings).finish_non_exhaustive()
+        fields.field("all", &self.all).field("bits", &self.bits);
+        fields.field("embeddings", &self.embeddings).finish_non_exhaustive()
     }
 }

@@ -1,7 +1,7 @@
 //! The way from a model to a program: the crate's front door.
 
 use std::fmt::Display;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -13,7 +13,8 @@ use crate::ir::Language;
 use crate::ops::Cx;
 use crate::passes;
 use crate::{
-    Builder, Compiled, Constant, DType, Layer, Methods, Progress, Quantization, Result, Target,
+    Array, Builder, Compiled, Constant, DType, Layer, Methods, Progress, Quantization, Result,
+    Target,
 };
 
 /// The method that ExecuTorch runs unless told otherwise.
@@ -37,6 +38,7 @@ pub struct Compiler {
     pub(crate) is_llm: bool,
     pub(crate) language: Language,
     pub(crate) context: Option<usize>,
+    pub(crate) measuring: super::measuring::Options,
 }
 
 impl Compiler {
@@ -149,6 +151,54 @@ impl Compiler {
     /// ```
     pub fn quantize(mut self, quantization: Quantization) -> Self {
         self.passes.quantization.all = Some(quantization);
+        self.passes.quantization.bits = None;
+        self
+    }
+
+    /// In place of [`Self::quantize`]: runs the model to see how much each layer's rounding costs,
+    /// and picks formats that fill this average of bits for each weight, scales included.
+    /// [`Report::formats`](crate::Report::formats) tells which.
+    pub fn bits(mut self, average: f64) -> Self {
+        self.passes.quantization.bits = Some(average);
+        self
+    }
+
+    /// Runs the model, and chooses each layer's codes to make up for the errors so far. This takes
+    /// minutes. A language model needs nothing more; others need [`Self::calibration_calls`].
+    ///
+    /// ```no_run
+    /// let compiler = aten_mlx::Compiler::new().quantize("4w".parse()?).calibrate(true);
+    /// compiler.compile("SmolLM2-135M/")?.save("model.pte")?;
+    /// # Ok::<(), aten_mlx::Error>(())
+    /// ```
+    pub fn calibrate(mut self, calibrate: bool) -> Self {
+        self.measuring.calibrates = calibrate;
+        self
+    }
+
+    /// Calibrates a language model on this text, in place of the built-in one.
+    pub fn calibration_text(mut self, text: &str) -> Self {
+        self.measuring.text = Some(text.into());
+        self.calibrate(true)
+    }
+
+    /// Calibrates a method on these calls, each as [`Interpreter::run`](crate::Interpreter::run)
+    /// takes it.
+    pub fn calibration_calls(mut self, method: impl Into<String>, calls: Vec<Vec<Array>>) -> Self {
+        self.measuring.calls.insert(method.into(), calls.into());
+        self.calibrate(true)
+    }
+
+    /// The text on which [`Self::verify`] measures a language model, in place of the built-in one.
+    pub fn evaluation_text(mut self, text: &str) -> Self {
+        self.measuring.evaluation_text = Some(text.into());
+        self
+    }
+
+    /// Reads texts with this `tokenizer.json`, or that of this folder. A checkpoint has its own, and
+    /// a model without one is measured on what it samples. It needs the `generate` feature.
+    pub fn tokenizer(mut self, path: impl Into<PathBuf>) -> Self {
+        self.measuring.tokenizer = Some(path.into());
         self
     }
 

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use crate::base::error::{ensure, invalid};
 use crate::ir::{Facts, Input, Output};
-use crate::models::Decoder;
+use crate::models::{Decoder, Whisper};
 use crate::ops::Cx;
 use crate::passes::{cache_capacities, computed_type};
 use crate::{Constant, DType, Result};
@@ -49,6 +49,17 @@ pub(super) fn token_constants(decoder: &Decoder) -> impl Iterator<Item = (String
         ("get_eos_ids", ends.map(Constant::from)),
     ];
     constants.into_iter().filter_map(|(name, value)| Some((name.into(), value?)))
+}
+
+pub(super) fn speech_constants(model: &Whisper) -> Constants {
+    let constants = [
+        ("decoder_start_token_id", model.start_token.into()),
+        ("get_eos_ids", model.end_tokens.clone().into()),
+        ("get_max_seq_len", (model.context() as i64).into()),
+        ("get_max_context_len", (model.context() as i64).into()),
+        ("get_vocab_size", (model.vocabulary() as i64).into()),
+    ];
+    constants.into_iter().map(|(name, value)| (name.into(), value)).collect()
 }
 
 /// Adds the constants that the user gave, unless one contradicts the graph.

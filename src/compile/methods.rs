@@ -8,12 +8,14 @@ use wildmatch::WildMatch;
 
 use super::joins::MethodJoins;
 use super::language::{self, Constants};
+use super::measuring::Subject;
 use super::pipeline::Pipeline;
 use crate::base::error::{Within, ensure, invalid};
 use crate::compile::compiler::FORWARD;
 use crate::front::checkpoint::Checkpoint;
 use crate::front::graph::Graph;
 use crate::front::pt2::{Archive, graph_in_memory};
+use crate::models::{Decoder, Model, Whisper};
 use crate::ops::{Cx, portable};
 use crate::serialize::{Package, Plan};
 use crate::{Builder, Compiled, Compiler, Result, Stage, TensorData, passes};
@@ -45,6 +47,8 @@ pub struct Methods {
     checkpoint: Option<PathBuf>,
     /// Those of `keep_on_cpu` that have named no op so far.
     idle_patterns: Vec<WildMatch>,
+    /// What running the methods so far has settled, which holds for later ones too.
+    tuned: Arc<passes::Tuned>,
     /// The first method to write each buffer.
     writers: HashMap<Arc<str>, String>,
 }
@@ -60,6 +64,7 @@ impl Methods {
             sources: Vec::new(),
             derived: Constants::new(),
             checkpoint: None,
+            tuned: Arc::default(),
             writers: HashMap::new(),
         }
     }
@@ -145,6 +150,12 @@ impl Methods {
             format!("the pattern {:?} matches no op to keep on the CPU", pattern.pattern())
         }));
         let (pipeline, mut methods) = (&self.pipeline, self.methods);
+        for name in pipeline.compiler.measuring.calls.keys() {
+            ensure!(
+                methods.iter().any(|method| method.name == *name),
+                invalid!("there are calls to calibrate {name:?} on, but no such method")
+            );
+        }
         self.joins.keep_sharing(&mut methods)?;
         for (name, value) in &language::merge(self.derived, &pipeline.compiler.constants)? {
             ensure!(!name.is_empty(), invalid!("a constant method needs a name"));
@@ -185,13 +196,36 @@ impl Methods {
 
     fn add_checkpoint(&mut self, name: &str, path: &Path) -> Result<()> {
         let (compiler, is_first) = (self.pipeline.compiler.clone(), self.derived.is_empty());
-        let decoder = self.pipeline.read_checkpoint(path)?;
-        self.add_program(name, self.pipeline.build(&decoder, compiler.passes.dtype)?, &compiler)?;
+        let decoder = match self.pipeline.read_checkpoint(path)? {
+            Model::Language(decoder) => decoder,
+            Model::Speech(model) => return self.add_speech(name, path, &model),
+        };
+        let cx = self.pipeline.build(&decoder, compiler.passes.dtype)?;
+        self.add_built(name, cx, &compiler, Some(&decoder))?;
         if is_first || name == FORWARD {
             self.checkpoint = Some(path.into());
             let tokens = language::token_constants(&decoder);
             self.derived.extend(tokens.filter(|(name, _)| !compiler.constants.contains_key(name)));
         }
+        Ok(())
+    }
+
+    fn add_speech(&mut self, name: &str, path: &Path, model: &Whisper) -> Result<()> {
+        ensure!(name == FORWARD, invalid!("Whisper's methods have names of their own; give none"));
+        let compiler = self.pipeline.compiler.clone();
+        for method in Whisper::METHODS {
+            let cx = self.pipeline.build_speech(model, method, compiler.passes.dtype)?;
+            // The front end has no weights to quantise.
+            let mut compiler = compiler.clone();
+            if method == Whisper::METHODS[0] {
+                (compiler.passes, compiler.measuring) =
+                    (compiler.passes.without_rounding(), Default::default());
+            }
+            self.add_program(method, cx, &compiler)?;
+        }
+        self.checkpoint = Some(path.into());
+        let constants = language::speech_constants(model).into_iter();
+        self.derived.extend(constants.filter(|(name, _)| !compiler.constants.contains_key(name)));
         Ok(())
     }
 
@@ -208,6 +242,16 @@ impl Methods {
     }
 
     pub(crate) fn add_program(&mut self, name: &str, cx: Cx, options: &Compiler) -> Result<()> {
+        self.add_built(name, cx, options, None)
+    }
+
+    fn add_built(
+        &mut self,
+        name: &str,
+        cx: Cx,
+        options: &Compiler,
+        decoder: Option<&Decoder>,
+    ) -> Result<()> {
         self.check_name(name)?;
         self.warn_of_separate_states(name, &cx);
         let derived = language::runner_constants(&cx, options.passes.dtype)?;
@@ -215,6 +259,10 @@ impl Methods {
             self.derived = derived;
         }
         self.sources.extend(cx.program().files.iter().map(|file| file.to_path_buf()));
+        let subject = decoder.map_or(Subject::Lowered(&cx), Subject::Checkpoint);
+        let passes = self.pipeline.tune(name, subject, options, &self.tuned)?;
+        self.tuned = passes.tuned.clone();
+        let options = &Compiler { passes, ..options.clone() };
         let run_passes = || passes::run_noting_joins(&cx, &options.passes);
         let joins = self.pipeline.stage(Stage::Passes, run_passes)?;
         self.methods.push(self.pipeline.lay_out(name, cx, options.target)?);

@@ -8,6 +8,7 @@ mod fallback;
 pub(crate) mod folder;
 mod joins;
 mod language;
+pub(crate) mod measuring;
 pub(crate) mod methods;
 pub(crate) mod pipeline;
 pub(crate) mod report;

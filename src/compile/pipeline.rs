@@ -7,11 +7,10 @@ use std::time::Instant;
 use super::fallback::plan_method;
 use crate::base::error::{ensure, invalid};
 use crate::base::text::bytes;
-use crate::front::checkpoint::Checkpoint;
 use crate::front::functionalize::functionalize;
 use crate::front::graph::Graph;
 use crate::ir::Language;
-use crate::models::Decoder;
+use crate::models::{Decoder, Model, Whisper};
 use crate::ops::{Cx, Registry, lower};
 use crate::serialize::Plan;
 use crate::{Compiler, DType, Progress, Report, Result, Stage, Target, passes};
@@ -64,13 +63,23 @@ impl Pipeline {
         self.stage(Stage::Lower, || lower(&cx, graph, &self.compiler.fallback)).map(|()| cx)
     }
 
-    pub fn read_checkpoint(&self, path: &Path) -> Result<Decoder> {
-        self.stage(Stage::Read, || Decoder::read(Checkpoint::open(path)?))
+    pub fn read_checkpoint(&self, path: &Path) -> Result<Model> {
+        self.stage(Stage::Read, || Model::read(path))
     }
 
     pub fn build(&self, decoder: &Decoder, dtype: Option<DType>) -> Result<Cx> {
         let cx = self.compiler.clone().llm(true).method_context();
         self.stage(Stage::Lower, || decoder.emit(&cx, self.compiler.context, dtype)).map(|()| cx)
+    }
+
+    pub fn build_speech(&self, model: &Whisper, method: &str, dtype: Option<DType>) -> Result<Cx> {
+        let Compiler { is_llm, language, context, .. } = &self.compiler;
+        ensure!(
+            !is_llm && *language == Language::default() && context.is_none(),
+            invalid!("--llm, --context, --chunk and --logits do not apply to Whisper")
+        );
+        let cx = self.compiler.empty_program();
+        self.stage(Stage::Lower, || model.emit(&cx, method, dtype)).map(|()| cx)
     }
 
     pub fn run_passes(&self, cx: Cx, options: &passes::Options) -> Result<Cx> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::base::text::{bytes, counted};
 use crate::serialize::releases::oldest_release;
 use crate::wire::delegate::MLXGraph;
-use crate::{Fallback, Target};
+use crate::{Fallback, Quantization, Target};
 
 /// What went into a program, and what came out. It displays as one line for people.
 ///
@@ -32,6 +32,8 @@ pub struct Report {
     pub file_bytes: u64,
     /// The size of the weights, with equal ones counted once.
     pub weight_bytes: u64,
+    /// The format that [`Compiler::bits`](crate::Compiler::bits) chose for each weight.
+    pub formats: Vec<(String, Quantization)>,
     /// What the user should know, such as a bound that was chosen for them.
     pub warnings: Vec<String>,
     /// The oldest ExecuTorch release that knows every node, and runs the program rightly on Metal.
@@ -49,6 +51,7 @@ impl Report {
             fallbacks: Vec::new(),
             file_bytes: 0,
             weight_bytes: 0,
+            formats: Vec::new(),
             warnings: Vec::new(),
             oldest_release: Target::V1_3,
             times: BTreeMap::new(),
@@ -104,6 +107,13 @@ pub enum Progress {
         /// How much so far.
         bytes: u64,
         /// How much in the end; the size of both files, if the weights have their own.
+        total: u64,
+    },
+    /// The model has been run further, to calibrate it or to sample a text. Each counts from 0.
+    Measured {
+        /// The work so far, in units that take about equal time.
+        done: u64,
+        /// The work in the end.
         total: u64,
     },
 }

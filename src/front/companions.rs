@@ -4,13 +4,15 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
+use super::checkpoint::gguf;
 use crate::Result;
 use crate::base::error::{Within, ensure, invalid};
 
 /// Those that ExecuTorch's runners read, and those that transformers reads to load a tokenizer.
-pub(crate) const NAMES: [&str; 12] = [
+pub(crate) const NAMES: [&str; 13] = [
     "config.json",
     "generation_config.json",
+    "preprocessor_config.json",
     "tokenizer.json",
     "tokenizer.model",
     "tekken.json",
@@ -28,8 +30,14 @@ const VOCABULARIES: [&str; 4] = ["tokenizer.json", "tokenizer.model", "tekken.js
 /// Each file's name and contents.
 pub(crate) type Companions = Vec<(&'static str, Vec<u8>)>;
 
-/// Reads those that `folder` has.
+/// Reads those that a folder or a GGUF file has. Another file is taken for a `tokenizer.json`.
 pub(crate) fn read(folder: &Path) -> Result<Companions> {
+    if !folder.is_dir() && gguf::is_at(folder) {
+        return gguf::companions(folder).within(|| folder.display());
+    }
+    if !folder.is_dir() {
+        return Ok(vec![("tokenizer.json", fs::read(folder).within(|| folder.display())?)]);
+    }
     let mut files = Vec::new();
     for name in NAMES {
         let path = folder.join(name);

@@ -7,3 +7,5 @@ pub(crate) mod graph;
 #[cfg(feature = "hub")]
 pub(crate) mod hub;
 pub(crate) mod pt2;
+#[cfg(feature = "generate")]
+pub(crate) mod vocabulary;

@@ -8,7 +8,7 @@ use crate::Result;
 use crate::base::error::{Within, ensure, invalid};
 use crate::ir::kinds::is_view;
 use crate::serialize::{Ranges, check_message, limits};
-use crate::wire::{MLXGraph, OpNode, ScanNode, Tid};
+use crate::wire::{MLXGraph, OpNode, ScanNode, SliceUpdateNode, Tid};
 
 pub struct Runner<'a> {
     pub graph: &'a MLXGraph,
@@ -50,12 +50,28 @@ impl Runner<'_> {
             let attended = host_cache::update_and_attend(node, self.slots)?;
             return self.set(node.out, attended);
         }
+        if let OpNode::SliceUpdate(n) = node
+            && n.out == n.dst
+        {
+            return self.update_in_place(n);
+        }
         let results = dispatch::tensors(node, self.slots)?;
         let halves = results.iter().map(|result| result.dtype).filter(|dtype| dtype.is_half());
         self.slots.halves.extend(halves.filter(|_| !is_view(node)));
         let mut outputs = Vec::new();
         node.for_each_output(&mut |tid| outputs.push(tid));
         outputs.into_iter().zip(results).try_for_each(|(tid, result)| self.set(tid, result))
+    }
+
+    /// Spares each step of a decoder a copy of its whole cache.
+    fn update_in_place(&mut self, n: &SliceUpdateNode) -> Result<()> {
+        self.ranges.check_write(n.out, self.is_init)?;
+        let (update, axis) = (self.slots.tensor(n.update)?.clone(), self.slots.int(n.axis)?);
+        let bounds = [self.slots.int(n.start)?, self.slots.int(n.stop)?];
+        let target = self.slots.tensors.get_mut(&n.dst);
+        let target = target.ok_or_else(|| invalid!("{} is read before it is set", n.dst))?;
+        self.slots.halves.extend(Some(target.dtype).filter(|dtype| dtype.is_half()));
+        join::slice_update(target, &update, axis, bounds, n.step)
     }
 
     fn set(&mut self, tid: Tid, tensor: Tensor) -> Result<()> {

@@ -167,7 +167,9 @@ fn tensor(node: &OpNode, slots: &Slots) -> Result<Tensor> {
         Pad(n) => join::pad(t(n.x)?, &ints(&n.pad_width)?, &n.mode, n.constant_value),
         SliceUpdate(n) => {
             let bounds = [int(n.start)?, int(n.stop)?];
-            join::slice_update(t(n.dst)?, t(n.update)?, int(n.axis)?, bounds, n.step)
+            let mut target = t(n.dst)?.clone();
+            join::slice_update(&mut target, t(n.update)?, int(n.axis)?, bounds, n.step)?;
+            Ok(target)
         }
         IndexCopy(n) => join::index_copy(t(n.dst)?, t(n.update)?, t(n.indices)?, n.axis),
 

@@ -10,6 +10,8 @@ mod kernel_call;
 mod kernels;
 mod layout;
 mod method;
+pub(crate) mod nodes;
+mod parallel;
 mod slots;
 mod tensor;
 #[cfg(test)]

@@ -8,7 +8,7 @@ use crate::base::error::invalid;
 use crate::wire::{FloatOrVid, IntOrVid, Tid, Vid};
 use crate::{DType, Result};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Slots {
     pub tensors: HashMap<Tid, Tensor>,
     pub values: HashMap<Vid, i32>,

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use half::{bf16, f16};
+use half::f16;
 
 use super::layout::{Layout, Run, element_count};
+use super::parallel::in_pieces;
 use crate::base::error::{ensure, internal, invalid, unsupported};
 use crate::{Array, DType, Result};
 
@@ -34,8 +35,24 @@ pub type Runs<'a> = &'a dyn Fn(&mut dyn FnMut(Run));
 pub fn round_to(dtype: DType, value: f32) -> f32 {
     match dtype {
         DType::F16 => f16::from_f32(value).to_f32(),
-        DType::BF16 => bf16::from_f32(value).to_f32(),
+        DType::BF16 => round_to_bf16(value),
         _ => value,
+    }
+}
+
+/// Unlike `half`'s conversion this has no branch, so loops of it vectorise.
+#[inline]
+fn round_to_bf16(value: f32) -> f32 {
+    let bits = value.to_bits();
+    let nearest = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
+    f32::from_bits(if value.is_nan() { bits | 0x40_0000 } else { nearest } & 0xffff_0000)
+}
+
+pub fn round_all(dtype: DType, values: &mut [f32]) {
+    match dtype {
+        DType::BF16 => values.iter_mut().for_each(|value| *value = round_to_bf16(*value)),
+        DType::F16 => values.iter_mut().for_each(|value| *value = round_to(DType::F16, *value)),
+        _ => {}
     }
 }
 
@@ -101,7 +118,7 @@ impl Tensor {
     pub fn from_floats(dtype: DType, shape: &[usize], mut values: Vec<f32>) -> Self {
         if dtype.is_float() {
             if dtype.is_half() {
-                values.iter_mut().for_each(|value| *value = round_to(dtype, *value));
+                in_pieces(&mut values, 1, &|_, piece| round_all(dtype, piece));
             }
             return Self::dense(dtype, shape, Storage::Floats(values));
         }
@@ -139,27 +156,36 @@ impl Tensor {
         let storage = match dtype {
             DType::F32 => Storage::Floats(array.elements().collect()),
             DType::F16 => Storage::Floats(array.elements().map(f16::to_f32).collect()),
-            DType::BF16 => Storage::Floats(array.elements().map(bf16::to_f32).collect()),
+            DType::BF16 => {
+                let widen = |bits: u16| f32::from_bits(u32::from(bits) << 16);
+                Storage::Floats(array.elements().map(widen).collect())
+            }
             _ => Storage::Bytes(array.bytes().to_vec()),
         };
         Ok(Self::dense(dtype, &shape, storage))
     }
 
     pub fn to_array(&self) -> Result<Array> {
-        let size = self.dtype.size();
-        let mut bytes = Vec::with_capacity(self.len() * size);
-        if self.dtype.is_float() {
-            for &value in self.floats().iter() {
-                match self.dtype {
-                    DType::F16 => bytes.extend_from_slice(&f16::from_f32(value).to_le_bytes()),
-                    DType::BF16 => bytes.extend_from_slice(&bf16::from_f32(value).to_le_bytes()),
-                    _ => bytes.extend_from_slice(&value.to_le_bytes()),
-                }
-            }
-        } else {
-            self.ints().iter().for_each(|v| bytes.extend_from_slice(&v.to_le_bytes()[..size]));
+        Array::new(self.dtype, self.shape(), self.bytes().into_owned())
+    }
+
+    /// The elements in row-major order, little-endian.
+    pub fn bytes(&self) -> Cow<'_, [u8]> {
+        fn encode<const N: usize>(x: &Tensor, each: impl Fn(f32) -> [u8; N]) -> Vec<u8> {
+            x.floats().iter().map(|&value| each(value)).collect::<Vec<_>>().into_flattened()
         }
-        Array::new(self.dtype, self.shape(), bytes)
+        let size = self.dtype.size();
+        Cow::Owned(match (&*self.storage, self.dtype) {
+            (Storage::Bytes(bytes), _) if self.len() > 0 && self.layout.is_dense() => {
+                return Cow::Borrowed(&bytes[self.layout.offset * size..][..self.len() * size]);
+            }
+            (_, DType::F32) => encode(self, f32::to_le_bytes),
+            (_, DType::F16) => encode(self, |value| f16::from_f32(value).to_le_bytes()),
+            (_, DType::BF16) => {
+                encode(self, |value| ((value.to_bits() >> 16) as u16).to_le_bytes())
+            }
+            _ => self.ints().iter().flat_map(|v| v.to_le_bytes().into_iter().take(size)).collect(),
+        })
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -224,6 +250,16 @@ impl Tensor {
     /// A dense copy, which [`Tensor::assign`] may write to.
     pub fn copied(&self) -> Self {
         self.collect(self.shape(), &|visit| self.layout.for_each_run(visit))
+    }
+
+    /// As [`Tensor::copied`], but with no copy if nothing else holds the storage.
+    pub fn into_writable(mut self) -> Self {
+        let len = match Arc::get_mut(&mut self.storage) {
+            Some(Storage::Floats(values)) => values.len(),
+            Some(Storage::Ints(values)) => values.len(),
+            _ => return self.copied(),
+        };
+        if self.layout.is_dense() && self.len() == len { self } else { self.copied() }
     }
 
     pub fn contiguous(&self) -> Self {

@@ -107,8 +107,7 @@ impl Reader {
         taps: usize,
         has_bias: bool,
     ) -> Result<Step> {
-        let weight = self.tensor(&format!("{name}.weight"), &[width, 1, taps])?;
-        let weight = Parameter { data: weight.data.reshape(&[width, taps, 1])?, ..weight };
+        let weight = self.taps(&format!("{name}.weight"), [width, taps])?;
         let bias = has_bias.then(|| self.tensor(&format!("{name}.bias"), &[width])).transpose()?;
         Ok(Step::Convolution(Convolution { weight, bias }))
     }
@@ -193,7 +192,8 @@ impl Reader {
         Ok(vec![gated(gate, activation, up), linear("down_proj", [width, self.hidden])?])
     }
 
-    /// A stack of such MLPs, in one tensor for each product or in one for each expert.
+    /// A stack of such MLPs, in a tensor for each product, with or without gates joined to
+    /// theirs, or in tensors for each expert.
     pub fn expert_mlps(
         &self,
         at: &str,
@@ -201,9 +201,20 @@ impl Reader {
         width: usize,
         activation: &[Step],
     ) -> Result<Steps> {
+        if self.has(&format!("{at}.gate_proj.weight")) {
+            let stack = |name, to, from| {
+                self.any_linear(&format!("{at}.{name}"), &[count, to, from], false)
+                    .map(Step::Linear)
+            };
+            let (gate, up) =
+                (stack("gate_proj", width, self.hidden)?, stack("up_proj", width, self.hidden)?);
+            return Ok(vec![gated(gate, activation, up), stack("down_proj", self.hidden, width)?]);
+        }
         let stack = |name: &str, parts: &[&str], [to, from]: [usize; 2]| -> Result<Step> {
             let (name, rows) = (format!("{at}.{name}"), [count, parts.len() * to]);
-            let weight = if self.has(&name) {
+            let whole =
+                [format!("{name}.weight"), name.clone()].into_iter().find(|it| self.has(it));
+            let weight = if let Some(name) = whole {
                 self.tensor(&name, &[count, rows[1], from])?
             } else {
                 let names = (0..count).flat_map(|expert| {

@@ -1,4 +1,4 @@
-//! Language models that are built from a checkpoint, with no PyTorch.
+//! Models that are built from a checkpoint, with no PyTorch.
 //!
 //! A family turns a configuration and its tensors into a [`description`], and [`emit`] builds any
 //! description with the tools that the op handlers use.
@@ -10,8 +10,9 @@ mod layers;
 mod reader;
 mod rope;
 mod text_model;
+mod whisper;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexSet;
@@ -19,6 +20,7 @@ use indexmap::IndexSet;
 use self::description::Steps;
 use self::reader::Reader;
 use self::text_model::TextModel;
+pub(crate) use self::whisper::Whisper;
 use crate::base::error::{ensure, invalid, unsupported};
 use crate::front::checkpoint::{Checkpoint, Config};
 use crate::ops::Cx;
@@ -26,32 +28,65 @@ use crate::{DType, Result};
 
 const DEFAULT_CONTEXT: usize = 4096;
 
+/// What a checkpoint holds.
+#[derive(Debug)]
+pub(crate) enum Model {
+    Language(Decoder),
+    Speech(Whisper),
+}
+
+impl Model {
+    pub fn read(path: &Path) -> Result<Self> {
+        let checkpoint = Checkpoint::open(path)?;
+        match checkpoint.config.get("model_type") {
+            Some(kind) if kind == "whisper" => Whisper::read(checkpoint).map(Self::Speech),
+            _ => Decoder::read(path, checkpoint).map(Self::Language),
+        }
+    }
+}
+
 /// A checkpoint whose settings and tensors have all found their places.
 #[derive(Debug)]
 pub(crate) struct Decoder {
     /// From the tokens to the logits.
     steps: Steps,
     stored: DType,
+    /// Whether that type is wider than the weights need.
+    is_widened: bool,
+    notes: Vec<String>,
     trained_length: usize,
     /// The length past which positions are encoded in another way.
     length_limit: Option<usize>,
     pub start_token: Option<i64>,
     pub end_tokens: IndexSet<i64>,
+    /// Its folder or file.
+    pub path: PathBuf,
     files: Vec<Arc<Path>>,
 }
 
 impl Decoder {
-    pub fn read(checkpoint: Checkpoint) -> Result<Self> {
-        let Checkpoint { config, generation, end_of_turn, tensors, files } = checkpoint;
+    fn read(path: &Path, checkpoint: Checkpoint) -> Result<Self> {
+        let Checkpoint {
+            config,
+            generation,
+            end_of_turn,
+            tensors,
+            has_whole_norms,
+            dtype,
+            notes,
+            files,
+        } = checkpoint;
         let text = TextModel::find(&config, tensors)?;
         let sources = [generation, config, text.settings.clone()].map(Config::new);
         let family = text.family;
-        let reader = Reader::new(text)?;
+        let reader = Reader::new(text, has_whole_norms)?;
         let steps = (family.describe)(&reader)?;
         reader.refuse_unread()?;
         Ok(Self {
             steps,
-            stored: reader.stored_dtype(),
+            stored: dtype.unwrap_or(reader.stored),
+            is_widened: dtype.is_some(),
+            notes,
             trained_length: reader.config.get("max_position_embeddings")?,
             length_limit: reader.length_limit.get(),
             start_token: token_ids(&sources, "bos_token_id")?.first().copied(),
@@ -59,18 +94,27 @@ impl Decoder {
                 .into_iter()
                 .chain(end_of_turn)
                 .collect(),
+            path: path.into(),
             files,
         })
     }
 
+    /// The longest context that it is both made for and built for.
+    pub fn longest(&self) -> usize {
+        self.trained_length.min(self.length_limit.unwrap_or(usize::MAX))
+    }
+
     /// Builds it into an empty program that is declared a language model.
     pub fn emit(&self, cx: &Cx, context: Option<usize>, dtype: Option<DType>) -> Result<()> {
+        self.notes.iter().for_each(|note| cx.warn(note));
+        if self.is_widened && dtype.is_none() {
+            cx.warn(
+                "it computes in float32, as llama.cpp does; --dtype f16, or bf16 for a model that \
+                 overflows, makes a smaller file and cache",
+            );
+        }
         let (dtype, limit) =
-            (dtype.unwrap_or(self.stored), self.length_limit.unwrap_or(usize::MAX));
-        ensure!(
-            dtype.is_half() || dtype == DType::F32,
-            invalid!("a checkpoint can be built in float32, float16 or bfloat16, not {dtype}")
-        );
+            (built_type(dtype, self.stored)?, self.length_limit.unwrap_or(usize::MAX));
         let context = context.unwrap_or(DEFAULT_CONTEXT.min(limit));
         ensure!(
             context <= limit,
@@ -89,6 +133,15 @@ impl Decoder {
         let logits = if dtype == DType::F32 { dtype } else { self.stored };
         emit::decoder(cx, &self.steps, context, dtype, logits)
     }
+}
+
+fn built_type(asked: Option<DType>, stored: DType) -> Result<DType> {
+    let dtype = asked.unwrap_or(stored);
+    ensure!(
+        dtype.is_half() || dtype == DType::F32,
+        invalid!("a checkpoint can be built in float32, float16 or bfloat16, not {dtype}")
+    );
+    Ok(dtype)
 }
 
 /// The ids that any of the configurations gives, since each often names only some.

@@ -8,13 +8,13 @@ use wildmatch::WildMatch;
 use super::layers::FULL;
 use super::text_model::TextModel;
 use crate::base::error::{ensure, internal, invalid, over_limit};
-use crate::front::checkpoint::{Config, Parameter};
+use crate::front::checkpoint::{Config, Parameter, mlx};
 use crate::{DType, Result};
 
 const MAX_LAYERS: usize = 1024;
 
 /// Settings for bookkeeping, training and sampling.
-const HARMLESS: &str = "_* architectures auto_map model_type name_or_path dtype torch_dtype \
+pub(super) const HARMLESS: &str = "_* architectures auto_map model_type name_or_path dtype torch_dtype \
     transformers_version transformers.js_config transformers_weights unsloth* use_cache \
     cache_implementation attn_implementation use_flash_attention* use_flash_attn use_kernels \
     initializer_range *dropout* *_pdrop gradient_checkpointing pretraining_tp is_llama_config \
@@ -24,7 +24,7 @@ const HARMLESS: &str = "_* architectures auto_map model_type name_or_path dtype 
     max_length min_length num_beam* num_return_sequences *_penalty *no_repeat_ngram_size \
     *suppress_tokens early_stopping bad_words_ids max_new_tokens model_name num_labels \
     max_sequence_length model_max_length tokenizer_model_max_length tokenizer_padding_side \
-    quantization_config";
+    quantization quantization_config";
 
 pub(super) struct Reader {
     pub config: Config,
@@ -32,6 +32,7 @@ pub(super) struct Reader {
     pub hidden: usize,
     pub layer_count: usize,
     pub embedding: Parameter,
+    pub stored: DType,
     /// What the family adds to the weights of its norms.
     pub norm_offset: f64,
     /// The length past which the model computes what is not built.
@@ -41,7 +42,10 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn new(TextModel { family, settings, mut tensors, prefix }: TextModel) -> Result<Self> {
+    pub fn new(
+        TextModel { family, settings, mut tensors, prefix }: TextModel,
+        has_whole_norms: bool,
+    ) -> Result<Self> {
         let defaults = serde_json::from_str(family.defaults)
             .map_err(|error| internal!("the defaults of {}", family.types[0]).because(error))?;
         let config = Config::new(settings).with_defaults(defaults);
@@ -53,21 +57,22 @@ impl Reader {
         ensure!(layer_count <= MAX_LAYERS, over_limit!("it has over {MAX_LAYERS} layers"));
         let shape = [config.size("vocab_size")?, hidden];
         let embedding = take(&mut tensors, prefix, "embed_tokens.weight", &shape)?;
-        let (norm_offset, length_limit, unread) = (family.norm_offset, None.into(), tensors.into());
+        // Floating-point codes have no type of their own, so the norms give it.
+        let stored = embedding.dtype().or_else(|| tensors.values().find_map(Parameter::dtype));
+        let stored = stored.filter(|dtype| dtype.is_half()).unwrap_or(DType::F32);
+        let (norm_offset, length_limit, unread) =
+            (if has_whole_norms { 0.0 } else { family.norm_offset }, None.into(), tensors.into());
         Ok(Self {
             config,
             hidden,
             layer_count,
             embedding,
+            stored,
             norm_offset,
             length_limit,
             unread,
             prefix,
         })
-    }
-
-    pub fn stored_dtype(&self) -> DType {
-        self.embedding.dtype().filter(|dtype| dtype.is_half()).unwrap_or(DType::F32)
     }
 
     pub fn limit_length(&self, length: usize) {
@@ -81,6 +86,16 @@ impl Reader {
     /// Takes a tensor of real numbers.
     pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Parameter> {
         take(&mut self.unread.borrow_mut(), self.prefix, name, shape)
+    }
+
+    /// Takes a depthwise convolution's weight as `[width, taps, 1]`, wherever it has its axis of 1.
+    pub fn taps(&self, name: &str, [width, taps]: [usize; 2]) -> Result<Parameter> {
+        let layouts = [vec![width, taps, 1], vec![width, taps]];
+        let stored = self.unread.borrow().get(name).map(Parameter::shape);
+        let shape = stored.filter(|shape| layouts.contains(shape)).unwrap_or(vec![width, 1, taps]);
+        let weight = self.tensor(name, &shape)?;
+        ensure!(weight.packing.is_none(), invalid!("the convolution {name:?} is quantised"));
+        Ok(Parameter { data: weight.data.reshape(&layouts[0])?, ..weight })
     }
 
     /// Takes a tensor of bytes.
@@ -105,16 +120,29 @@ impl Reader {
         match self.unread.borrow().values().next() {
             Some(Parameter { name, .. }) => Err(invalid!(
                 "the tensor {name:?} is left over, so the weights are not those of the model in \
-                 config.json; if it is a variant, export it with torch.export"
+                 its settings; if it is a variant, export it with torch.export"
             )),
             None => Ok(()),
         }
     }
 }
 
-type Tensors = BTreeMap<String, Parameter>;
+pub(super) type Tensors = BTreeMap<String, Parameter>;
 
-fn take(tensors: &mut Tensors, prefix: &str, name: &str, shape: &[usize]) -> Result<Parameter> {
+pub(super) fn take(
+    tensors: &mut Tensors,
+    prefix: &str,
+    name: &str,
+    shape: &[usize],
+) -> Result<Parameter> {
+    let is_codes =
+        |tensor: &Parameter| tensor.data.dtype() == DType::U32 && tensor.packing.is_none();
+    if let Some(layer) = name.strip_suffix("weight")
+        && let Some(codes) = tensors.get(name).filter(|tensor| is_codes(tensor)).cloned()
+    {
+        let tables = ["scales", "biases"].map(|table| tensors.remove(&format!("{layer}{table}")));
+        tensors.insert(name.into(), mlx::packed(codes, tables, shape[shape.len() - 1])?);
+    }
     let tensor = take_any(tensors, prefix, name, shape)?;
     ensure!(
         tensor.packing.is_some() || tensor.dtype().is_some(),

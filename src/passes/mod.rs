@@ -41,7 +41,7 @@ use std::sync::Arc;
 pub(crate) use self::anchor::anchor_states;
 pub(crate) use self::caches::cache_capacities;
 pub(crate) use self::last_token::computed_type;
-pub(crate) use self::quantize::{QuantizedUse, quantize_beside};
+pub(crate) use self::quantize::{Candidate, QuantizedUse, Tuned, isolate, quantize_beside};
 pub(crate) use self::sharing::{Joins, Sharing};
 use crate::base::error::Within;
 use crate::base::quantization::Policy;
@@ -57,6 +57,7 @@ pub(crate) struct Options {
     pub optimize: bool,
     pub dtype: Option<DType>,
     pub quantization: Policy,
+    pub tuned: Arc<Tuned>,
     pub dump: Option<Dump>,
 }
 
@@ -177,7 +178,8 @@ impl Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { optimize: true, dtype: None, quantization: Policy::default(), dump: None }
+        let (quantization, tuned) = Default::default();
+        Self { optimize: true, dtype: None, quantization, tuned, dump: None }
     }
 }
 

@@ -28,6 +28,7 @@ pub(crate) use method::{Method, Plan, PlanValue, Port, Step};
 pub(crate) use package::Package;
 pub(crate) use pte_file::PteFile;
 pub(crate) use ranges::{Ranges, described_inputs, tensor_names};
+pub(crate) use segments::expected_footprint;
 pub(crate) use slots::{can_be_output, lay_out, tensor_port};
 
 /// The name under which the MLX delegate registers with ExecuTorch.

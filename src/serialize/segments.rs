@@ -12,6 +12,11 @@ fn alignment(weight: &Weight) -> u64 {
     if weight.byte_len() as u64 >= LARGE { PAGE } else { ALIGNMENT }
 }
 
+/// What so many bytes take of a file, with the padding that they can expect.
+pub(crate) fn expected_footprint(len: u64) -> u64 {
+    len + if len >= LARGE { PAGE / 2 } else { 0 }
+}
+
 pub(super) fn end(segments: &[(u64, Weight)]) -> u64 {
     segments.last().map_or(0, |(offset, weight)| offset + weight.byte_len() as u64)
 }

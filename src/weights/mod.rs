@@ -4,6 +4,7 @@
 //! asking its children for blocks of theirs, so a tensor of any size streams in bounded memory and
 //! on any number of threads. A new transform is one more [`Source`] with a `read_block`.
 
+mod blocks;
 mod cast;
 mod checksum;
 mod concat;
@@ -23,8 +24,10 @@ use std::sync::Arc;
 
 use crate::base::error::{ensure, invalid, over_limit};
 use crate::{Array, DType, Result};
+pub(crate) use blocks::Block;
 pub(crate) use cast::cast_element;
 pub(crate) use digest::Digests;
+pub(crate) use quantize::{Factor, Grids, Inputs, Quantized};
 pub(crate) use storage::Storage;
 use view::{Base, View};
 
@@ -232,6 +235,13 @@ impl Weight {
         Array::new(self.dtype(), self.shape(), bytes)
     }
 
+    /// A run of elements as float32. Trust it only after [`Weight::finish`].
+    pub(crate) fn floats(&self, run: std::ops::Range<usize>) -> Result<Vec<f32>> {
+        let mut bytes = vec![0; 4 * run.len()];
+        self.cast(DType::F32)?.read_block(4 * run.start, &mut bytes)?;
+        Ok(bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect())
+    }
+
     /// Whether every element is zero, bit for bit: -0.0 is not.
     pub(crate) fn is_all_zero(&self) -> Result<bool> {
         let mut buffer = Vec::new();
@@ -286,7 +296,7 @@ impl Weight {
         match &self.0.source {
             Source::View(view) => (view.axes(shape), view.offset, dtype.size()).hash(hasher),
             Source::Repack(repack) => repack.step.hash(hasher),
-            Source::Quantized(part) => part.recipe().hash(hasher),
+            Source::Quantized(part) => part.hash_recipe(hasher),
             Source::Scaled(scaled) => (dtype, shape, scaled.axis, &scaled.factors).hash(hasher),
             Source::Concat(_) => {}
             Source::Cast(child) => (child.dtype(), dtype).hash(hasher),

@@ -1,5 +1,6 @@
 //! Moves weights that are quantised already into MLX's layout. No code changes its meaning.
 
+use super::blocks::{self, Block, Part};
 use super::view::{Base, View};
 use super::{Source, Weight};
 use crate::base::error::{ensure, invalid};
@@ -19,15 +20,28 @@ pub(super) enum Step {
     /// The source's bytes as they are, then zeros.
     Bytes,
     /// Each byte-sized integer plus `offset`, in a stream of `bits` each, lowest bit first.
-    Codes { bits: usize, offset: i32 },
+    Codes {
+        bits: usize,
+        offset: i32,
+    },
     /// `-scale * (zero point + offset)`, from float32 scales and zero points.
-    BiasFromZeroPoint { offset: i32 },
+    BiasFromZeroPoint {
+        offset: i32,
+    },
     /// `bias - scale * offset`, from float32 scales and biases.
-    ShiftedBias { offset: i32 },
+    ShiftedBias {
+        offset: i32,
+    },
+    Blocks(Block, Part),
 }
 
 impl Weight {
-    fn repacked(dtype: DType, shape: &[usize], step: Step, sources: Vec<Self>) -> Result<Self> {
+    pub(super) fn repacked(
+        dtype: DType,
+        shape: &[usize],
+        step: Step,
+        sources: Vec<Self>,
+    ) -> Result<Self> {
         Self::new(dtype, shape, Source::Repack(Repack { sources, step }))
     }
 
@@ -98,6 +112,7 @@ impl Repack {
                 out[stored..].fill(0);
                 if stored == 0 { Ok(()) } else { source.read_block(start, &mut out[..stored]) }
             }
+            Step::Blocks(block, part) => blocks::read(source, block, part, start, out),
             Step::Codes { bits, offset } => read_codes(source, bits, offset, start, out),
             Step::BiasFromZeroPoint { offset } => {
                 self.combine(start, out, |scale, zero_point| -scale * (zero_point + offset as f32))

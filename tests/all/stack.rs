@@ -19,6 +19,7 @@ const STACK: &[&str] = &[
     "front",
     "ops",
     "passes",
+    "calibrate",
     "models",
     "compile",
     "tools",

@@ -75,3 +75,10 @@ pub fn nodes(pte: &[u8]) -> Vec<String> {
 pub fn temporaries(pte: &[u8]) -> u64 {
     delegate(pte)["slots"]["temporaries"].as_u64().unwrap()
 }
+
+/// The contents of an `.xz` file of the crate.
+pub fn unpacked(path: &str) -> Vec<u8> {
+    let (file, mut bytes) = (std::fs::File::open(in_crate(path)).unwrap(), Vec::new());
+    std::io::Read::read_to_end(&mut lzma_rust2::XzReader::new(file, false), &mut bytes).unwrap();
+    bytes
+}

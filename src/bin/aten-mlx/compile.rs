@@ -18,13 +18,13 @@ Examples:
   aten-mlx compile llama.pt2 -o llama.pte --llm --quantize 4w --constant 'get_eos_ids=[2]'
   aten-mlx compile encode=encoder.pt2 decode=decoder.pt2 -o model.pte --weights model.ptd";
 
-/// Compile torch.export archives or a language model's checkpoint to a .pte file
+/// Compile torch.export archives or a checkpoint to a .pte file
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A file that torch.export.save wrote, a checkpoint's folder or its Hub id; with NAME=, it
-    /// becomes that method and not forward
-    #[arg(value_name = "[NAME=]MODEL.pt2|FOLDER|HUB_ID", required = true)]
+    /// A file that torch.export.save wrote, a checkpoint's folder, a GGUF file or a Hub id; with
+    /// NAME=, it becomes that method and not forward
+    #[arg(value_name = "[NAME=]MODEL.pt2|FOLDER|FILE.gguf|HUB_ID", required = true)]
     models: Vec<PathBuf>,
     /// Where to write the program; a folder gets model.pte, and the checkpoint's tokenizer
     #[arg(short, long, value_name = "MODEL.pte|FOLDER/")]
@@ -72,6 +72,8 @@ pub struct Options {
     language: crate::language::Options,
     #[command(flatten)]
     precision: crate::precision::Options,
+    #[command(flatten)]
+    pub calibration: crate::calibration::Options,
 }
 
 impl Options {
@@ -80,13 +82,14 @@ impl Options {
         self.precision.warnings()
     }
 
-    pub fn compiler(&self) -> Compiler {
+    pub fn compiler(&self) -> Result<Compiler> {
         let compiler = Compiler::new().target(self.target).optimize(!self.no_optimize);
         let compiler = self.keep_on_cpu.iter().fold(compiler, Compiler::keep_on_cpu);
         let compiler =
             self.kernel.iter().fold(compiler, Compiler::kernel).fallback(!self.no_fallback);
         let compiler = self.language.apply(compiler);
-        self.precision.apply(self.default_bound.into_iter().fold(compiler, Compiler::default_bound))
+        let compiler = self.default_bound.into_iter().fold(compiler, Compiler::default_bound);
+        self.calibration.apply(self.precision.apply(compiler))
     }
 }
 
@@ -100,9 +103,9 @@ fn pass_name() -> PossibleValuesParser {
 }
 
 /// Splits `NAME=PATH`. A file that exists, or a path with a folder before its `=`, is not split.
-fn named_model(argument: &Path) -> Option<(&str, &str)> {
+pub fn named_path(argument: &Path) -> Option<(&str, &Path)> {
     let (name, path) = argument.to_str()?.split_once('=')?;
-    (!name.contains(path::is_separator) && !argument.exists()).then_some((name, path))
+    (!name.contains(path::is_separator) && !argument.exists()).then_some((name, path.as_ref()))
 }
 
 fn names_a_folder(output: &Path) -> bool {
@@ -120,14 +123,14 @@ pub fn run(args: Args) -> Result<()> {
     }
     let mut models = Vec::new();
     for model in &args.models {
-        models.push(match named_model(model) {
-            Some((name, path)) => (Some(name), args.hub.locate(path.as_ref())?),
+        models.push(match named_path(model) {
+            Some((name, path)) => (Some(name), args.hub.locate(path)?),
             None => (None, args.hub.locate(model)?),
         });
     }
     let start = Instant::now();
     let bar = Bar::new();
-    let mut compiler = args.options.compiler().progress(bar.callback());
+    let mut compiler = args.options.compiler()?.progress(bar.callback());
     for (name, value) in args.constant {
         compiler = compiler.constant(name, value);
     }
@@ -156,6 +159,7 @@ pub fn run(args: Args) -> Result<()> {
         None => compiled.save(&args.output)?,
     }
     bar.finish();
+    crate::calibration::print_formats(compiled.report());
     if args.timings {
         let stages =
             compiled.report().times.iter().map(|(stage, time)| (format!("{stage:?}"), *time));

@@ -81,3 +81,7 @@ pub fn is_archive(path: &Path) -> bool {
         _ => path.extension().is_some_and(|extension| extension == "pt2"),
     }
 }
+
+pub fn is_checkpoint(path: &Path) -> bool {
+    path.is_dir() || path.extension().is_some_and(|extension| extension == "gguf")
+}

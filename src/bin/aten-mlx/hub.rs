@@ -19,7 +19,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// The path of a model: the argument itself, or for a Hub id the folder that it is fetched to.
+    /// The path of a model: the argument itself, or for a Hub id where it is fetched to.
     pub fn locate(&self, argument: &Path) -> Result<PathBuf> {
         match (hub_model(argument), &self.revision) {
             (None, None) => Ok(argument.into()),
@@ -40,6 +40,7 @@ impl Options {
 
 fn hub_model(argument: &Path) -> Option<HubModel> {
     let is_file = argument.extension().is_some_and(|end| FILE_ENDINGS.iter().any(|x| end == *x));
-    let is_path = is_file || argument.symlink_metadata().is_ok();
+    let is_path = (is_file && !argument.to_string_lossy().contains(':'))
+        || argument.symlink_metadata().is_ok();
     HubModel::new(argument.to_str().filter(|_| !is_path)?).ok()
 }

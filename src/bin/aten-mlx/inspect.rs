@@ -56,7 +56,7 @@ fn check_archive(args: &Args) -> Result<()> {
     if args.listing || args.dot || args.weights.is_some() {
         return Err(fault(&args.model, "--listing, --dot and --weights need a .pte file"));
     }
-    let check = args.options.all.compiler().check(&args.model)?;
+    let check = args.options.all.compiler()?.check(&args.model)?;
     crate::warn(args.options.all.warnings());
     if args.json { crate::print(check.to_json()? + "\n") } else { crate::print(&check) }?;
     if check.compiles() { Ok(()) } else { Err(fault(&args.model, "it does not compile")) }

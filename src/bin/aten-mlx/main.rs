@@ -1,5 +1,6 @@
 //! The command line. Each subcommand is a module with `Args` and `run`.
 
+mod calibration;
 mod calls;
 mod compile;
 mod completions;

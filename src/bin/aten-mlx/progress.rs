@@ -1,25 +1,54 @@
-//! The progress bar of a download or a long compile. It draws only on a terminal.
+//! The progress bar of a download or a long compile. It draws only on a terminal; elsewhere,
+//! calibration leaves a line now and then.
 
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use aten_mlx::Progress;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressStyle};
 
 /// A compile that ends sooner shows no bar.
 const PATIENCE: Duration = Duration::from_millis(300);
+/// The time between two lines, where there is no terminal.
+const QUIET: Duration = Duration::from_secs(30);
+const BYTES: &str = "{msg:14} {wide_bar} {bytes} of {total_bytes}";
+const WORK: &str = "{msg:14} {wide_bar} {percent}%, {prefix} left";
 
 pub struct Bar(ProgressBar);
 
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar())
+}
+
 impl Bar {
     pub fn new() -> Self {
-        let style = ProgressStyle::with_template("{msg:14} {wide_bar} {bytes} of {total_bytes}");
-        let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
-        Self(ProgressBar::no_length().with_style(style).with_finish(ProgressFinish::AndClear))
+        Self(
+            ProgressBar::no_length().with_style(style(BYTES)).with_finish(ProgressFinish::AndClear),
+        )
     }
 
     pub fn callback(&self) -> impl Fn(Progress) + Send + Sync + 'static {
         let (bar, start) = (self.0.clone(), Instant::now());
+        let times = Mutex::new([start; 2]);
         move |progress| match progress {
+            Progress::Measured { done, total } => {
+                let [begun, told] = &mut *times.lock().unwrap_or_else(PoisonError::into_inner);
+                if done == 0 {
+                    *begun = Instant::now();
+                    return;
+                }
+                let left =
+                    HumanDuration(begun.elapsed().mul_f64((total - done) as f64 / done as f64));
+                bar.set_style(style(if done < total { WORK } else { BYTES }));
+                bar.set_prefix(left.to_string());
+                bar.set_length(total);
+                bar.set_position(done);
+                bar.set_message("Measure");
+                if bar.is_hidden() && told.elapsed() > QUIET {
+                    *told = Instant::now();
+                    crate::eprint(format_args!("measuring: {}%, {left} left", 100 * done / total));
+                }
+            }
             _ if start.elapsed() < PATIENCE => {}
             Progress::Started(stage) => bar.set_message(format!("{stage:?}")),
             Progress::Written { bytes, total } => {

@@ -5,13 +5,15 @@ use std::path::PathBuf;
 use aten_mlx::{Example, Interpreter, Result, Verification};
 
 use crate::calls;
-use crate::either_file::{Options, fault, is_archive};
+use crate::either_file::{Options, fault, is_archive, is_checkpoint};
+use crate::progress::Bar;
 
 const EXAMPLES: &str = "\
 Examples:
   aten-mlx verify model.pt2 --expect io.safetensors   # against PyTorch
   aten-mlx verify model.pt2                           # with and without the passes
-  aten-mlx verify model.pt2 --quantize 4w             # what quantising costs, and where";
+  aten-mlx verify model.pt2 --quantize 4w             # what quantising costs, and where
+  aten-mlx verify OWNER/MODEL --quantize 4w           # a language model's KL divergence on a text";
 
 /// Run a model on the reference interpreter, and compare its outputs
 #[derive(clap::Args)]
@@ -24,6 +26,9 @@ pub struct Args {
     /// sample inputs are run with and without the passes
     #[arg(long, value_name = "IO.safetensors")]
     expect: Option<PathBuf>,
+    /// The text on which a language model is measured, in place of the built-in one
+    #[arg(long, value_name = "FILE")]
+    text: Option<PathBuf>,
     /// The method to call
     #[arg(long, value_name = "NAME", default_value = "forward")]
     method: String,
@@ -43,7 +48,7 @@ pub fn run(mut args: Args) -> Result<()> {
         return Err(fault(path, "it holds no call"));
     }
     let examples = examples.unwrap_or_default();
-    let verify = if args.model.is_dir() || is_archive(&args.model) {
+    let verify = if is_checkpoint(&args.model) || is_archive(&args.model) {
         verify_archive
     } else {
         verify_program
@@ -60,15 +65,26 @@ fn verify_archive(args: &Args, examples: &[Example]) -> Result<Verification> {
     if args.weights.is_some() {
         return Err(fault(&args.model, "--weights needs a .pte file"));
     }
-    let compiler = args.options.all.compiler();
+    let mut compiler = args.options.all.compiler()?;
+    if let Some(path) = &args.text {
+        compiler = compiler.evaluation_text(&crate::calibration::read_text(path)?);
+    }
     // A warning, such as of a default bound, may explain why a call then fails.
-    if let Ok(compiled) = compiler.compile(&args.model) {
+    if !args.options.all.calibration.runs_the_model()
+        && let Ok(compiled) = compiler.compile(&args.model)
+    {
         crate::warn(compiled.warnings().iter().cloned().chain(args.options.all.warnings()));
     }
-    compiler.verify(&args.model, &args.method, examples)
+    compiler.progress(Bar::new().callback()).verify(&args.model, &args.method, examples)
 }
 
 fn verify_program(args: &Args, examples: &[Example]) -> Result<Verification> {
+    if args.text.is_some() {
+        return Err(fault(
+            &args.model,
+            "--text needs the float model: a checkpoint or a .pt2 file",
+        ));
+    }
     let inspection = args.options.inspect(&args.model, args.weights.as_deref())?;
     if let Some(problem) = inspection.problems().first() {
         return Err(fault(&args.model, problem));

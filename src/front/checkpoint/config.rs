@@ -98,12 +98,17 @@ impl Config {
         self.read.borrow().contains(key)
     }
 
-    /// A setting that is null or false turns nothing on.
-    pub fn refuse_unread(&self) -> Result<()> {
+    /// A setting that is null or false turns nothing on, and nor does one that `is_off` accepts.
+    pub fn first_unread(&self, is_off: impl Fn(&Json) -> bool) -> Option<&str> {
         let read = self.read.borrow();
-        let is_off = |value: &Json| matches!(value, Json::Null | Json::Bool(false));
-        match self.settings.iter().find(|(key, value)| !read.contains(*key) && !is_off(value)) {
-            Some((key, _)) => Err(unsupported!(
+        let is_on = |value| !(matches!(value, &Json::Null | &Json::Bool(false)) || is_off(value));
+        let found = self.settings.iter().find(|(key, value)| !read.contains(*key) && is_on(value));
+        found.map(|(key, _)| key.as_str())
+    }
+
+    pub fn refuse_unread(&self) -> Result<()> {
+        match self.first_unread(|_| false) {
+            Some(key) => Err(unsupported!(
                 "the setting {key:?} is unknown, and could change the result; if it does not, \
                  remove it from a copy of config.json"
             )),

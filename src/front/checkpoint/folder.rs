@@ -1,4 +1,4 @@
-//! A folder as transformers saves it.
+//! A folder as transformers or mlx-lm saves it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -7,7 +7,7 @@ use std::path::{Component, Path};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{Checkpoint, Config, Parameter, SafetensorsFile, Settings, open_file};
+use super::{Checkpoint, Config, Parameter, SafetensorsFile, Settings, mlx, open_file};
 use crate::Result;
 use crate::base::error::{Within, ensure, invalid, over_limit, unsupported};
 
@@ -23,7 +23,9 @@ pub(super) fn read(folder: &Path) -> Result<Checkpoint> {
         true => {
             invalid!("it holds an adapter alone; merge that into its model, and save the result")
         }
-        false => invalid!("the folder has no {CONFIG}, so it is no checkpoint"),
+        false => invalid!(
+            "the folder has no {CONFIG}, so it is no checkpoint; a GGUF file goes by its own path"
+        ),
     })?;
     check_quantizer(&config)?;
     let generation = read_json(folder, GENERATION)?.unwrap_or_default();
@@ -32,12 +34,23 @@ pub(super) fn read(folder: &Path) -> Result<Checkpoint> {
     for shard in shards(folder)? {
         let file = SafetensorsFile::open(&folder.join(&shard))?;
         for name in file.names() {
-            let earlier = tensors.insert(name.into(), Parameter::new(name, file.get(name)?));
+            let earlier = tensors.insert(mlx::renamed(name), Parameter::new(name, file.get(name)?));
             ensure!(earlier.is_none(), invalid!("the tensor {name:?} is in two shards"));
         }
         files.push(file.path);
     }
-    Ok(Checkpoint { config, generation, end_of_turn: tokenizer_end(folder), tensors, files })
+    let (end_of_turn, has_whole_norms) = (tokenizer_end(folder), mlx::has_whole_norms(&tensors));
+    let (dtype, notes) = (None, Vec::new());
+    Ok(Checkpoint {
+        config,
+        generation,
+        end_of_turn,
+        tensors,
+        has_whole_norms,
+        dtype,
+        notes,
+        files,
+    })
 }
 
 /// A program needs no tokenizer, so one that cannot be read is no error here.
@@ -58,12 +71,16 @@ fn tokenizer_end(folder: &Path) -> Option<i64> {
 }
 
 fn check_quantizer(config: &Settings) -> Result<()> {
-    let method = config.get("quantization_config").and_then(|all| all.get("quant_method"));
+    // mlx-lm writes this key, and leaves the other as the source had it.
+    let settings =
+        config.get("quantization_config").filter(|_| !config.contains_key("quantization"));
+    let named = settings.and_then(|all| all.get("quant_method")?.as_str());
+    let method = named.or(settings.and_then(|all| all.get("load_in_8bit")).map(|_| "bitsandbytes"));
     match method.filter(|method| *method != "mxfp4") {
         None => Ok(()),
         Some(method) => Err(unsupported!(
-            "it is quantised with {method}, which is not read; compile the model that it was made \
-             from, with --quantize"
+            "it is quantised with {method:?}, which is not read; compile the model that it was made \
+             from, with --quantize, or an MLX or GGUF copy"
         )),
     }
 }

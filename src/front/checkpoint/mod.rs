@@ -3,6 +3,8 @@
 
 mod config;
 pub(super) mod folder;
+pub(super) mod gguf;
+pub(crate) mod mlx;
 mod parameter;
 mod safetensors;
 
@@ -14,9 +16,9 @@ use std::sync::Arc;
 pub(crate) use self::config::{Config, Settings};
 pub(crate) use self::parameter::{Packing, Parameter};
 pub(crate) use self::safetensors::SafetensorsFile;
-use crate::Result;
 use crate::base::error::{Within, ensure, invalid};
 use crate::weights::Storage;
+use crate::{DType, Result};
 
 /// How Git LFS begins the small file that stands for one which was not fetched.
 const LFS_POINTER: &[u8] = b"version https://git-lfs";
@@ -29,6 +31,12 @@ pub(crate) struct Checkpoint {
     /// The token that the tokenizer ends a turn with, which those settings may leave out.
     pub end_of_turn: Option<i64>,
     pub tensors: BTreeMap<String, Parameter>,
+    /// Whether its norms' weights hold what a family would add to them.
+    pub has_whole_norms: bool,
+    /// The type to compute in, where that is not the weights' own.
+    pub dtype: Option<DType>,
+    /// What the user should know.
+    pub notes: Vec<String>,
     /// What it was read from.
     pub files: Vec<Arc<Path>>,
 }
@@ -36,11 +44,11 @@ pub(crate) struct Checkpoint {
 impl Checkpoint {
     /// Whether the path is meant as a checkpoint, and not as an archive.
     pub fn is_at(path: &Path) -> bool {
-        path.is_dir()
+        path.is_dir() || gguf::is_at(path)
     }
 
     pub fn open(path: &Path) -> Result<Self> {
-        folder::read(path)
+        if path.is_dir() { folder::read(path) } else { gguf::read(path) }
     }
 }
 

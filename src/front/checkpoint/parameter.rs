@@ -64,7 +64,7 @@ impl Parameter {
         Ok(Self { name: self.name.clone(), data, packing })
     }
 
-    /// Moves whole rows: `change` must leave the last axis as it is.
+    /// Moves whole rows, or whole groups within them: `change` must leave the last axis its size.
     pub fn map_rows(&self, change: impl Fn(&Weight) -> Result<Weight>) -> Result<Self> {
         self.rebuilt(|_, table| change(table))
     }

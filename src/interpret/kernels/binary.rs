@@ -5,6 +5,7 @@ use std::cmp::Ordering;
 use super::unary;
 use crate::base::error::{ensure, invalid, unsupported};
 use crate::interpret::layout::broadcast_shapes;
+use crate::interpret::parallel::in_pieces;
 use crate::interpret::tensor::Tensor;
 use crate::{DType, Result};
 
@@ -14,7 +15,7 @@ fn aligned(a: &Tensor, b: &Tensor, dtype: DType) -> Result<(Tensor, Tensor)> {
 }
 
 /// Applies a function whose result is floating, also for integers.
-pub fn float(a: &Tensor, b: &Tensor, function: impl Fn(f32, f32) -> f32) -> Result<Tensor> {
+pub fn float(a: &Tensor, b: &Tensor, function: impl Fn(f32, f32) -> f32 + Sync) -> Result<Tensor> {
     zip_floats(a, b, &|a, b| {
         for (a, &b) in a.iter_mut().zip(b) {
             *a = function(*a, b);
@@ -23,10 +24,14 @@ pub fn float(a: &Tensor, b: &Tensor, function: impl Fn(f32, f32) -> f32) -> Resu
 }
 
 /// Only the loop is compiled once per function.
-fn zip_floats(a: &Tensor, b: &Tensor, apply: &dyn Fn(&mut [f32], &[f32])) -> Result<Tensor> {
+fn zip_floats(
+    a: &Tensor,
+    b: &Tensor,
+    apply: &(dyn Fn(&mut [f32], &[f32]) + Sync),
+) -> Result<Tensor> {
     let (a, b) = aligned(a, b, a.dtype.promote(b.dtype).or_float())?;
-    let mut values = a.floats().into_owned();
-    apply(&mut values, &b.floats());
+    let (mut values, others) = (a.floats().into_owned(), b.floats());
+    in_pieces(&mut values, 1, &|start, piece| apply(piece, &others[start..]));
     Ok(Tensor::from_floats(a.dtype, a.shape(), values))
 }
 
@@ -44,7 +49,7 @@ fn any_float(a: &Tensor, b: &Tensor) -> bool {
 fn numeric(
     a: &Tensor,
     b: &Tensor,
-    on_floats: impl Fn(f32, f32) -> f32,
+    on_floats: impl Fn(f32, f32) -> f32 + Sync,
     on_ints: fn(i64, i64) -> i64,
 ) -> Result<Tensor> {
     if any_float(a, b) { float(a, b, on_floats) } else { integer(a, b, on_ints) }

@@ -137,7 +137,7 @@ pub fn convolve(x: &Tensor, weight: &Tensor, windows: &[Window], groups: i32) ->
                 Matrix { values: weight, strides: (1, patch_len) },
                 &mut result[group * group_filters..],
                 filters,
-            )?;
+            );
         }
     }
     Ok(Tensor::from_floats(dtype, &shape, result))

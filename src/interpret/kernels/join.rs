@@ -77,23 +77,22 @@ pub fn pad(x: &Tensor, widths: &[i32], mode: &str, value: f32) -> Result<Tensor>
     Ok(padded)
 }
 
-/// Bounds are clamped, so a write past the end is dropped.
+/// Bounds are clamped, so a write past the end is dropped. A failure leaves `target` as it was.
 pub fn slice_update(
-    target: &Tensor,
+    target: &mut Tensor,
     update: &Tensor,
     axis: i32,
     [start, stop]: [i32; 2],
     step: i32,
-) -> Result<Tensor> {
+) -> Result<()> {
     ensure!(step >= 1, invalid!("the step is {step}, not positive"));
     let axis = axis_of(axis, target.rank())?;
     let indices = slice_indices(target.shape()[axis], start.into(), stop.into(), step);
     if indices.len == 0 {
-        return Ok(target.clone());
+        return Ok(());
     }
-    let mut updated = target.copied();
-    updated.assign(&updated.layout.narrowed(axis, indices), update)?;
-    Ok(updated)
+    *target = std::mem::replace(target, Tensor::scalar(DType::F32, 0.0)).into_writable();
+    target.assign(&target.layout.narrowed(axis, indices), update)
 }
 
 pub fn index_copy(target: &Tensor, update: &Tensor, indices: &Tensor, axis: i32) -> Result<Tensor> {

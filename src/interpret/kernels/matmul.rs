@@ -1,41 +1,48 @@
 //! Matrix products. They read strided operands in place, add up in float32 and round once.
 
-use ndarray::linalg::{general_mat_mul, general_mat_vec_mul};
-use ndarray::{ArrayView2, ArrayViewMut2, ShapeBuilder, ShapeError};
+use faer::{MatMut, MatRef};
+use rayon::prelude::*;
 
 use super::index::out_of_range;
-use super::{binary, view};
-use crate::base::error::{ensure, internal, invalid};
+use super::{binary, join, view};
+use crate::base::error::{ensure, invalid};
+use crate::base::products::multiply;
 use crate::interpret::layout::{Layout, broadcast_shapes, element_count};
 use crate::interpret::tensor::Tensor;
 use crate::{DType, Result};
 
-/// A matrix that starts at the first of `values`, with the strides of its rows and columns.
+/// A product of fewer multiplications than this stays on one thread.
+const LEAST_SHARED: usize = 1 << 18;
+
+/// A matrix that starts at the first of `values`, with the strides of its rows and columns. One of
+/// its axes has a stride of 1, or a single entry.
 pub struct Matrix<'a> {
     pub values: &'a [f32],
     pub strides: (usize, usize),
 }
 
-/// Writes the `[m, n]` product of `[m, k]` and `[k, n]` to rows that lie `row_stride` apart.
-pub fn gemm(
-    [m, k, n]: [usize; 3],
-    a: Matrix,
-    b: Matrix,
-    product: &mut [f32],
-    row_stride: usize,
-) -> Result<()> {
-    let misfit = |error: ShapeError| internal!("a matrix does not fit its storage: {error}");
-    let a = ArrayView2::from_shape((m, k).strides(a.strides), a.values).map_err(misfit)?;
-    let b = ArrayView2::from_shape((k, n).strides(b.strides), b.values).map_err(misfit)?;
-    let shape = (m, n).strides((row_stride, 1));
-    let mut product = ArrayViewMut2::from_shape(shape, product).map_err(misfit)?;
-    if m == 1 && a.strides()[1] == 1 && b.strides()[0] == 1 {
-        // Packing the weight costs more than using it once, as a decoder's step does.
-        general_mat_vec_mul(1.0, &b.t(), &a.row(0), 0.0, &mut product.row_mut(0));
-    } else {
-        general_mat_mul(1.0, &a, &b, 0.0, &mut product);
+impl<'a> Matrix<'a> {
+    fn view(&self, rows: usize, columns: usize) -> MatRef<'a, f32> {
+        let by_columns = MatRef::from_column_major_slice_with_stride;
+        match self.strides {
+            (down, across) if across == 1 || columns == 1 => {
+                by_columns(self.values, columns, rows, down).transpose()
+            }
+            (_, across) => by_columns(self.values, rows, columns, across),
+        }
     }
-    Ok(())
+}
+
+/// Writes the `[m, n]` product of `[m, k]` and `[k, n]` to rows that lie `row_stride` apart.
+pub fn gemm([m, k, n]: [usize; 3], a: Matrix, b: Matrix, product: &mut [f32], row_stride: usize) {
+    let (a, b) = (a.view(m, k), b.view(k, n));
+    let product = MatMut::from_column_major_slice_with_stride_mut(product, n, m, row_stride);
+    let part = |(product, b): (MatMut<f32>, MatRef<f32>)| multiply(product, a, b, 1.0);
+    if (m * n).saturating_mul(k) < LEAST_SHARED {
+        return part((product.transpose_mut(), b));
+    }
+    let width = n.div_ceil(rayon::current_num_threads()).next_multiple_of(16);
+    product.transpose_mut().par_col_chunks_mut(width).zip(b.par_col_chunks(width)).for_each(part);
 }
 
 /// The layouts of a tensor's batch axes and of its first matrix.
@@ -46,7 +53,10 @@ fn split_batch(x: &Tensor) -> Result<(Layout, Layout)> {
 }
 
 fn batched_product(a: &Tensor, b: &Tensor, dtype: DType) -> Result<Tensor> {
-    let forward = |x: &Tensor| if x.layout.is_reversed() { x.copied() } else { x.clone() };
+    let forward = |x: &Tensor| {
+        let has_rows = x.layout.strides.iter().rev().take(2).any(|&stride| stride == 1);
+        if has_rows && !x.layout.is_reversed() { x.clone() } else { x.copied() }
+    };
     let (a, b) = (forward(a), forward(b));
     let ((a_batch, a_matrix), (b_batch, b_matrix)) = (split_batch(&a)?, split_batch(&b)?);
     let (m, k, n) = (a_matrix.shape[0], a_matrix.shape[1], b_matrix.shape[1]);
@@ -67,7 +77,7 @@ fn batched_product(a: &Tensor, b: &Tensor, dtype: DType) -> Result<Tensor> {
     for ((a_start, b_start), product) in starts.zip(product.chunks_exact_mut(m * n)) {
         let a = Matrix { values: &a.float_storage()?[a_start..], strides: strides(&a_matrix) };
         let b = Matrix { values: &b.float_storage()?[b_start..], strides: strides(&b_matrix) };
-        gemm([m, k, n], a, b, product, n)?;
+        gemm([m, k, n], a, b, product, n);
     }
     Ok(Tensor::from_floats(dtype, &shape, product))
 }
@@ -132,14 +142,8 @@ pub struct Pairing<'a> {
 }
 
 impl Pairing<'_> {
-    /// Stacks `product(matrix of a, index into b)`, each with `columns` columns, for every pair.
-    pub fn products(
-        &self,
-        (a, b): (&Tensor, &Tensor),
-        columns: usize,
-        dtype: DType,
-        product: &dyn Fn(&Tensor, usize) -> Result<Tensor>,
-    ) -> Result<Tensor> {
+    /// The shape of the batch, and for each of its places a matrix of `a` and one of `b`.
+    pub fn pairs(&self, a: &Tensor, b: &Tensor) -> Result<(Vec<usize>, Vec<[usize; 2]>)> {
         let (left, right) = (batch_indices(a, self.left)?, batch_indices(b, self.right)?);
         if let (true, (Some(only), None) | (None, Some(only))) =
             (self.sorted, (self.left, self.right))
@@ -147,11 +151,32 @@ impl Pairing<'_> {
             ensure!(only.ints().is_sorted(), invalid!("indices declared sorted are not"));
         }
         let batch = broadcast_shapes(left.shape(), right.shape())?;
-        let shape = [&batch[..], &[a.shape()[a.rank() - 2], columns]].concat();
-        let mut values = Vec::with_capacity(element_count(&shape)?);
-        let (left, right, a) = (left.broadcast(&batch)?, right.broadcast(&batch)?, matrices(a)?);
-        for (&left, &right) in left.ints().iter().zip(&*right.ints()) {
-            values.extend_from_slice(&product(&a[left as usize], right as usize)?.floats());
+        let (left, right) = (left.broadcast(&batch)?, right.broadcast(&batch)?);
+        let (left, right) = (left.ints(), right.ints());
+        Ok((batch, left.iter().zip(&*right).map(|(&a, &b)| [a as usize, b as usize]).collect()))
+    }
+
+    /// Stacks `product(rows of a, index into b)`, each with `columns` columns, for every pair. The
+    /// matrices of `a` that meet one of `b` go to it together.
+    pub fn products(
+        &self,
+        (a, b): (&Tensor, &Tensor),
+        columns: usize,
+        dtype: DType,
+        product: &dyn Fn(&Tensor, usize) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let (batch, pairs) = self.pairs(a, b)?;
+        let rows = a.shape()[a.rank() - 2];
+        let shape = [&batch[..], &[rows, columns]].concat();
+        let (mut values, len) = (vec![0.0; element_count(&shape)?], rows * columns);
+        let (mut places, a) = (Vec::from_iter(0..pairs.len()), matrices(a)?);
+        places.sort_by_key(|&place| pairs[place][1]);
+        for places in places.chunk_by(|&one, &other| pairs[one][1] == pairs[other][1]) {
+            let parts = Vec::from_iter(places.iter().map(|&place| a[pairs[place][0]].clone()));
+            let results = product(&join::concatenate(&parts, 0)?, pairs[places[0]][1])?;
+            for (&place, result) in places.iter().zip(results.floats().chunks_exact(len.max(1))) {
+                values[place * len..][..len].copy_from_slice(result);
+            }
         }
         Ok(Tensor::from_floats(dtype, &shape, values))
     }

@@ -1,14 +1,16 @@
 //! Quantised weights, which stay packed until a node needs their values.
 
+use rayon::prelude::*;
+
 use super::join::concatenate;
 use super::matmul::{Pairing, matmul, matrices};
 use crate::base::error::{ensure, invalid, unsupported};
 use crate::interpret::layout::element_count;
-use crate::interpret::tensor::{Tensor, round_to};
+use crate::interpret::tensor::{Tensor, round_all};
 use crate::{DType, Result};
 
-/// How many weights a product unpacks at a time.
-const UNPACK_BUDGET: usize = 1 << 22;
+/// How many rows of weights a thread unpacks at a time.
+const BLOCK: usize = 192;
 /// An nvfp4 global scale is divided by the greatest E4M3 scale times the greatest E2M1 code.
 const NVFP4_RANGE: f32 = 448.0 * 6.0;
 
@@ -70,6 +72,32 @@ fn small_float(code: u8, exponent_bits: u32, mantissa_bits: u32) -> f32 {
     if code >> (exponent_bits + mantissa_bits) & 1 == 1 { -magnitude } else { magnitude }
 }
 
+/// A stream of codes, least significant bit first, as the numbers that they are.
+#[multiversion::multiversion(targets("x86_64+avx+avx2"))]
+fn spread(bits: usize, packed: &[u8], codes: &mut [f32]) {
+    #[inline(always)]
+    fn eights<const BITS: usize>(packed: &[u8], codes: &mut [f32]) {
+        for (bytes, codes) in packed.as_chunks::<BITS>().0.iter().zip(codes.as_chunks_mut::<8>().0)
+        {
+            let mut word = [0; 8];
+            word[..BITS].copy_from_slice(bytes);
+            let word = u64::from_le_bytes(word);
+            let halves = [word as u32, (word >> (4 * BITS)) as u32];
+            for (i, code) in codes.iter_mut().enumerate() {
+                *code = (halves[i / 4] >> (i % 4 * BITS) & ((1 << BITS) - 1)) as i32 as f32;
+            }
+        }
+    }
+    match bits {
+        2 => eights::<2>(packed, codes),
+        3 => eights::<3>(packed, codes),
+        4 => eights::<4>(packed, codes),
+        5 => eights::<5>(packed, codes),
+        6 => eights::<6>(packed, codes),
+        _ => eights::<8>(packed, codes),
+    }
+}
+
 /// Rows of packed codes, with a scale and perhaps a bias for each group.
 pub struct Quantized {
     format: Format,
@@ -125,25 +153,20 @@ impl Quantized {
     fn unpack(&self, dtype: DType, factor: f32) -> Result<Tensor> {
         let Format { bits, group, .. } = self.format;
         let shape = self.shape();
-        let mut values = Vec::with_capacity(element_count(&shape)?);
-        let table: [f32; 256] = std::array::from_fn(|code| self.format.code_value(code as u8));
-        let biases = self.biases.as_ref().map(Tensor::floats);
-        let words = self.words.ints();
-        let mut words = words.iter();
-        // Rows end on a word, so all of them are one stream, least significant bit first.
-        let (mut pending, mut pending_bits) = (0u64, 0);
-        for (i, &scale) in self.scales.floats().iter().enumerate() {
-            let scale = self.format.scale_value(scale) * factor;
+        let mut values = vec![0.0; element_count(&shape)?];
+        // Rows end on a word, so all of them are one stream.
+        spread(bits, &self.words.bytes(), &mut values);
+        if self.format.mode != Mode::Affine {
+            let table: [f32; 256] = std::array::from_fn(|code| self.format.code_value(code as u8));
+            values.iter_mut().for_each(|code| *code = table[*code as usize]);
+        }
+        let (scales, biases) = (self.scales.floats(), self.biases.as_ref().map(Tensor::floats));
+        for (i, values) in values.chunks_exact_mut(group).enumerate() {
+            let scale = self.format.scale_value(scales[i]) * factor;
             let bias = biases.as_ref().map_or(-0.0, |biases| biases[i]);
-            values.extend((0..group).map(|_| {
-                if pending_bits < bits {
-                    pending |= words.next().map_or(0, |&word| word as u64) << pending_bits;
-                    pending_bits += 32;
-                }
-                let code = pending as u8 & u8::MAX >> (8 - bits);
-                (pending, pending_bits) = (pending >> bits, pending_bits - bits);
-                round_to(dtype, table[usize::from(code)] * scale) + bias
-            }));
+            values.iter_mut().for_each(|value| *value *= scale);
+            round_all(dtype, values);
+            values.iter_mut().for_each(|value| *value += bias);
         }
         Ok(Tensor::from_floats(dtype, &shape, values))
     }
@@ -185,14 +208,15 @@ impl Quantized {
         }
         let (shape, axis) = (self.shape(), self.words.rank() - 2);
         let order: Vec<_> = (0..axis).chain([axis + 1, axis]).collect();
-        let block = (UNPACK_BUDGET / shape[axis + 1].max(1)).max(1);
-        let mut columns = Vec::new();
-        for start in (0..shape[axis].max(1)).step_by(block) {
-            let rows = |of: &Tensor| of.narrow(axis, start, block.min(shape[axis] - start));
+        let block = |index: usize| {
+            let start = index * BLOCK;
+            let rows = |of: &Tensor| of.narrow(axis, start, BLOCK.min(shape[axis] - start));
             let (words, scales) = (rows(&self.words), rows(&self.scales));
             let part = Self { words, scales, biases: self.biases.as_ref().map(rows), ..*self };
-            columns.push(matmul(&x, &part.unpack(DType::F32, 1.0)?.permute(&order))?);
-        }
+            matmul(&x, &part.unpack(DType::F32, 1.0)?.permute(&order))
+        };
+        let blocks = (0..shape[axis].div_ceil(BLOCK).max(1)).into_par_iter();
+        let columns: Vec<_> = blocks.map(block).collect::<Result<_>>()?;
         Ok(concatenate(&columns, -1)?.cast(dtype))
     }
 

@@ -2,11 +2,12 @@
 
 use super::binary::{add, multiply};
 use crate::base::error::{ensure, invalid};
+use crate::interpret::parallel::in_pieces;
 use crate::interpret::tensor::Tensor;
 use crate::{DType, Result};
 
 /// Applies a function whose result is floating, also for integers.
-pub fn float(x: &Tensor, function: impl Fn(f32) -> f32) -> Tensor {
+pub fn float(x: &Tensor, function: impl Fn(f32) -> f32 + Sync) -> Tensor {
     map_floats(x, &|values| {
         for value in values {
             *value = function(*value);
@@ -15,14 +16,14 @@ pub fn float(x: &Tensor, function: impl Fn(f32) -> f32) -> Tensor {
 }
 
 /// Only the loop is compiled once per function.
-fn map_floats(x: &Tensor, apply: &dyn Fn(&mut [f32])) -> Tensor {
+fn map_floats(x: &Tensor, apply: &(dyn Fn(&mut [f32]) + Sync)) -> Tensor {
     let mut values = x.floats().into_owned();
-    apply(&mut values);
+    in_pieces(&mut values, 1, &|_, piece| apply(piece));
     Tensor::from_floats(x.dtype.or_float(), x.shape(), values)
 }
 
 /// Applies a function that keeps the dtype.
-fn numeric(x: &Tensor, on_float: impl Fn(f32) -> f32, on_int: fn(i64) -> i64) -> Tensor {
+fn numeric(x: &Tensor, on_float: impl Fn(f32) -> f32 + Sync, on_int: fn(i64) -> i64) -> Tensor {
     if x.dtype.is_float() { float(x, on_float) } else { integer(x, on_int) }
 }
 

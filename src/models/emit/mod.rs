@@ -136,29 +136,9 @@ impl Emitter<'_> {
         if let Some(&known) = self.constants.get(parameter) {
             return Ok(known);
         }
-        let x = self.constant_as(parameter, role, self.dtype)?;
+        let x = constant(self.cx, parameter, role, self.dtype)?;
         self.constants.insert(parameter.clone(), x);
         Ok(x)
-    }
-
-    fn constant_as(&self, parameter: &Parameter, role: Role, dtype: DType) -> Result<Tensor> {
-        let (cx, Parameter { name, data, packing }) = (self.cx, parameter);
-        let Some(packing) = packing else {
-            return Ok(cx.program_mut().add_constant_as(name.clone(), data.cast(dtype)?, role));
-        };
-        let add = |suffix: &str, data: &crate::weights::Weight| -> Result<Tensor> {
-            let data = if data.dtype().is_float() { data.cast(dtype)? } else { data.clone() };
-            Ok(cx.program_mut().add_constant(format!("{name}{suffix}").into(), data))
-        };
-        let packed = Packed {
-            codes: add("", data)?,
-            scales: add(".scales", &packing.scales)?,
-            biases: packing.biases.as_ref().map(|biases| add(".biases", biases)).transpose()?,
-            mode: packing.mode,
-            bits: packing.bits as i32,
-            group_size: packing.group_size as i32,
-        };
-        cx.dequantize(packed, dtype)
     }
 
     fn linear(&mut self, Linear { weight, bias, is_router }: &Linear, x: Tensor) -> Result<Tensor> {
@@ -175,7 +155,7 @@ impl Emitter<'_> {
         let weight = weight.as_ref().map(|weight| match *offset {
             0.0 => self.constant(weight, Role::Parameter),
             _ => cx.cast(
-                cx.add(self.constant_as(weight, Role::Parameter, DType::F32)?, *offset)?,
+                cx.add(constant(self.cx, weight, Role::Parameter, DType::F32)?, *offset)?,
                 self.dtype,
             ),
         });
@@ -205,7 +185,28 @@ impl Emitter<'_> {
     }
 }
 
-fn heads(cx: &Cx, x: Tensor, width: usize) -> Result<Tensor> {
+/// A tensor in a type. Scales follow it, since MLX promotes a mix of halves to float32.
+pub(super) fn constant(cx: &Cx, parameter: &Parameter, role: Role, dtype: DType) -> Result<Tensor> {
+    let Parameter { name, data, packing } = parameter;
+    let Some(packing) = packing else {
+        return Ok(cx.program_mut().add_constant_as(name.clone(), data.cast(dtype)?, role));
+    };
+    let add = |suffix: &str, data: &crate::weights::Weight| -> Result<Tensor> {
+        let data = if data.dtype().is_float() { data.cast(dtype)? } else { data.clone() };
+        Ok(cx.program_mut().add_constant(format!("{name}{suffix}").into(), data))
+    };
+    let packed = Packed {
+        codes: add("", data)?,
+        scales: add(".scales", &packing.scales)?,
+        biases: packing.biases.as_ref().map(|biases| add(".biases", biases)).transpose()?,
+        mode: packing.mode,
+        bits: packing.bits as i32,
+        group_size: packing.group_size as i32,
+    };
+    cx.dequantize(packed, dtype)
+}
+
+pub(super) fn heads(cx: &Cx, x: Tensor, width: usize) -> Result<Tensor> {
     let last = cx.rank(x) - 1;
     cx.reshape_axes(x, last..last + 1, &shape![cx.size(x, last).floor_div(width), width])
 }

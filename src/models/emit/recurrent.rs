@@ -1,6 +1,6 @@
 //! Layers whose state sums up the past, and so cannot go back.
 
-use super::{Emitter, TIME, heads};
+use super::{Emitter, TIME, constant, heads};
 use crate::base::size::{Shape, Size, shape};
 use crate::ir::{Role, Tensor, Type, node};
 use crate::models::description::{Convolution, DeltaRule};
@@ -66,7 +66,7 @@ impl Emitter<'_> {
         let (q, k) = (unit(0, (width as f32).sqrt().recip())?, unit(keys, 1.0)?);
         let v = part(2 * keys, cx.size(inputs, 2), rule.value_width)?;
         let (rate, time) = (self.run(&rule.rate, x)?, cx.widen(self.run(&rule.time, x)?)?);
-        let wide = |parameter| self.constant_as(parameter, Role::Table, DType::F32);
+        let wide = |parameter| constant(cx, parameter, Role::Table, DType::F32);
         let time =
             cx.log_add_exp(cx.add(time, wide(&rule.time_bias)?)?, cx.cast(0.0, DType::F32)?)?;
         let decay = cx.exp(cx.mul(time, cx.neg(cx.exp(wide(&rule.log_decay)?)?)?)?)?;

@@ -45,13 +45,24 @@ fn experts(model: &Reader, at: &str) -> Result<Step> {
     let gate =
         [Step::Clamp { min: None, max: Some(limit) }, swish(config.or("swiglu_alpha", 1.702)?)];
     let up = [Step::Clamp { min: Some(-limit), max: Some(limit) }, Step::Offset(1.0)];
-    // The two take turns.
-    let part = |first, then: &[Step]| [&[Step::Part(first..2 * width, 2)], then].concat();
-    let mlp = vec![
-        stack(model, &format!("{at}.experts.gate_up_proj"), [count, 2 * width, hidden])?,
-        Step::Product(vec![part(0, &gate), part(1, &up)]),
-        stack(model, &format!("{at}.experts.down_proj"), [count, hidden, width])?,
-    ];
+    let at_stack = |name| format!("{at}.experts.{name}");
+    let mlp = if model.has(&at_stack("gate_proj.weight")) {
+        let apart = |name, shape: [usize; 3], then: &[Step]| -> Result<Steps> {
+            Ok([&[Step::Linear(model.any_linear(&at_stack(name), &shape, true)?)], then].concat())
+        };
+        let widen = [count, width, hidden];
+        let both =
+            Step::Product(vec![apart("gate_proj", widen, &gate)?, apart("up_proj", widen, &up)?]);
+        [vec![both], apart("down_proj", [count, hidden, width], &[])?].concat()
+    } else {
+        // The two take turns.
+        let part = |first, then: &[Step]| [&[Step::Part(first..2 * width, 2)], then].concat();
+        vec![
+            stack(model, &at_stack("gate_up_proj"), [count, 2 * width, hidden])?,
+            Step::Product(vec![part(0, &gate), part(1, &up)]),
+            stack(model, &at_stack("down_proj"), [count, hidden, width])?,
+        ]
+    };
     Ok(Step::Experts(Box::new(Experts {
         router: vec![model.router(&format!("{at}.router"), count, true)?],
         chosen: config.size("num_experts_per_tok")?,

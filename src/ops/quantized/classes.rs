@@ -46,10 +46,14 @@ pub(in crate::ops) fn dequantize_class(
         None if (package, name) == ("torchao", "IntxUnpackedToInt8Tensor") => {
             ("torchao.dequantize_affine", intx_arguments(member)?)
         }
+        None if (package, name) == ("executorch", "ExportableGGUFTensor") => {
+            let args = vec![("weight", member("raw")?), ("ggml_type", member("ggml_type")?)];
+            ("torchao.dequantize_gguf", args)
+        }
         None => {
             return Err(unsupported!(
                 "the tensor subclass {} is not supported; quantise to IntxUnpackedToInt8Tensor, \
-                 ExportableInt4Tensor, ExportableNVFP4Tensor or ExportableMXTensor",
+                 ExportableInt4Tensor, ExportableGGUFTensor, ExportableNVFP4Tensor or ExportableMXTensor",
                 class.class
             ));
         }

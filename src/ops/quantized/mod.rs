@@ -2,6 +2,7 @@
 
 mod affine;
 mod classes;
+mod gguf;
 mod small_floats;
 
 pub(super) use self::affine::{Codes, Shift, dequantize_blocks};
@@ -13,6 +14,7 @@ use crate::weights::Weight;
 pub(super) fn register(ops: &mut Registry) {
     affine::register(ops);
     classes::register(ops);
+    gguf::register(ops);
     small_floats::register(ops);
 }
 

@@ -1,23 +1,25 @@
 //! Lets a compiled language model answer a prompt on the interpreter.
 
+mod audio;
 mod model;
-mod sample;
+mod speech;
 mod template;
 mod to_json;
-mod vocabulary;
 
 use std::fmt::{self, Debug, Display, Formatter};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use self::model::Model;
+pub use self::speech::Transcriber;
 use self::template::ChatTemplate;
-use self::vocabulary::Vocabulary;
 use crate::Result;
 use crate::base::error::{Within, ensure, invalid, over_limit};
+use crate::base::sampling;
 use crate::base::text::counted;
 use crate::compile::folder::PROGRAM;
 use crate::front::companions;
+use crate::front::vocabulary::Vocabulary;
 
 /// Answers prompts with a folder that [`Compiled::save_folder`](crate::Compiled::save_folder)
 /// wrote, on the [`Interpreter`](crate::Interpreter). It needs the `generate` feature.
@@ -147,7 +149,7 @@ impl Generator {
             let start = Instant::now();
             let logits = self.model.advance(unseen, position)?;
             position += unseen.len();
-            let token = sample::choose(&logits, self.temperature, &mut self.random)?;
+            let token = sampling::choose(&logits, self.temperature, &mut self.random)?;
             *time += start.elapsed();
             tokens.push(token);
             if self.model.end_tokens.contains(&token) {

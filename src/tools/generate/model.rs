@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::base::error::{Within, ensure, invalid};
+use crate::calibrate::texts::call;
 use crate::{Array, Interpreter, Result};
 
 pub(super) struct Model {
@@ -17,6 +18,10 @@ pub(super) struct Model {
 impl Model {
     pub fn open(path: &Path) -> Result<Self> {
         let mut program = Interpreter::open(path)?;
+        ensure!(
+            !program.method_names().any(|name| name == "text_decoder"),
+            invalid!("{} is a speech model; give it --audio", path.display())
+        );
         let mut constant = |name| numbers(&mut program, name).within(|| path.display());
         let Some(&chunk @ 1..) = constant("get_max_seq_len")?.first() else {
             return Err(invalid!(
@@ -33,12 +38,7 @@ impl Model {
     pub fn advance(&mut self, tokens: &[u32], start: usize) -> Result<Vec<f64>> {
         let mut outputs = Vec::new();
         for (index, chunk) in tokens.chunks(self.chunk).enumerate() {
-            let count = chunk.len();
-            let ids: Vec<i64> = chunk.iter().map(|&token| token.into()).collect();
-            let positions: Vec<i64> = ((start + index * self.chunk) as i64..).take(count).collect();
-            let inputs =
-                [Array::from_slice(&[1, count], &ids)?, Array::from_slice(&[count], &positions)?];
-            outputs = self.program.run("forward", &inputs)?;
+            outputs = self.program.run("forward", &call(chunk, start + index * self.chunk)?)?;
         }
         last_row(outputs.first().ok_or_else(|| invalid!("the model gives no logits"))?)
     }
@@ -54,7 +54,7 @@ fn last_row(logits: &Array) -> Result<Vec<f64>> {
 }
 
 /// What a constant method returns, or nothing if the program lacks it.
-fn numbers(program: &mut Interpreter, method: &str) -> Result<Vec<u32>> {
+pub(super) fn numbers(program: &mut Interpreter, method: &str) -> Result<Vec<u32>> {
     let mut numbers = Vec::new();
     if program.method_names().any(|name| name == method) {
         for output in program.run(method, &[])? {

@@ -32,7 +32,7 @@ impl Layers {
         let exact = model.options().without_rounding();
         let cx = model.lowered(&exact)?;
         passes::run_until_quantizing(&cx, &exact)?;
-        let (uses, unmeasured) = passes::quantize_beside(&cx, &model.options().quantization)?;
+        let (uses, unmeasured) = passes::quantize_beside(&cx, model.options())?;
         if uses.is_empty() {
             return Ok(Self { measured: Vec::new(), unmeasured });
         }

@@ -5,6 +5,7 @@ mod layers;
 mod locate;
 mod model;
 mod probes;
+mod quality;
 
 use std::fmt::{self, Display, Formatter};
 use std::path::Path;
@@ -13,6 +14,7 @@ use self::compare::Comparison;
 use self::layers::Layers;
 use self::locate::{Fault, Lead};
 use self::model::Model;
+use self::quality::Quality;
 use crate::base::error::{Within, ensure, invalid};
 use crate::{Array, Compiler, DType, Interpreter, Result};
 
@@ -43,14 +45,26 @@ pub struct Verification {
     rounding: Vec<Comparison>,
     layers: Layers,
     leads: Vec<Lead>,
+    quality: Option<Quality>,
 }
 
 impl Verification {
+    fn of(outputs: Vec<Comparison>, quality: Option<Quality>) -> Self {
+        Self {
+            outputs,
+            rounding: Vec::new(),
+            layers: Layers::default(),
+            leads: Vec::new(),
+            quality,
+        }
+    }
+
     /// Whether every output is within the tolerance of its dtype, quantising and casting aside,
     /// and those two turn no number into NaN or an infinity.
     pub fn passed(&self) -> bool {
         self.outputs.iter().all(Comparison::agrees)
             && self.rounding.iter().all(Comparison::is_sound)
+            && self.quality.iter().all(Quality::is_sound)
     }
 
     /// What quantising and casting add to the output that they change most: the root mean square
@@ -68,6 +82,9 @@ impl Display for Verification {
             self.rounding.iter().try_for_each(|output| writeln!(f, "{output}"))?;
         }
         self.layers.fmt(f)?;
+        if let Some(quality) = &self.quality {
+            write!(f, "{}{quality}", if self.outputs.is_empty() { "" } else { "\n" })?;
+        }
         self.leads.iter().try_for_each(|lead| writeln!(f, "\n{lead}"))
     }
 }
@@ -77,12 +94,7 @@ impl Interpreter {
     pub fn verify(&mut self, method: &str, examples: &[Example]) -> Result<Verification> {
         ensure!(!examples.is_empty(), invalid!("there is no call to compare"));
         let outputs = compare::calls(&self.replay(method, examples)?, examples)?;
-        Ok(Verification {
-            outputs,
-            rounding: Vec::new(),
-            layers: Layers::default(),
-            leads: Vec::new(),
-        })
+        Ok(Verification::of(outputs, None))
     }
 
     fn replay(&mut self, method: &str, examples: &[Example]) -> Result<Replay> {
@@ -108,7 +120,8 @@ impl Compiler {
     /// there is state, and compares with the program that no pass has changed.
     ///
     /// Quantising and casting are measured apart, layer by layer. A NaN, or a difference that a
-    /// pass causes, is traced to the first node that has it.
+    /// pass causes, is traced to the first node that has it. A quantised language model is also
+    /// measured on a [text](Self::evaluation_text), which is all that a checkpoint needs.
     ///
     /// ```
     /// let verification = aten_mlx::Compiler::new().verify("examples/circle.pt2", "forward", &[])?;
@@ -128,6 +141,10 @@ impl Compiler {
 
 fn verify(model: &Model, examples: &[Example]) -> Result<Verification> {
     let (rounded, exact) = (model.options(), &model.options().without_rounding());
+    let quality = model.quality().within(|| "measuring on a text")?;
+    if examples.is_empty() && model.is_checkpoint() && quality.is_some() {
+        return Ok(Verification::of(Vec::new(), quality));
+    }
     let examples =
         if examples.is_empty() { &model.sample_calls()? } else { &model.as_returned(examples)? };
     let replay = model.replay(exact, examples)?;
@@ -139,5 +156,5 @@ fn verify(model: &Model, examples: &[Example]) -> Result<Verification> {
         layers = Layers::measure(model, examples).within(|| "measuring the quantised layers")?;
         leads.extend(locate::leads(model, rounded, examples, &rounding, &[Fault::Overflowed]));
     }
-    Ok(Verification { outputs, rounding, layers, leads })
+    Ok(Verification { outputs, rounding, layers, leads, quality })
 }

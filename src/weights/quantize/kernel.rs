@@ -6,12 +6,12 @@
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
+use super::affine::{Columns, affine};
+use super::floating::{E2M1, E4M3, e4m3_scales, e8m0_scales, floating};
 use crate::base::quantization::Codes;
 
 /// Weights handled at a time: whole groups of any size, which stay in the nearest cache.
-const TILE: usize = 2048;
-/// Adding this to a small number leaves the nearest integer in the low bits of the sum.
-const ROUNDER: f32 = (1 << 23) as f32;
+pub(super) const TILE: usize = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Float {
@@ -34,7 +34,8 @@ pub(super) type Parts = [Vec<u8>; 3];
 
 /// Quantises whole groups. Gives `None` if a weight is not finite, or too large for the format.
 #[multiversion::multiversion(targets("x86_64+avx+avx2"))]
-pub(super) fn quantize(recipe: Recipe, input: &[u8]) -> Option<Parts> {
+pub(super) fn quantize(recipe: Recipe, input: &[u8], mut columns: Columns) -> Option<Parts> {
+    let columns = &mut columns;
     let count = input.len() / recipe.input.size();
     let per_group = |bytes: usize| Vec::with_capacity(count / recipe.group * bytes);
     let (mut scales, mut biases) = match recipe.codes {
@@ -50,9 +51,15 @@ pub(super) fn quantize(recipe: Recipe, input: &[u8]) -> Option<Parts> {
         let (values, codes) = (&mut values[..len], &mut codes[..len]);
         recipe.input.widen(tile, values);
         match (recipe.codes, recipe.group) {
-            (Codes::Affine(_), 32) => affine::<32>(recipe, values, codes, &mut scales, &mut biases),
-            (Codes::Affine(_), 64) => affine::<64>(recipe, values, codes, &mut scales, &mut biases),
-            (Codes::Affine(_), _) => affine::<128>(recipe, values, codes, &mut scales, &mut biases),
+            (Codes::Affine(_), 32) => {
+                affine::<32>(recipe, values, columns, codes, [&mut scales, &mut biases])
+            }
+            (Codes::Affine(_), 64) => {
+                affine::<64>(recipe, values, columns, codes, [&mut scales, &mut biases])
+            }
+            (Codes::Affine(_), _) => {
+                affine::<128>(recipe, values, columns, codes, [&mut scales, &mut biases])
+            }
             (Codes::NvFp4, _) => floating::<16>(E2M1, e4m3_scales, values, codes, &mut scales),
             (Codes::MxFp4, _) => floating::<32>(E2M1, e8m0_scales, values, codes, &mut scales),
             (Codes::MxFp8, _) => floating::<32>(E4M3, e8m0_scales, values, codes, &mut scales),
@@ -69,7 +76,7 @@ impl Float {
     }
 
     #[inline(always)]
-    fn widen(self, bytes: &[u8], values: &mut [f32]) {
+    pub fn widen(self, bytes: &[u8], values: &mut [f32]) {
         match self {
             Self::F32 => map(bytes.as_chunks().0, values, f32::from_le_bytes),
             Self::BF16 => map(bytes.as_chunks().0, values, |bytes| {
@@ -85,7 +92,7 @@ impl Float {
 
     /// Appends the nearest value of this type, and returns it.
     #[inline(always)]
-    fn store(self, value: f32, out: &mut Vec<u8>) -> f32 {
+    pub fn store(self, value: f32, out: &mut Vec<u8>) -> f32 {
         match self {
             Self::F32 => {
                 out.extend_from_slice(&value.to_le_bytes());
@@ -107,7 +114,7 @@ impl Float {
 
 /// Indexing vectorises as well as iterators do, and is several times faster in a debug build.
 #[inline(always)]
-fn map<A: Copy, B>(from: &[A], to: &mut [B], convert: impl Fn(A) -> B) {
+pub(super) fn map<A: Copy, B>(from: &[A], to: &mut [B], convert: impl Fn(A) -> B) {
     let (len, mut i) = (from.len().min(to.len()), 0);
     while i < len {
         to[i] = convert(from[i]);
@@ -118,7 +125,7 @@ fn map<A: Copy, B>(from: &[A], to: &mut [B], convert: impl Fn(A) -> B) {
 /// The least and the greatest value, if all are finite. It compares integers that are ordered as
 /// the floats are, because a reduction of floats does not vectorise.
 #[inline(always)]
-fn range(values: &[f32]) -> Option<(f32, f32)> {
+pub(super) fn range(values: &[f32]) -> Option<(f32, f32)> {
     let flip = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
     let (mut low, mut high, mut i) = (i32::MAX, i32::MIN, 0);
     while i < values.len() {
@@ -131,135 +138,9 @@ fn range(values: &[f32]) -> Option<(f32, f32)> {
     (high - low).is_finite().then_some((low, high))
 }
 
-/// The weight furthest from zero gets code 0, and the step is adjusted so that zero is a level.
-/// Codes are chosen for the scale and bias as they are stored, after rounding.
-#[inline(always)]
-fn affine<const GROUP: usize>(
-    recipe: Recipe,
-    values: &[f32],
-    codes: &mut [u8],
-    scales: &mut Vec<u8>,
-    biases: &mut Vec<u8>,
-) -> Option<()> {
-    let top = ((1 << recipe.codes.bits()) - 1) as f32;
-    let groups = values.as_chunks::<GROUP>().0;
-    // Loops of their own let the CPU overlap the divisions of successive groups.
-    let (mut ranges, mut grids) = ([(0.0, 0.0); TILE / 32], [(0.0, 0.0); TILE / 32]);
-    for (found, group) in ranges.iter_mut().zip(groups) {
-        *found = range(group)?;
-    }
-    for (grid, &(low, high)) in grids.iter_mut().zip(&ranges[..groups.len()]) {
-        let edge = if -low > high { low } else { high };
-        let steps_to_zero = (edge.abs() / (high - low) * top + ROUNDER) - ROUNDER;
-        let step = if high > low { -edge / steps_to_zero } else { 0.0 };
-        let (scale, bias) = (recipe.output.store(step, scales), recipe.output.store(edge, biases));
-        if !(scale.is_finite() && bias.is_finite()) {
-            return None;
-        }
-        *grid = (bias, if scale.is_normal() { 1.0 / scale } else { 0.0 });
-    }
-    let outputs = codes.as_chunks_mut::<GROUP>().0;
-    for ((group, codes), &(bias, inverse)) in groups.iter().zip(outputs).zip(&grids) {
-        map(group, codes, |value| {
-            let level = (value - bias) * inverse;
-            let level = if level > 0.0 { level } else { 0.0 };
-            (if level < top { level } else { top } + ROUNDER).to_bits() as u8
-        });
-    }
-    Some(())
-}
-
-/// A float of a few bits, with subnormals and no infinity.
-#[derive(Clone, Copy)]
-struct Minifloat {
-    mantissa_bits: u32,
-    sign_bit: u32,
-    least_normal: f32,
-    greatest: f32,
-}
-
-const E2M1: Minifloat =
-    Minifloat { mantissa_bits: 1, sign_bit: 3, least_normal: 1.0, greatest: 6.0 };
-const E4M3: Minifloat =
-    Minifloat { mantissa_bits: 3, sign_bit: 7, least_normal: 1.0 / 64.0, greatest: 448.0 };
-
-impl Minifloat {
-    /// The code and the value nearest to a magnitude, with ties to even.
-    #[inline(always)]
-    fn nearest(self, magnitude: f32) -> (u32, f32) {
-        let magnitude = if magnitude < self.greatest { magnitude } else { self.greatest };
-        let normal = if magnitude > self.least_normal { magnitude } else { self.least_normal };
-        let (exponent, dropped) = (normal.to_bits() >> 23, 23 - self.mantissa_bits);
-        // The last bit of this power of two is worth one step of the small format.
-        let rounder = f32::from_bits((exponent + dropped) << 23);
-        let sum = magnitude + rounder;
-        let binades = exponent - (self.least_normal.to_bits() >> 23);
-        ((binades << self.mantissa_bits) + (sum.to_bits() - rounder.to_bits()), sum - rounder)
-    }
-
-    #[inline(always)]
-    fn squared_error<const GROUP: usize>(self, group: &[f32; GROUP], scale: f32) -> f32 {
-        let (mut errors, inverse) = ([0.0; GROUP], 1.0 / scale);
-        map(group, &mut errors, |value| {
-            let error = self.nearest(value.abs() * inverse).1 * scale - value.abs();
-            error * error
-        });
-        let mut lanes = [0.0; 8];
-        for errors in errors.as_chunks::<8>().0 {
-            lanes = std::array::from_fn(|lane| lanes[lane] + errors[lane]);
-        }
-        lanes.iter().sum()
-    }
-}
-
-/// The code and value of the storable scale just below an ideal one, then of the one just above.
-type Neighbours = Option<[(u8, f32); 2]>;
-
-#[inline(always)]
-fn e8m0_scales(ideal: f32) -> Neighbours {
-    let above = ideal.to_bits().div_ceil(1 << 23).clamp(2, 253);
-    Some([above - 1, above].map(|code| (code as u8, f32::from_bits(code << 23))))
-}
-
-#[inline(always)]
-fn e4m3_scales(ideal: f32) -> Neighbours {
-    let (code, value) = E4M3.nearest(ideal);
-    let above = (code + u32::from(value < ideal)).max(2);
-    let decode = |code: u32| match code {
-        0..8 => code as f32 / 512.0,
-        _ => f32::from_bits((code << 20) + (120 << 23)),
-    };
-    (ideal <= E4M3.greatest).then(|| [above - 1, above].map(|code| (code as u8, decode(code))))
-}
-
-/// Of the two scales around the one that just fits a group, takes the one with less error.
-#[inline(always)]
-fn floating<const GROUP: usize>(
-    format: Minifloat,
-    neighbours: impl Fn(f32) -> Neighbours,
-    values: &[f32],
-    codes: &mut [u8],
-    scales: &mut Vec<u8>,
-) -> Option<()> {
-    let outputs = codes.as_chunks_mut::<GROUP>().0;
-    for (group, codes) in values.as_chunks::<GROUP>().0.iter().zip(outputs) {
-        let (low, high) = range(group)?;
-        let [below, above] = neighbours(high.abs().max(low.abs()) / format.greatest)?;
-        let clips = format.squared_error(group, below.1) < format.squared_error(group, above.1);
-        let (code, scale) = if clips { below } else { above };
-        scales.push(code);
-        let inverse = 1.0 / scale;
-        map(group, codes, |value| {
-            let sign = value.to_bits() >> 31 << format.sign_bit;
-            (sign | format.nearest(value.abs() * inverse).0) as u8
-        });
-    }
-    Some(())
-}
-
 /// Joins codes into one stream, least significant bit first.
 #[inline(always)]
-fn pack(bits: usize, codes: &[u8], packed: &mut [u8]) {
+pub(in crate::weights) fn pack(bits: usize, codes: &[u8], packed: &mut [u8]) {
     match bits {
         2 => pack_eights::<2>(codes, packed),
         3 => pack_eights::<3>(codes, packed),

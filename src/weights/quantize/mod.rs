@@ -4,6 +4,10 @@
 //! quantises a chunk of the source, and leaves the other two their bytes, which are freed as they
 //! are read. Codes come first in a file, so only scales and biases wait.
 
+mod affine;
+mod floating;
+mod grids;
+mod importance;
 mod kernel;
 #[cfg(test)]
 mod tests;
@@ -12,10 +16,13 @@ use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use self::affine::Columns;
+pub(crate) use self::grids::Grids;
+pub(crate) use self::importance::{Factor, Inputs};
+pub(super) use self::kernel::pack;
 use self::kernel::{Float, Recipe};
 use super::{Source, Weight};
 use crate::base::error::{ensure, internal, invalid, over_limit};
-use crate::base::quantization::Codes;
 use crate::{DType, Quantization, Result};
 
 /// Weights per chunk: whole groups of any size, which stay in a core's cache.
@@ -32,6 +39,7 @@ const SCALES: usize = 1;
 const BIASES: usize = 2;
 
 /// A weight in MLX's packed form.
+#[derive(Clone, Debug)]
 pub(crate) struct Quantized {
     pub codes: Weight,
     pub scales: Weight,
@@ -50,6 +58,9 @@ struct Job {
     name: String,
     source: Weight,
     recipe: Recipe,
+    inputs: Inputs,
+    /// Estimated when the first chunk is read.
+    importance: Mutex<Option<Arc<[f32]>>>,
     chunk_weights: usize,
     /// Each part's bytes in a whole chunk.
     chunk_lens: [usize; 3],
@@ -67,12 +78,17 @@ struct Waiting {
 impl Weight {
     /// Quantises groups along the last axis. Affine scales and biases get this weight's dtype.
     /// Errors in reading the result start with `name`.
-    pub(crate) fn quantize(&self, name: &str, format: Quantization) -> Result<Quantized> {
+    pub(crate) fn quantize(
+        &self,
+        name: &str,
+        format: Quantization,
+        inputs: Inputs,
+    ) -> Result<Quantized> {
         let (codes, group) = (format.codes, format.group_size());
-        let Some((&width, rows)) = self.shape().split_last().filter(|(n, _)| *n % group == 0)
-        else {
-            return Err(internal!("{name}: {:?} does not divide into {format}", self.shape()));
-        };
+        ensure!(
+            self.shape().last().is_some_and(|width| width % group == 0),
+            internal!("{name}: {:?} does not divide into {format}", self.shape())
+        );
         ensure!(
             (self.byte_len() / self.dtype().size()) as u64 <= MAX_WEIGHTS,
             over_limit!("{name} has more than {MAX_WEIGHTS} elements to quantise")
@@ -82,34 +98,53 @@ impl Weight {
             Source::Cast(wide) if wide.dtype() == DType::F32 => wide.clone(),
             _ => self.clone(),
         };
-        let recipe = Recipe { codes, group, input: float(&source)?, output: float(self)? };
-        let is_affine = matches!(codes, Codes::Affine(_));
-        let scale_dtype = if is_affine { self.dtype() } else { DType::U8 };
+        let recipe =
+            Recipe { codes, group, input: float(source.dtype())?, output: float(self.dtype())? };
         let chunk_weights = if source.is_scattered() { SCATTERED_CHUNK } else { CHUNK };
-        let scales_len = chunk_weights / group * scale_dtype.size();
+        let scales_len = chunk_weights / group * format.scale_type(self.dtype()).size();
         let job = Arc::new(Job {
             name: name.into(),
             source,
             recipe,
+            inputs,
+            importance: Mutex::default(),
             chunk_weights,
             chunk_lens: [chunk_weights / 8 * codes.bits(), scales_len, scales_len],
             chunks: OnceLock::new(),
             is_streaming_codes: AtomicBool::new(false),
         });
-        let part = |index, dtype, width| {
-            let source = Source::Quantized(Part { job: job.clone(), index });
-            Self::new(dtype, &[rows, &[width]].concat(), source)
-        };
-        Ok(Quantized {
-            codes: part(CODES, DType::U32, width / 8 * codes.bits() / 4)?,
-            scales: part(SCALES, scale_dtype, width / group)?,
-            biases: is_affine.then(|| part(BIASES, scale_dtype, width / group)).transpose()?,
+        Quantized::of_parts(self, format, |index, dtype, shape| {
+            Self::new(dtype, shape, Source::Quantized(Part { job: job.clone(), index }))
         })
     }
 }
 
-fn float(weight: &Weight) -> Result<Float> {
-    match weight.dtype() {
+impl Quantized {
+    fn of_parts(
+        weight: &Weight,
+        format: Quantization,
+        make: impl Fn(usize, DType, &[usize]) -> Result<Weight>,
+    ) -> Result<Self> {
+        let (rows, width) = weight.shape().split_at(weight.shape().len() - 1);
+        let part = |index, dtype, width| make(index, dtype, &[rows, &[width]].concat());
+        let of_groups =
+            |index| part(index, format.scale_type(weight.dtype()), width[0] / format.group_size());
+        Ok(Self {
+            codes: part(CODES, DType::U32, width[0] / 8 * format.codes.bits() / 4)?,
+            scales: of_groups(SCALES)?,
+            biases: format.is_affine().then(|| of_groups(BIASES)).transpose()?,
+        })
+    }
+}
+
+fn unfit(name: &str) -> crate::Error {
+    invalid!(
+        "cannot quantise {name}: it holds a NaN, an infinity or a value too large for the format"
+    )
+}
+
+fn float(dtype: DType) -> Result<Float> {
+    match dtype {
         DType::F32 => Ok(Float::F32),
         DType::F16 => Ok(Float::F16),
         DType::BF16 => Ok(Float::BF16),
@@ -124,7 +159,15 @@ impl Part {
 
     /// With the source, this decides the bytes.
     pub(super) fn recipe(&self) -> impl Hash + Eq {
-        (self.job.recipe, self.index)
+        (self.job.recipe, &self.job.inputs, self.index)
+    }
+
+    /// As [`Self::recipe`], but the same in every process.
+    pub(super) fn hash_recipe(&self, hasher: &mut impl Hasher) {
+        (self.job.recipe, self.job.inputs.ignores_own_size, self.index).hash(hasher);
+        for Factor { rows, norm, heads } in &self.job.inputs.factors {
+            (rows.fingerprint(), norm.as_ref().map(Weight::fingerprint), heads).hash(hasher);
+        }
     }
 
     pub(super) fn read(&self, mut start: usize, mut out: &mut [u8]) -> Result<()> {
@@ -167,6 +210,13 @@ impl Job {
         self.chunks.get_or_init(|| (0..count).map(|_| Mutex::default()).collect())
     }
 
+    fn importance(&self) -> Result<Arc<[f32]>> {
+        Ok(match &mut *lock(&self.importance) {
+            Some(known) => known.clone(),
+            empty => empty.insert(importance::estimate(&self.source, &self.inputs)?.into()).clone(),
+        })
+    }
+
     fn input_len(&self) -> usize {
         self.chunk_weights * self.recipe.input.size()
     }
@@ -178,12 +228,10 @@ impl Job {
             *input = vec![0; len];
         }
         self.source.read_block(start, input)?;
-        let Some(parts) = kernel::quantize(self.recipe, input) else {
-            return Err(invalid!(
-                "cannot quantise {}: it holds a NaN, an infinity or a value too large for the format",
-                self.name
-            ));
-        };
+        let importance = self.importance()?;
+        let next = chunk * self.chunk_weights % importance.len();
+        let parts = kernel::quantize(self.recipe, input, Columns { importance: &importance, next });
+        let parts = parts.ok_or_else(|| unfit(&self.name))?;
         Ok(parts.map(|bytes| Waiting { bytes, served: 0 }))
     }
 }

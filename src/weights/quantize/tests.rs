@@ -15,7 +15,7 @@ fn waves(count: usize) -> Vec<f32> {
 }
 
 fn quantize(weight: &Weight, format: &str) -> Quantized {
-    weight.quantize("w", format.parse().unwrap()).unwrap()
+    weight.quantize("w", format.parse().unwrap(), Inputs::default()).unwrap()
 }
 
 fn bytes(weight: &Weight) -> Vec<u8> {
@@ -51,6 +51,38 @@ fn affine_codes_are_the_nearest_levels_in_one_bit_stream() {
             }
         }
     }
+}
+
+/// The squared error in each column of a 4-bit matrix of 64 columns.
+fn column_errors(weight: &Weight, inputs: Inputs) -> Vec<f64> {
+    let parts = weight.quantize("w", "4w".parse().unwrap(), inputs).unwrap();
+    let (codes, scales, biases) =
+        (bytes(&parts.codes), floats(&parts.scales), floats(&parts.biases.unwrap()));
+    let mut errors = vec![0.0; 64];
+    for (i, value) in floats(weight).into_iter().enumerate() {
+        let code = f64::from(codes[i / 2] >> (i % 2 * 4) & 15);
+        errors[i % 64] += (code * scales[i / 64] + biases[i / 64] - value).powi(2);
+    }
+    errors
+}
+
+#[test]
+fn the_search_beats_the_range_and_favours_loud_columns() {
+    let mut random = fastrand::Rng::with_seed(0);
+    let values =
+        Vec::from_iter((0..64 * 200).map(|_| (0..6).map(|_| random.f32() - 0.5).sum::<f32>()));
+    let span = |row: &[f32]| {
+        row.iter().fold(0f32, |a, &b| a.max(b)) - row.iter().fold(0f32, |a, &b| a.min(b))
+    };
+    let of_range: f32 = values.chunks(64).map(|row| 62.0 * (span(row) / 15.0).powi(2) / 12.0).sum();
+    let even = column_errors(&matrix(64, &values), Inputs::unweighted());
+    assert!(even.iter().sum::<f64>() < 0.9 * f64::from(of_range));
+
+    let norm =
+        matrix(1, &Vec::from_iter((0..64).map(|column| if column < 2 { 30.0 } else { 1.0 })));
+    let factors = vec![Factor { rows: norm, norm: None, heads: None }];
+    let weighted = column_errors(&matrix(64, &values), Inputs { factors, ..Inputs::unweighted() });
+    assert!(weighted[0] + weighted[1] < 0.2 * (even[0] + even[1]));
 }
 
 #[test]
@@ -115,7 +147,11 @@ fn threads_and_blocks_change_no_byte_and_each_chunk_is_read_once() {
     assert_eq!(held(&parts.codes), [0, parts.scales.byte_len(), parts.scales.byte_len()]);
     assert!(bytes(&parts.scales) == bytes(&expected.scales));
     assert!(bytes(&parts.biases.unwrap()) == bytes(&expected.biases.unwrap()));
-    assert_eq!((reads.load(Relaxed), held(&parts.codes)), (3, [0; 3]));
+    assert_eq!(
+        (reads.load(Relaxed), held(&parts.codes)),
+        (3 + 128, [0; 3]),
+        "chunks and sampled rows"
+    );
 }
 
 #[test]

@@ -38,7 +38,11 @@ pub struct Conversation {
 
 impl Fixture {
     pub fn named(name: &str) -> Self {
-        let json = fs::read(in_crate(format!("tests/checkpoints/{name}.json"))).unwrap();
+        Self::in_folder("checkpoints", name)
+    }
+
+    pub fn in_folder(folder: &str, name: &str) -> Self {
+        let json = fs::read(in_crate(format!("tests/{folder}/{name}.json"))).unwrap();
         Self { name: name.into(), ..serde_json::from_slice(&json).unwrap() }
     }
 

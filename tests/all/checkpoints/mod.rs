@@ -1,9 +1,12 @@
 //! Language models that are built from checkpoints, against transformers' answers.
 
 mod bad_input;
+mod calibration;
 mod commands;
 mod fixture;
+mod formats;
 mod positions;
+mod whisper;
 
 use aten_mlx::{DType, Target};
 
@@ -73,7 +76,9 @@ fn a_sliding_layer_holds_only_its_window() {
     let folder = Fixture::named("mistral").folder();
     let states = |context| {
         let (sender, lines) = std::sync::mpsc::channel();
-        let show = move |_: &str, program: &dyn std::fmt::Display| sender.send(program.to_string()).unwrap();
+        let show = move |_: &str, program: &dyn std::fmt::Display| {
+            sender.send(program.to_string()).unwrap()
+        };
         compiler().context(context).dump_ir(show).compile(&folder).unwrap();
         let program = lines.recv().unwrap();
         Vec::from_iter(program.lines().filter(|line| line.starts_with("state")).map(String::from))

@@ -61,6 +61,14 @@ pub fn binary(bytes: &mut Vec<u8>, rng: &mut Rng) {
     }
 }
 
+/// Keeps to the header of a small GGUF file, and to its length, so that the tensors stay in place.
+pub fn gguf(file: &mut Vec<u8>, rng: &mut Rng, blind: Blind) {
+    let (len, tensors) = (file.len(), file.split_off(file.len().min(4096)));
+    blind(file, rng);
+    file.resize(len - tensors.len(), 0);
+    file.extend(tensors);
+}
+
 /// For an input whose syntax no edit here knows.
 pub fn any(input: &mut Vec<u8>, rng: &mut Rng, blind: Blind) {
     blind(input, rng);

@@ -76,6 +76,11 @@ fn safetensors() {
 }
 
 #[test]
+fn gguf() {
+    survives("gguf", 400, seeds::gguf(), edits::gguf, targets::gguf);
+}
+
+#[test]
 fn text() {
     survives("text", 400, seeds::text(), edits::any, targets::text);
 }

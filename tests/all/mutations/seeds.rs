@@ -195,6 +195,11 @@ pub fn safetensors() -> Seeds {
     without_length.chain(files.clone()).collect()
 }
 
+pub fn gguf() -> Seeds {
+    let names = ["llama", "phi3", "qwen35moe", "gemma4", "lfm2"];
+    names.map(|name| crate::support::unpacked(&format!("tests/formats/gguf-{name}.xz"))).into()
+}
+
 pub fn text() -> Seeds {
     let own = r#"1.3 | 1.6.0 | 4w | 8w:64 | nvfp4 | -2048 | 0.5e3 | true | int32[3, 3] | "a\n"
         | [0, [2.5, "b"], false] | my::op.out(Tensor self, int n=1, float[] f=[], *, Tensor(a!) out)

@@ -151,6 +151,16 @@ pub fn safetensors(bytes: &[u8]) -> Result<()> {
     builder.finish()?.write(sink())
 }
 
+/// A GGUF file. Saving it as a folder reads its tokenizer too.
+pub fn gguf(bytes: &[u8]) -> Result<()> {
+    let file = saved(bytes);
+    let compiled = Compiler::new().context(8).compile(&file)?;
+    if compiled.report().file_bytes > MOST_BYTES {
+        return Ok(());
+    }
+    compiled.save_folder(tempfile::tempdir()?).or_else(|_| compiled.write(sink()))
+}
+
 /// The value of an option: a target, quantisation, constant or kernel schema.
 pub fn text(bytes: &[u8]) -> Result<()> {
     let text = String::from_utf8_lossy(bytes);

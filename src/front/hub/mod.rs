@@ -1,8 +1,10 @@
 //! Brings a checkpoint from the Hugging Face Hub into the standard cache.
 
+mod choice;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Debug, Formatter};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fs, iter};
@@ -36,13 +38,17 @@ type Callback = Arc<dyn Fn(u64, u64) + Send + Sync>;
 #[derive(Clone)]
 pub struct HubModel {
     id: String,
+    /// Which of its GGUF files.
+    tag: Option<String>,
     revision: String,
     progress: Callback,
 }
 
 impl HubModel {
-    /// Takes an id of the form `owner/name`. Nothing is fetched yet.
+    /// Takes an id of the form `owner/name`, or `owner/name:Q4_K_M` for one of its GGUF files.
+    /// Nothing is fetched yet.
     pub fn new(id: &str) -> Result<Self> {
+        let (id, tag) = id.split_once(':').map_or((id, None), |(id, tag)| (id, Some(tag.into())));
         let is_name = |name: &str| {
             name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
                 && name.starts_with(|c| c != '.' && c != '-')
@@ -51,7 +57,7 @@ impl HubModel {
             id.split_once('/').is_some_and(|(owner, name)| is_name(owner) && is_name(name)),
             invalid!("{id:?} is not a Hub id, which has the form owner/name")
         );
-        Ok(Self { id: id.into(), revision: "main".into(), progress: Arc::new(|_, _| {}) })
+        Ok(Self { id: id.into(), tag, revision: "main".into(), progress: Arc::new(|_, _| {}) })
     }
 
     /// A branch, tag or commit, in place of `main`.
@@ -67,7 +73,7 @@ impl HubModel {
     }
 
     /// Fetches what the cache lacks of the configuration, tokenizer and safetensors weights, and
-    /// gives their folder. If the Hub cannot be reached, the cached copy serves.
+    /// gives their folder, or the GGUF file. If the Hub cannot be reached, the cached copy serves.
     pub fn download(&self) -> Result<PathBuf> {
         self.locate().within(|| &self.id)
     }
@@ -79,7 +85,7 @@ impl HubModel {
             let request = repository.snapshot_download().revision(&self.revision);
             request.allow_patterns(Vec::new()).local_files_only(is_offline).send()
         };
-        let cached = || snapshot(true).ok().filter(|folder| is_complete(folder));
+        let cached = || snapshot(true).ok().and_then(|folder| self.cached_in(folder));
         if is_offline() {
             return cached().ok_or_else(|| {
                 failure("it is not in the cache, and HF_HUB_OFFLINE is set; unset it to download")
@@ -95,7 +101,10 @@ impl HubModel {
             Ok(Snapshot { folder, commit, sizes: sizes.collect() })
         });
         match listed {
-            Ok(snapshot) => self.fill(&repository, &snapshot).map(|()| snapshot.folder),
+            Ok(snapshot) => match &self.tag {
+                Some(tag) => self.fill_gguf(&repository, &snapshot, tag),
+                None => self.fill(&repository, &snapshot).map(|()| snapshot.folder),
+            },
             Err(error) if is_outage(&error) => cached().ok_or_else(|| self.explain(error)),
             Err(error) => Err(self.explain(error)),
         }
@@ -113,6 +122,37 @@ impl HubModel {
             .and_then(|http| HFClient::builder().client(http).retry_max_attempts(2).build_sync());
         let (owner, name) = hf_hub::split_id(&self.id);
         Ok(client.map_err(|error| self.explain(error))?.model(owner, name))
+    }
+
+    fn cached_in(&self, folder: PathBuf) -> Option<PathBuf> {
+        let Some(tag) = &self.tag else { return is_complete(&folder).then_some(folder) };
+        let entries =
+            |path: PathBuf| fs::read_dir(path).into_iter().flatten().flatten().map(|it| it.path());
+        let paths = entries(folder.clone()).flat_map(|path| entries(path.clone()).chain([path]));
+        let names =
+            paths.filter_map(|path| Some(path.strip_prefix(&folder).ok()?.to_str()?.to_owned()));
+        let files = choice::files(&choice::models(&Vec::from_iter(names)), tag).ok()?;
+        files.iter().all(|name| folder.join(name).exists()).then(|| folder.join(&files[0]))
+    }
+
+    fn fill_gguf(
+        &self,
+        repository: &Repository,
+        snapshot: &Snapshot,
+        tag: &str,
+    ) -> Result<PathBuf> {
+        let files = choice::files(&choice::models(snapshot.sizes.keys()), tag)?;
+        for name in &files {
+            ensure!(
+                snapshot.sizes.contains_key(name)
+                    && Path::new(name)
+                        .components()
+                        .all(|part| matches!(part, Component::Normal(_))),
+                invalid!("the repository lacks the part {name:?}")
+            );
+        }
+        self.fetch(repository, snapshot, files.iter().map(String::as_str))?;
+        Ok(snapshot.folder.join(&files[0]))
     }
 
     fn fill(&self, repository: &Repository, snapshot: &Snapshot) -> Result<()> {
@@ -247,7 +287,11 @@ fn no_weights(snapshot: &Snapshot) -> Error {
         name.starts_with("pytorch_model") && name.ends_with(".bin")
             || [".pt", ".pth", ".ckpt"].iter().any(|end| name.ends_with(end))
     };
+    let models = choice::models(snapshot.sizes.keys());
     match snapshot.sizes.keys().find(is_pickle) {
+        _ if !models.is_empty() => {
+            invalid!("it holds GGUF files; choose one as in OWNER/NAME:Q4_K_M, from {models:?}")
+        }
         Some(name) => unsupported!(
             "its weights are pickled ({name}), and loading a pickle can run code; choose a \
              revision that has safetensors, or convert them with transformers' save_pretrained"

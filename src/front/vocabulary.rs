@@ -13,7 +13,7 @@ use crate::{Error, Result};
 /// Unicode keeps this code point for such inner use.
 const BREAK: char = '\u{FDD0}';
 
-pub(super) struct Vocabulary(Tokenizer);
+pub(crate) struct Vocabulary(Tokenizer);
 
 fn fault(error: tokenizers::Error) -> Error {
     invalid!("tokenizer.json: {error}")
@@ -67,7 +67,7 @@ impl Vocabulary {
 }
 
 /// The tokenizer's own stream fails on bytes that are not UTF-8, and cannot be flushed.
-pub(super) struct TextStream<'a> {
+pub(crate) struct TextStream<'a> {
     tokenizer: &'a Tokenizer,
     /// The last tokens that were shown, since a token's text depends on whether it comes first.
     shown: Vec<u32>,

@@ -4,7 +4,7 @@ use crate::Result;
 use crate::base::error::{ensure, invalid};
 
 /// Draws from `softmax(logits / temperature)`. At 0 it takes the first of the likeliest.
-pub(super) fn choose(logits: &[f64], temperature: f64, random: &mut fastrand::Rng) -> Result<u32> {
+pub(crate) fn choose(logits: &[f64], temperature: f64, random: &mut fastrand::Rng) -> Result<u32> {
     let best = logits.iter().copied().fold(f64::NEG_INFINITY, f64::max);
     ensure!(
         best.is_finite() && !logits.iter().any(|logit| logit.is_nan()),

@@ -1,0 +1,3 @@
+#![no_main]
+
+aten_mlx_fuzz::fuzz!(targets::gguf, edits::gguf);

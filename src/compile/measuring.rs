@@ -1,0 +1,202 @@
+//! Finds the calls that a method is measured on, and has it calibrated.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::compiler::FORWARD;
+use super::language::runner_constants;
+use super::pipeline::Pipeline;
+use crate::base::error::{Within, ensure, invalid, unsupported};
+use crate::calibrate::texts::{CALIBRATION, Limits, WINDOW};
+use crate::calibrate::{self, Samples};
+use crate::front::companions;
+use crate::interpret::Kernels;
+use crate::ir::Input;
+use crate::models::Decoder;
+use crate::ops::Cx;
+use crate::passes::{self, Tuned};
+use crate::serialize::{Package, PteFile};
+use crate::{Array, Compiler, Constant, DType, Interpreter, Progress, Quantization, Result, Stage};
+
+/// How many windows of text calibrate a model. Sampling one costs several times as much.
+const WINDOWS: usize = 32;
+const SAMPLED_WINDOWS: usize = 8;
+/// How many recorded calls each layer's sensitivity is measured on.
+const TRIALS: usize = 4;
+
+/// What the user has given to run a model on.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Options {
+    pub calibrates: bool,
+    pub text: Option<Arc<str>>,
+    pub calls: HashMap<String, Arc<[Vec<Array>]>>,
+    pub tokenizer: Option<PathBuf>,
+    pub evaluation_text: Option<Arc<str>>,
+}
+
+/// A method as it was lowered, or the checkpoint that it is built from.
+#[derive(Clone, Copy)]
+pub(crate) enum Subject<'a> {
+    Lowered(&'a Cx),
+    Checkpoint(&'a Decoder),
+}
+
+impl Pipeline {
+    /// The compiler's options for the passes, with what running the method adds to `tuned`.
+    pub fn tune(
+        &self,
+        name: &str,
+        subject: Subject,
+        compiler: &Compiler,
+        tuned: &Tuned,
+    ) -> Result<passes::Options> {
+        let (given, mut options) = (&compiler.measuring, compiler.passes.clone());
+        options.tuned = tuned.clone().into();
+        let bits = options.quantization.bits;
+        if !given.calibrates && bits.is_none() {
+            return Ok(options);
+        }
+        ensure!(
+            !options.quantization.is_off(),
+            invalid!("there is nothing to calibrate; pass --quantize or --bits")
+        );
+        if let Some(bits) = bits.filter(|bits| !(bits.is_finite() && *bits > 0.0)) {
+            return Err(invalid!("--bits {bits} is not a positive number"));
+        }
+        let cx = self.with_all_logits(subject, compiler, options.dtype)?;
+        let is_language = cx.program().language.is_some();
+        let samples = match given.calls.get(name) {
+            Some(calls) => {
+                ensure!(!calls.is_empty(), invalid!("there is no call to calibrate {name:?} on"));
+                Samples {
+                    calls: calls.to_vec(),
+                    trials: calls.iter().rev().take(TRIALS).cloned().collect(),
+                }
+            }
+            None if is_language => {
+                let (text, counts) = (
+                    given.text.as_deref(),
+                    [std::env::var("WIN").map_or(WINDOWS, |w| w.parse().unwrap()), SAMPLED_WINDOWS],
+                );
+                limits(&cx)?.samples(&self.windows(
+                    subject,
+                    compiler,
+                    (text, CALIBRATION),
+                    counts,
+                )?)?
+            }
+            None if given.calls.is_empty() || bits.is_some() => {
+                return Err(invalid!(
+                    "there is nothing to run {name:?} on; pass --calibration-calls, or --llm if it \
+                     is a language model"
+                ));
+            }
+            None => {
+                self.report()
+                    .warnings
+                    .push(format!("method {name:?} has no calls, so it is not calibrated"));
+                return Ok(options);
+            }
+        };
+        let run = || calibrate::run(cx, &options, &samples, given.calibrates, &self.measured());
+        let outcome = self.stage(Stage::Passes, run).within(|| "calibrating")?;
+        self.report().warnings.extend(outcome.warnings);
+        self.report().formats.extend(outcome.formats);
+        Arc::make_mut(&mut options.tuned).extend(outcome.tuned);
+        Ok(options)
+    }
+
+    fn measured(&self) -> impl Fn(u64, u64) + Sync {
+        let observer = self.compiler.observer.clone();
+        move |done, total| observer.tell(Progress::Measured { done, total })
+    }
+
+    /// A copy of the method. A language model's gives logits for each token of a window.
+    pub fn with_all_logits(
+        &self,
+        subject: Subject,
+        compiler: &Compiler,
+        dtype: Option<DType>,
+    ) -> Result<Cx> {
+        let cx = compiler.clone().llm(true).chunk(WINDOW as u32).all_logits(true).method_context();
+        match subject {
+            Subject::Checkpoint(decoder) => {
+                decoder.emit(&cx, Some(decoder.longest().min(WINDOW)), dtype)?
+            }
+            Subject::Lowered(lowered) => {
+                let mut program = lowered.program().clone();
+                lowered.check_language_signature()?;
+                if let Some(language) = &mut program.language {
+                    language.has_all_logits = true;
+                }
+                *cx.program_mut() = program;
+                // An export may give the last token's alone, whatever is asked.
+                if cx.check_language_signature().is_err() {
+                    cx.program_mut().language = lowered.program().language.clone();
+                }
+            }
+        }
+        Ok(cx)
+    }
+
+    /// Windows of the user's text, or else of the usual one, or with no tokenizer sampled ones.
+    pub fn windows(
+        &self,
+        subject: Subject,
+        compiler: &Compiler,
+        (text, usual): (Option<&str>, &str),
+        [cut, sampled]: [usize; 2],
+    ) -> Result<Vec<Vec<u32>>> {
+        let cx = self.with_all_logits(subject, compiler, None)?;
+        let limits = limits(&cx)?;
+        let own = match subject {
+            Subject::Checkpoint(decoder) => Some(&*decoder.path).filter(|path| has_tokenizer(path)),
+            Subject::Lowered(_) => None,
+        };
+        if let Some(tokenizer) = compiler.measuring.tokenizer.as_deref().or(own) {
+            return limits.cut(text.unwrap_or(usual), tokenizer, cut);
+        }
+        ensure!(text.is_none(), invalid!("a text needs the model's tokenizer; pass --tokenizer"));
+        // Eight bits keep the model small, and change little of what it says.
+        let mut options = passes::Options::default();
+        options.quantization.all = Some(Quantization::affine(8, 32));
+        let aside = Pipeline::new(Compiler::new());
+        let mut pte = Vec::new();
+        let plan =
+            aside.lay_out(FORWARD, aside.run_passes(cx, &options)?, aside.compiler.target)?;
+        Package::new(vec![plan])?.write(&mut pte)?;
+        let mut model = Interpreter::new(PteFile::from_bytes(pte)?, NO_KERNELS);
+        limits.sample(&mut model, sampled, usual.len() as u64, &self.measured())
+    }
+}
+
+const NO_KERNELS: Kernels = Kernels {
+    arity: |op, _| Err(unsupported!("cannot measure a model in which {op} runs on the CPU")),
+    run: |op, _, _, _| Err(unsupported!("cannot measure a model in which {op} runs on the CPU")),
+};
+
+fn has_tokenizer(checkpoint: &Path) -> bool {
+    let has_json = |files| companions::find(&files, "tokenizer.json").is_some();
+    cfg!(feature = "generate") && companions::read(checkpoint).map_or(true, has_json)
+}
+
+fn limits(cx: &Cx) -> Result<Limits> {
+    let constants = runner_constants(cx, None)?;
+    let [longest, vocabulary] =
+        ["get_max_seq_len", "get_vocab_size"].map(|name| match constants.get(name) {
+            Some(&Constant::Int(number)) => number as usize,
+            _ => 0,
+        });
+    let Some(Input::Tensor(tokens)) = cx.program().inputs.first().cloned() else {
+        unreachable!("the signature was checked");
+    };
+    let least = (cx.size(tokens, 1).bounds().0 as usize).max(2);
+    ensure!(
+        longest >= least && vocabulary > 0,
+        unsupported!(
+            "it takes one token in a call, so it cannot be measured; export it with a dynamic length"
+        )
+    );
+    Ok(Limits { lengths: least..=longest.min(WINDOW).max(least), vocabulary })
+}

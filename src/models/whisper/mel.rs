@@ -1,0 +1,81 @@
+//! Whisper's front end: samples at 16 kHz to a log-mel spectrogram.
+
+use std::collections::HashSet;
+use std::f64::consts::TAU;
+
+use crate::base::size::{Size, shape};
+use crate::ir::{Tensor, Type, node};
+use crate::ops::Cx;
+use crate::{DType, Result};
+
+const RATE: f64 = 16_000.0;
+/// The samples in a frame, those between two frames, and the frequencies that a frame has.
+const WINDOW: usize = 400;
+const HOP: usize = 160;
+const FREQUENCIES: usize = WINDOW / 2 + 1;
+
+/// Takes up to `frames` hops of float32 samples, which silence fills up, and gives `[1, bins, frames]`.
+pub(super) fn emit(cx: &Cx, bins: usize, frames: usize) -> Result<Tensor> {
+    let (whole, half) = (frames * HOP, WINDOW / 2);
+    let length = Size::from(cx.input_symbol(1, whole as i64));
+    let given =
+        cx.add_input("samples", Type::new(DType::F32, shape![&length]), &mut HashSet::new())?;
+    let x =
+        cx.set_slice(cx.full(&shape![whole], 0, DType::F32)?, 0, &Size::ZERO, &length, 1, given)?;
+    // Frames are centred, on a signal that is mirrored at its ends.
+    let mirrored = |from: usize| {
+        let places = Vec::from_iter((from..from + half).rev().map(|at| at as i32));
+        cx.take(x, 0, cx.constant(&[half], &places)?)
+    };
+    let x = cx.concat(&[mirrored(1)?, x, mirrored(whole - 1 - half)?], 0)?;
+    let (x, w) = (
+        cx.reshape(x, &shape![1, whole + WINDOW, 1])?,
+        cx.constant(&[2 * FREQUENCIES, WINDOW, 1], &waves())?,
+    );
+    let parts = cx.square(cx.slice(
+        cx.emit(node!(Conv1DNode { x, w, stride: HOP as i32 }))?,
+        1,
+        0,
+        frames,
+    )?)?;
+    let power = cx.add(
+        cx.slice(parts, 2, 0, FREQUENCIES)?,
+        cx.slice(parts, 2, FREQUENCIES, 2 * FREQUENCIES)?,
+    )?;
+    let filters = cx.constant(&[bins, FREQUENCIES], &filters(bins))?;
+    let x = cx.maximum(cx.matmul_add(filters, cx.transposed(power)?, None)?, 1e-10)?;
+    let level = cx.emit(node!(Log10Node { x }))?;
+    let floor = cx.sub(cx.amax(level, &[0, 1, 2], true)?, 8.0)?;
+    cx.add(cx.mul(cx.maximum(level, floor)?, 0.25)?, 1.0)
+}
+
+/// The cosine of each frequency and then each sine, under a Hann window.
+fn waves() -> Vec<f32> {
+    let wave = |shape: fn(f64) -> f64, frequency: usize| {
+        let angle = |at: usize| TAU * (at % WINDOW) as f64 / WINDOW as f64;
+        (0..WINDOW).map(move |at| {
+            ((1.0 - libm::cos(angle(at))) / 2.0 * shape(angle(at * frequency))) as f32
+        })
+    };
+    let all = |shape| (0..FREQUENCIES).flat_map(move |frequency| wave(shape, frequency));
+    all(libm::cos).chain(all(libm::sin)).collect()
+}
+
+/// Triangles of unit area, evenly spaced on Slaney's scale: linear up to 1 kHz, then logarithmic.
+fn filters(bins: usize) -> Vec<f32> {
+    let growth = libm::log(6.4) / 27.0;
+    let top = 15.0 + libm::log(RATE / 2.0 / 1000.0) / growth;
+    let corner = |index: usize| match top * index as f64 / (bins + 1) as f64 {
+        mel @ ..15.0 => mel * 200.0 / 3.0,
+        mel => 1000.0 * libm::exp((mel - 15.0) * growth),
+    };
+    let triangle = |bin: usize| {
+        let [low, peak, high] = [bin, bin + 1, bin + 2].map(corner);
+        (0..FREQUENCIES).map(move |frequency| {
+            let hertz = frequency as f64 * RATE / WINDOW as f64;
+            let height = ((hertz - low) / (peak - low)).min((high - hertz) / (high - peak));
+            (height.max(0.0) * 2.0 / (high - low)) as f32
+        })
+    };
+    (0..bins).flat_map(triangle).collect()
+}

@@ -1,0 +1,147 @@
+//! Measures what rounding does to a language model's predictions on a text.
+
+use std::collections::HashSet;
+use std::fmt::{self, Display, Formatter};
+
+use super::model::Model;
+use crate::base::size::product;
+use crate::calibrate::divergence::by_token;
+use crate::calibrate::texts::{EVALUATION, call};
+use crate::compile::measuring::Subject;
+use crate::interpret::nodes::Value;
+use crate::ir::{Inst, Program};
+use crate::passes::{Options, Tuned};
+use crate::wire::OpNode;
+use crate::{DType, Interpreter, Result};
+
+/// How many windows are cut from a text, or else sampled.
+const WINDOWS: [usize; 2] = [8, 2];
+
+#[derive(Clone, Debug)]
+pub(super) struct Quality {
+    rounded: Score,
+    /// With the same formats, but no calibration.
+    plain: Option<Score>,
+    bits: f64,
+}
+
+#[derive(Clone, Debug)]
+struct Score {
+    tokens: usize,
+    mean: f64,
+    percentile_99: f64,
+    same: f64,
+}
+
+impl Quality {
+    pub fn measure(model: &Model, subject: Subject) -> Result<Self> {
+        let (pipeline, options) = (&model.pipeline, model.options());
+        let text = (pipeline.compiler.measuring.evaluation_text.as_deref(), EVALUATION);
+        let windows = pipeline.windows(subject, &pipeline.compiler, text, WINDOWS)?;
+        let lowered = |dtype| pipeline.with_all_logits(subject, &pipeline.compiler, dtype);
+        let compile =
+            |options: &Options| model.bytes(pipeline.run_passes(lowered(options.dtype)?, options)?);
+
+        let original = lowered(Some(DType::F32))?;
+        let weights = weight_count(&original.program());
+        let mut original =
+            model.load(pipeline.run_passes(original, &options.without_rounding())?)?;
+        let mut files = vec![compile(options)?];
+        let bits = 8.0 * files[0].len() as f64 / weights.max(1) as f64;
+        if pipeline.compiler.measuring.calibrates {
+            let formats = options.tuned.iter().map(|(weight, it)| (weight.clone(), (it.0, None)));
+            files.push(compile(&Options {
+                tuned: Tuned::from_iter(formats).into(),
+                ..options.clone()
+            })?);
+        }
+        let mut programs =
+            files.into_iter().map(Interpreter::from_bytes).collect::<Result<Vec<_>>>()?;
+        let mut rows = vec![Vec::new(); programs.len()];
+        for window in &windows {
+            let logits = |program: &mut Interpreter| {
+                Value::from_array(&program.run(model.method, &call(window, 0)?)?[0])
+            };
+            let exact = logits(&mut original)?;
+            // The first half of a window only gives the second its context.
+            let width = exact.shape()[exact.rank() - 1];
+            let start = exact.len() / width / 2 * width;
+            for (program, rows) in programs.iter_mut().zip(&mut rows) {
+                rows.extend(by_token(
+                    &exact.floats()[start..],
+                    &logits(program)?.floats()[start..],
+                    width,
+                ));
+            }
+        }
+        Ok(Self {
+            rounded: Score::of(&rows[0]),
+            plain: rows.get(1).map(|rows| Score::of(rows)),
+            bits,
+        })
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.rounded.mean.is_finite()
+    }
+}
+
+/// The numbers that the model stores, each packed one too.
+fn weight_count(program: &Program) -> i64 {
+    let (mut seen, mut count) = (HashSet::new(), 0);
+    for inst in &program.body {
+        inst.for_each_read(&mut |x| {
+            let Some(constant) = program.constant(x) else { return };
+            let values = match inst {
+                Inst::Node(node) if let OpNode::Dequantize(n) = &**node => {
+                    (n.w == x).then_some(n.out)
+                }
+                _ => constant.role.is_trained().then_some(x),
+            };
+            if let Some(values) = values.filter(|_| seen.insert(constant.data.clone())) {
+                count += product(&program.ty(values).shape).upper_bound();
+            }
+        });
+    }
+    count
+}
+
+impl Score {
+    fn of(rows: &[(f64, bool)]) -> Self {
+        let (mut sorted, tokens) = (Vec::from_iter(rows.iter().map(|row| row.0)), rows.len());
+        sorted.sort_by(f64::total_cmp);
+        Self {
+            tokens,
+            mean: sorted.iter().sum::<f64>() / tokens as f64,
+            percentile_99: sorted[(tokens * 99).div_ceil(100) - 1],
+            same: rows.iter().filter(|row| row.1).count() as f64 / tokens as f64,
+        }
+    }
+}
+
+impl Display for Score {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { mean, percentile_99, same, .. } = self;
+        write!(
+            f,
+            "KL mean {mean:.4}, 99th percentile {percentile_99:.3}, same token {:.1}%",
+            100.0 * same
+        )
+    }
+}
+
+impl Display for Quality {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(f, "Against the float model, on {} tokens:", self.rounded.tokens)?;
+        writeln!(f, "{}, {:.2} bits for each weight", self.rounded, self.bits)?;
+        let Some(plain) = &self.plain else { return Ok(()) };
+        writeln!(f, "Without calibration: {plain}")?;
+        if plain.mean < self.rounded.mean {
+            writeln!(
+                f,
+                "Calibration came out worse than none; leave it out, or give it a longer text like this one."
+            )?;
+        }
+        Ok(())
+    }
+}
