@@ -35,6 +35,8 @@ pub struct Compiler {
     pub(crate) fallback: crate::ops::portable::Options,
     pub(crate) observer: Observer,
     pub(crate) handlers: Handlers,
+    /// Whether inputs, and whether outputs, are left out of the planned memory.
+    pub(crate) unplanned: [bool; 2],
     pub(crate) is_llm: bool,
     pub(crate) language: Language,
     pub(crate) context: Option<usize>,
@@ -232,6 +234,13 @@ impl Compiler {
     /// A checkpoint is built in this type, which may also be [`DType::F32`].
     pub fn dtype(mut self, dtype: DType) -> Self {
         self.passes.dtype = Some(dtype);
+        self
+    }
+
+    /// Whether the host reserves memory for a method's inputs, and for its outputs, as it does by
+    /// default. If not, the method uses the caller's own tensors.
+    pub fn plan_memory(mut self, inputs: bool, outputs: bool) -> Self {
+        self.unplanned = [!inputs, !outputs];
         self
     }
 

@@ -7,7 +7,8 @@ use serde_json::Value as Json;
 use crate::base::error::{ensure, invalid};
 use crate::ir::{Literal, Output};
 use crate::ops::Cx;
-use crate::{Error, Result};
+use crate::weights::Weight;
+use crate::{Array, Error, Result};
 
 /// What a method without inputs returns. See [`Compiler::constant`](crate::Compiler::constant).
 ///
@@ -28,6 +29,10 @@ pub enum Constant {
     List(Vec<Constant>),
     /// One int32 vector, as for `get_kv_heads`. It may not be empty.
     Int32Tensor(Vec<i32>),
+    /// Any tensor that has elements.
+    Tensor(Array),
+    /// Python's `None`.
+    None,
 }
 
 impl Constant {
@@ -38,6 +43,13 @@ impl Constant {
             Self::Int(number) => Output::Fixed(Literal::Int(*number)),
             Self::Float(number) => Output::Fixed(Literal::Float(*number)),
             Self::Str(text) => Output::Fixed(Literal::Str(text.clone())),
+            Self::None => Output::Fixed(Literal::None),
+            Self::Tensor(array) => {
+                ensure!(!array.bytes().is_empty(), invalid!("the tensor is empty"));
+                ensure!(array.dtype().is_native(), invalid!("the runtime has no {}", array.dtype()));
+                let data = Weight::from_array(array.clone());
+                Output::Tensor(cx.program_mut().add_constant("value".into(), data))
+            }
             Self::List(items) => return items.iter().try_for_each(|item| item.output(cx)),
             Self::Int32Tensor(values) => {
                 ensure!(!values.is_empty(), invalid!("the tensor is empty"));

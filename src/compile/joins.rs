@@ -27,6 +27,7 @@ impl MethodJoins {
                 let cx = compiler.empty_program();
                 passes::join_again(&cx, &compiler.passes, joins, &sharing)?;
                 *plan = plan_method(&plan.name, cx.finish().0, compiler.target)?;
+                plan.leave_unplanned(compiler.unplanned);
             }
         }
         Ok(())

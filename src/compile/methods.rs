@@ -107,6 +107,9 @@ impl Methods {
 
     /// Adds an exported program that is in memory as the method `name`. `json` is what an archive
     /// holds in `models/`, and the weights go by their names in the model.
+    ///
+    /// A tensor subclass gives its inner tensors as `NAME.MEMBER`, and adds to the JSON's top level
+    /// `"subclasses": {NAME: {"class": "module.Class", "attributes": {...}}}`, with dtypes as text.
     pub fn exported(
         mut self,
         name: &str,

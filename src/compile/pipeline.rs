@@ -97,7 +97,9 @@ impl Pipeline {
                 "for a language model, pass --llm; otherwise export it with a lower Dim(max=...)"
             }
         };
-        let plan = self.stage(Stage::LayOut, || plan_method(name, program, target))?;
+        let takes_inputs = !program.inputs.is_empty();
+        let mut plan = self.stage(Stage::LayOut, || plan_method(name, program, target))?;
+        plan.leave_unplanned(self.compiler.unplanned.map(|is_asked| is_asked && takes_inputs));
         if let Some(planned) = plan.planned_bytes().filter(|&len| len > MUCH_HOST_MEMORY) {
             self.report().warnings.push(format!(
                 "method {name:?} reserves {} of host memory for its inputs and outputs at their \

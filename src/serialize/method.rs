@@ -57,6 +57,8 @@ pub(crate) struct Plan {
     pub inputs: Vec<usize>,
     pub outputs: Vec<usize>,
     pub steps: Vec<Step>,
+    /// The inputs and outputs whose memory the caller gives.
+    pub unplanned: Vec<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -90,6 +92,11 @@ impl Plan {
         self.values.len() - 1
     }
 
+    pub fn leave_unplanned(&mut self, [inputs, outputs]: [bool; 2]) {
+        let own_outputs = self.outputs.iter().filter(|port| outputs && !self.inputs.contains(port));
+        self.unplanned.extend(self.inputs.iter().filter(|_| inputs).chain(own_outputs));
+    }
+
     pub fn graphs(&self) -> impl Iterator<Item = &MLXGraph> {
         self.steps.iter().filter_map(|step| match step {
             Step::Delegate { method, .. } => Some(&method.graph),
@@ -108,7 +115,7 @@ impl From<Method> for Plan {
             values: ports().cloned().map(PlanValue::Port).collect(),
             inputs: (0..method.inputs.len()).collect(),
             outputs: (method.inputs.len()..ports().count()).collect(),
-            steps: Vec::new(),
+            ..Plan::default()
         };
         if !method.is_constant() {
             plan.steps.push(Step::Delegate { method: Box::new(method), args });

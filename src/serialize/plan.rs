@@ -29,9 +29,10 @@ pub(super) fn build(
     let values = values.map(|(index, own)| value(own, constants).within(|| place(index)));
     let (mut values, lens): (Vec<_>, Vec<_>) = values.collect::<Result<_>>()?;
     let (offsets, memory_len) = memory::place(plan, &lens)?;
-    for (value, offset) in values.iter_mut().zip(offsets) {
+    for (index, (value, offset)) in values.iter_mut().zip(offsets).enumerate() {
         if let KernelTypes::Tensor(tensor) = value
             && tensor.data_buffer_idx == 0
+            && !plan.unplanned.contains(&index)
         {
             tensor.allocation_info = Some(AllocationDetails {
                 memory_id: 1,

@@ -104,6 +104,13 @@ impl Weight {
         Self::new(dtype, shape, Source::View(view))
     }
 
+    /// Another view of the storage that this weight views.
+    pub(crate) fn in_same_storage(&self, dtype: DType, shape: &[usize], strides: &[usize], offset: usize) -> Result<Self> {
+        let storage = self.storage().ok_or_else(|| invalid!("converted values have no storage"))?;
+        ensure!(shape.len() == strides.len(), invalid!("{strides:?} are not strides of {shape:?}"));
+        Self::from_storage(storage.clone(), dtype, shape, strides, offset)
+    }
+
     /// The whole of `storage` in row-major order, which must fill the shape.
     pub(crate) fn dense(storage: Storage, dtype: DType, shape: &[usize]) -> Result<Self> {
         ensure!(

@@ -1,6 +1,7 @@
 """Weights that torchao and ExecuTorch have quantised."""
 
 import torch
+from executorch.extension.llm.export.gguf import ExportableGGUFTensor
 from executorch.extension.llm.export.int4 import ExportableInt4Tensor
 from executorch.extension.llm.export.mx import ExportableMXConfig
 from executorch.extension.llm.export.nvfp4 import ExportableNVFP4Config
@@ -54,6 +55,22 @@ class _Values(nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return x * self.weight.dequantize()
+
+
+def _gguf(kind: str, block_bytes: int) -> nn.Module:
+    layer, raw = nn.Linear(256, 3), torch.randint(256, (3, block_bytes), dtype=torch.uint8)
+    raw[:, :4] = torch.tensor([1e-4, 1e-3]).half().view(torch.uint8)
+    weight = ExportableGGUFTensor.from_raw(raw, kind, torch.float32)
+    layer.weight = nn.Parameter(weight, requires_grad=False)
+    return layer
+
+
+def gguf_blocks() -> Program:
+    return Program(_Each(_gguf("q4_k", 144), _gguf("q5_k", 176)), [(torch.randn(2, 256),)])
+
+
+def gguf_values() -> Program:
+    return Program(_Values(_gguf("q4_k", 144)), [(torch.randn(3, 256),)])
 
 
 def every_width() -> Program:

@@ -5,6 +5,7 @@ mod convert;
 mod expression;
 mod guards;
 mod identify;
+mod in_memory;
 mod payload;
 mod pickle;
 mod schema;
@@ -15,7 +16,6 @@ mod tests;
 mod torch_save;
 mod zip;
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
@@ -25,6 +25,7 @@ use crate::base::dtype::DType;
 use crate::base::error::{Result, Within, ensure, invalid, over_limit, unsupported};
 use crate::front::graph::Graph;
 use crate::weights::{Storage, Weight};
+pub(crate) use in_memory::graph_in_memory;
 use payload::Payloads;
 use torch_save::{Saved, Stored};
 use zip::{Scratch, Zip};
@@ -130,19 +131,6 @@ impl Archive {
         );
         Ok(())
     }
-}
-
-/// Reads a program's JSON, whose weights are at hand under their names in the model.
-pub(crate) fn graph_in_memory(
-    json: String,
-    weights: &HashMap<String, Weight>,
-    options: &ReadOptions,
-) -> Result<Graph> {
-    let weight = |name: &str| {
-        let found = weights.get(name).cloned().map(Stored::Plain);
-        found.ok_or_else(|| invalid!("the weight {name:?} is missing"))
-    };
-    read_program(&Storage::in_memory(json), &weight, options)
 }
 
 /// Finds a held tensor by its name in the model.

@@ -257,7 +257,7 @@ impl Saved {
     }
 }
 
-fn dtype_named(global: &str) -> Option<DType> {
+pub(super) fn dtype_named(global: &str) -> Option<DType> {
     let name = global.strip_prefix("torch.")?;
     DTYPES.iter().map(|known| known.0).find(|dtype| dtype.to_string() == name)
 }

@@ -9,7 +9,7 @@ use aten_mlx::{Error, ErrorKind, Inspection, Result, Target};
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Command, FromArgMatches};
 
-use crate::compile;
+use super::compile;
 
 /// The one option of `compile` that applies to a `.pte` too.
 const TARGET: &str = "target";

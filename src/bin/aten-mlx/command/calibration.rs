@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use aten_mlx::{Compiler, Report, Result};
 
-use crate::compile::named_path;
-use crate::either_file::fault;
+use super::compile::named_path;
+use super::either_file::fault;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -46,7 +46,7 @@ impl Options {
         }
         for argument in &self.calibration_calls {
             let (method, path) = named_path(argument).unwrap_or(("forward", argument));
-            let calls = crate::calls::read(path)?.into_iter().map(|call| call.inputs);
+            let calls = super::calls::read(path)?.into_iter().map(|call| call.inputs);
             compiler = compiler.calibration_calls(method, calls.collect());
         }
         Ok(compiler)
@@ -60,6 +60,6 @@ pub fn read_text(path: &Path) -> Result<String> {
 
 pub fn print_formats(report: &Report) {
     for (name, format) in &report.formats {
-        crate::eprint(format_args!("{:<7} {name}", format.to_string()));
+        super::eprint(format_args!("{:<7} {name}", format.to_string()));
     }
 }

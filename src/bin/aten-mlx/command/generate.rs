@@ -58,9 +58,9 @@ pub fn run(args: Args) -> Result<()> {
         return Ok(());
     }
     if has_begun || outcome.is_ok() {
-        crate::print("\n")?;
+        super::print("\n")?;
     }
-    outcome.map(|summary| summary.into_iter().for_each(crate::eprint))
+    outcome.map(|summary| summary.into_iter().for_each(super::eprint))
 }
 
 fn answer(args: &Args, on_text: impl FnMut(&str) -> Result<()>) -> Result<Option<Generation>> {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use aten_mlx::{Error, ErrorKind, HubModel, Result};
 
-use crate::progress::Bar;
+use super::progress::Bar;
 
 /// A name with one of these is a mistyped path, not an id.
 const FILE_ENDINGS: [&str; 11] =

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use aten_mlx::{Error, ErrorKind, Interpreter, Result};
 
-use crate::calls;
+use super::calls;
 
 const EXAMPLE: &str = "\
 Example:
@@ -53,7 +53,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut outputs = Vec::new();
     for (k, call) in calls::read(&args.inputs)?.into_iter().enumerate() {
         let result = interpreter.run(&args.method, &call.inputs);
-        outputs.push(result.map_err(|error| crate::within(format_args!("call {k}"), &error))?);
+        outputs.push(result.map_err(|error| super::within(format_args!("call {k}"), &error))?);
     }
     calls::write_outputs(&args.output, &outputs)
 }

@@ -34,7 +34,7 @@ fn invalid(message: impl Display) -> Error {
 /// Reads as many calls as the `calls` metadata says, or else as the names show, and at least one.
 pub fn read(path: &Path) -> Result<Vec<Example>> {
     let calls = fs::read(path).map_err(Error::from).and_then(|bytes| parse(&bytes));
-    calls.map_err(|error| crate::within(path.display(), &error))
+    calls.map_err(|error| super::within(path.display(), &error))
 }
 
 fn parse(bytes: &[u8]) -> Result<Vec<Example>> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use aten_mlx::Result;
 
-use crate::either_file::{Options, fault, is_archive};
+use super::either_file::{Options, fault, is_archive};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -45,9 +45,9 @@ fn check_program(args: &Args) -> Result<()> {
         inspection = inspection.with_listing();
     }
     match args {
-        Args { dot: true, .. } => crate::print(inspection.to_dot())?,
-        Args { json: true, .. } => crate::print(inspection.to_json()? + "\n")?,
-        _ => crate::print(&inspection)?,
+        Args { dot: true, .. } => super::print(inspection.to_dot())?,
+        Args { json: true, .. } => super::print(inspection.to_json()? + "\n")?,
+        _ => super::print(&inspection)?,
     }
     inspection.problems().first().map_or(Ok(()), |first| Err(fault(&args.model, first)))
 }
@@ -57,7 +57,7 @@ fn check_archive(args: &Args) -> Result<()> {
         return Err(fault(&args.model, "--listing, --dot and --weights need a .pte file"));
     }
     let check = args.options.all.compiler()?.check(&args.model)?;
-    crate::warn(args.options.all.warnings());
-    if args.json { crate::print(check.to_json()? + "\n") } else { crate::print(&check) }?;
+    super::warn(args.options.all.warnings());
+    if args.json { super::print(check.to_json()? + "\n") } else { super::print(&check) }?;
     if check.compiles() { Ok(()) } else { Err(fault(&args.model, "it does not compile")) }
 }

@@ -46,7 +46,7 @@ impl Bar {
                 bar.set_message("Measure");
                 if bar.is_hidden() && told.elapsed() > QUIET {
                     *told = Instant::now();
-                    crate::eprint(format_args!("measuring: {}%, {left} left", 100 * done / total));
+                    super::eprint(format_args!("measuring: {}%, {left} left", 100 * done / total));
                 }
             }
             _ if start.elapsed() < PATIENCE => {}

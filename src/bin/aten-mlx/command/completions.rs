@@ -12,6 +12,6 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut crate::Command::command(), "aten-mlx", &mut script);
-    crate::print(String::from_utf8_lossy(&script))
+    clap_complete::generate(args.shell, &mut super::Command::command(), "aten-mlx", &mut script);
+    super::print(String::from_utf8_lossy(&script))
 }

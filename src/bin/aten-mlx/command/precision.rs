@@ -77,9 +77,7 @@ fn rule(text: &str) -> Result<Rule> {
 }
 
 impl Options {
-    /// Ends the process, as any wrong usage does, if the group size fits none of the formats.
     pub fn apply(&self, mut compiler: Compiler) -> Compiler {
-        self.check_group_size();
         if let Some(all) = self.quantize.and_then(|format| self.resolve(format)) {
             compiler = compiler.quantize(all);
         }
@@ -120,8 +118,9 @@ impl Options {
         size.and_then(|size| quantization.with_group_size(size).ok()).or(Some(quantization))
     }
 
-    fn check_group_size(&self) {
-        let Some(size) = self.group_size else { return };
+    /// Fails if the group size fits none of the formats.
+    pub fn check(&self) -> Result<(), clap::Error> {
+        let Some(size) = self.group_size else { return Ok(()) };
         let by_name = self.quantize_layer.iter().map(|rule| &rule.format);
         let formats = self.quantize.iter().chain(&self.quantize_embeddings).chain(by_name);
         let mut problem = Some("--group-size applies to none of the formats given".to_owned());
@@ -136,8 +135,6 @@ impl Options {
                 _ => {}
             }
         }
-        if let Some(problem) = problem {
-            clap::Error::raw(ArgumentConflict, problem + "\n").exit();
-        }
+        problem.map_or(Ok(()), |problem| Err(clap::Error::raw(ArgumentConflict, problem + "\n")))
     }
 }

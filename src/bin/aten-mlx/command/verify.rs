@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use aten_mlx::{Example, Interpreter, Result, Verification};
 
-use crate::calls;
-use crate::either_file::{Options, fault, is_archive, is_checkpoint};
-use crate::progress::Bar;
+use super::calls;
+use super::either_file::{Options, fault, is_archive, is_checkpoint};
+use super::progress::Bar;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE.ptd")]
     weights: Option<PathBuf>,
     #[command(flatten)]
-    hub: crate::hub::Options,
+    hub: super::hub::Options,
     #[command(flatten, next_help_heading = "How a model is compiled")]
     options: Options,
 }
@@ -54,7 +54,7 @@ pub fn run(mut args: Args) -> Result<()> {
         verify_program
     };
     let verification = verify(&args, &examples)?;
-    crate::print(&verification)?;
+    super::print(&verification)?;
     match verification.passed() {
         true => Ok(()),
         false => Err(fault(&args.model, "the outputs are not as expected")),
@@ -67,13 +67,13 @@ fn verify_archive(args: &Args, examples: &[Example]) -> Result<Verification> {
     }
     let mut compiler = args.options.all.compiler()?;
     if let Some(path) = &args.text {
-        compiler = compiler.evaluation_text(&crate::calibration::read_text(path)?);
+        compiler = compiler.evaluation_text(&super::calibration::read_text(path)?);
     }
     // A warning, such as of a default bound, may explain why a call then fails.
     if !args.options.all.calibration.runs_the_model()
         && let Ok(compiled) = compiler.compile(&args.model)
     {
-        crate::warn(compiled.warnings().iter().cloned().chain(args.options.all.warnings()));
+        super::warn(compiled.warnings().iter().cloned().chain(args.options.all.warnings()));
     }
     compiler.progress(Bar::new().callback()).verify(&args.model, &args.method, examples)
 }

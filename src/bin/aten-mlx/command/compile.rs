@@ -7,7 +7,7 @@ use std::time::Instant;
 use aten_mlx::{Compiler, Constant, Error, ErrorKind, Result, Target};
 use clap::builder::PossibleValuesParser;
 
-use crate::progress::Bar;
+use super::progress::Bar;
 
 const EVERY_PASS: &str = "all";
 
@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(short, long, value_name = "MODEL.pte|FOLDER/")]
     output: PathBuf,
     #[command(flatten)]
-    hub: crate::hub::Options,
+    hub: super::hub::Options,
     /// Write the weights to this file, and leave them out of the program
     #[arg(long, value_name = "FILE.ptd")]
     weights: Option<PathBuf>,
@@ -68,12 +68,18 @@ pub struct Options {
     /// Declare a CPU kernel of your own: 'my::op.out(Tensor x, *, Tensor(a!) out)'
     #[arg(long, value_name = "SCHEMA")]
     kernel: Vec<String>,
+    /// Reserve no memory for inputs: the method reads the caller's own tensors
+    #[arg(long)]
+    unplanned_inputs: bool,
+    /// Reserve no memory for outputs: the caller must give some
+    #[arg(long)]
+    unplanned_outputs: bool,
     #[command(flatten)]
-    language: crate::language::Options,
+    language: super::language::Options,
     #[command(flatten)]
-    precision: crate::precision::Options,
+    pub precision: super::precision::Options,
     #[command(flatten)]
-    pub calibration: crate::calibration::Options,
+    pub calibration: super::calibration::Options,
 }
 
 impl Options {
@@ -82,12 +88,14 @@ impl Options {
         self.precision.warnings()
     }
 
+    /// Ends the process, as any wrong usage does, if the options contradict each other.
     pub fn compiler(&self) -> Result<Compiler> {
+        self.precision.check().unwrap_or_else(|usage| usage.exit());
         let compiler = Compiler::new().target(self.target).optimize(!self.no_optimize);
         let compiler = self.keep_on_cpu.iter().fold(compiler, Compiler::keep_on_cpu);
         let compiler =
             self.kernel.iter().fold(compiler, Compiler::kernel).fallback(!self.no_fallback);
-        let compiler = self.language.apply(compiler);
+        let compiler = self.language.apply(compiler.plan_memory(!self.unplanned_inputs, !self.unplanned_outputs));
         let compiler = self.default_bound.into_iter().fold(compiler, Compiler::default_bound);
         self.calibration.apply(self.precision.apply(compiler))
     }
@@ -108,7 +116,7 @@ pub fn named_path(argument: &Path) -> Option<(&str, &Path)> {
     (!name.contains(path::is_separator) && !argument.exists()).then_some((name, path.as_ref()))
 }
 
-fn names_a_folder(output: &Path) -> bool {
+pub fn names_a_folder(output: &Path) -> bool {
     output.is_dir() || output.to_string_lossy().ends_with(path::is_separator)
 }
 
@@ -137,9 +145,9 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(chosen) = args.dump_ir {
         compiler = compiler.dump_ir(move |pass, program| {
             if (chosen == pass || chosen == EVERY_PASS)
-                && let Err(error) = crate::print(format_args!("# after {pass}\n{program}\n"))
+                && let Err(error) = super::print(format_args!("# after {pass}\n{program}\n"))
             {
-                crate::eprint(format_args!("warning: cannot print the program: {error}"));
+                super::eprint(format_args!("warning: cannot print the program: {error}"));
             }
         });
     }
@@ -152,26 +160,26 @@ pub fn run(args: Args) -> Result<()> {
     }
     let compiled = methods.finish()?;
     let compile_time = start.elapsed();
-    bar.suspend(|| crate::warn(compiled.warnings().iter().cloned().chain(args.options.warnings())));
+    bar.suspend(|| super::warn(compiled.warnings().iter().cloned().chain(args.options.warnings())));
     match &args.weights {
         Some(weights) => compiled.save_split(&args.output, weights)?,
         None if is_folder => compiled.save_folder(&args.output)?,
         None => compiled.save(&args.output)?,
     }
     bar.finish();
-    crate::calibration::print_formats(compiled.report());
+    super::calibration::print_formats(compiled.report());
     if args.timings {
         let stages =
             compiled.report().times.iter().map(|(stage, time)| (format!("{stage:?}"), *time));
         let rest =
             [("Write".into(), start.elapsed() - compile_time), ("Total".into(), start.elapsed())];
         for (name, time) in stages.chain(rest) {
-            crate::eprint(format_args!("{name:<14}{:>10.2} ms", time.as_secs_f64() * 1e3));
+            super::eprint(format_args!("{name:<14}{:>10.2} ms", time.as_secs_f64() * 1e3));
         }
     }
     if io::stderr().is_terminal() {
         let (output, report) = (args.output.display(), compiled.report());
-        crate::eprint(format_args!("{output}: {report} ({:.2} s)", start.elapsed().as_secs_f64()));
+        super::eprint(format_args!("{output}: {report} ({:.2} s)", start.elapsed().as_secs_f64()));
     }
     // The process is about to end, which frees a large program faster.
     std::mem::forget(compiled);

@@ -7,5 +7,5 @@ use aten_mlx::{Result, supported_ops};
 pub struct Args {}
 
 pub fn run(_: Args) -> Result<()> {
-    crate::print(supported_ops().join("\n") + "\n")
+    super::print(supported_ops().join("\n") + "\n")
 }

@@ -1,0 +1,95 @@
+"""Hands an `ExportedProgram` to Rust: its graph as JSON, and its weights where they lie."""
+
+import copy
+import json
+from typing import Any
+
+from aten_mlx._values import dtype_name
+from aten_mlx.errors import InvalidInputError, UnsupportedError
+
+View = tuple[str, str, int, list[int], list[int], int]
+
+
+class Loan:
+    """The storages that programs borrow, each once."""
+
+    def __init__(self) -> None:
+        self.storages: list[Any] = []
+        self._places: dict[tuple[Any, int], int] = {}
+        self._versions: list[tuple[str, Any, int]] = []
+
+    def lend(self, program: Any) -> tuple[str, list[View]]:
+        views: list[View] = []
+        subclasses: dict[str, Any] = {}
+        for name, tensor in (program.state_dict | program.constants).items():
+            if hasattr(tensor, "__tensor_flatten__"):
+                kind = type(tensor)
+                described = {"class": f"{kind.__module__}.{kind.__name__}"}
+                subclasses[name] = described | {"attributes": self._members(name, tensor, views)}
+            elif hasattr(tensor, "untyped_storage"):
+                views.append(self._view(name, tensor))
+        graph = _graph_json(program).removesuffix("}")
+        return f'{graph}, "subclasses": {json.dumps(subclasses)}}}', views
+
+    def check_unchanged(self) -> None:
+        for name, tensor, version in self._versions:
+            if tensor._version != version:
+                raise InvalidInputError(
+                    f"{name} has changed since the model was compiled, and its values were only "
+                    "borrowed; save before running or editing the model, or compile again"
+                )
+
+    def _members(self, name: str, tensor: Any, views: list[View]) -> dict[str, Any]:
+        import torch
+
+        attributes: dict[str, Any] = {}
+        for key, value in vars(tensor).items():
+            if hasattr(value, "__tensor_flatten__"):
+                inner = self._members(f"{name}.{key}", value, views)
+                attributes[key] = f"{type(value).__module__}.{type(value).__name__}"
+                attributes |= {f"{key}.{own}": item for own, item in inner.items()}
+            elif isinstance(value, torch.Tensor):
+                views.append(self._view(f"{name}.{key}", value))
+            else:
+                attributes[key] = _attribute(value)
+        return attributes
+
+    def _view(self, name: str, tensor: Any) -> View:
+        import torch
+
+        if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
+            raise InvalidInputError(f"{name} has no data; export the model with its real weights")
+        if tensor.layout != torch.strided or tensor.is_quantized:
+            raise UnsupportedError(f"{name} is sparse or quantised in place; make it a plain tensor")
+        # Holding the tensor also keeps its address from being used again.
+        if not tensor.is_inference():
+            self._versions.append((name, tensor, tensor._version))
+        tensor = tensor.detach().resolve_conj().resolve_neg()
+        storage = tensor.untyped_storage()
+        place = self._places.setdefault((tensor.device, storage.data_ptr()), len(self.storages))
+        if place == len(self.storages):
+            self.storages.append(torch.empty(0, dtype=torch.uint8).set_(storage.cpu()).numpy())
+        shape, strides = list(tensor.shape), list(tensor.stride())
+        return name, dtype_name(tensor), place, shape, strides, tensor.storage_offset()
+
+
+def _attribute(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_attribute(item) for item in value]
+    return value if value is None or isinstance(value, bool | int | float) else str(value)
+
+
+def _graph_json(program: Any) -> str:
+    from torch._export.serde import serialize
+
+    # Without its tensors, the serializer has nothing to copy.
+    bare = copy.copy(program)
+    bare._state_dict, bare._constants, bare._example_inputs = {}, {}, None
+    bare.validate = lambda: None
+    # The flat inputs and outputs are all that counts, so their containers need no saved names.
+    bare._module_call_graph = []
+    try:
+        serialized = serialize.ExportedProgramSerializer().serialize(bare)
+    except Exception as error:
+        raise UnsupportedError(f"PyTorch cannot serialize this graph: {error}") from error
+    return str(serialize._to_json_bytes(serialized.exported_program).decode())
