@@ -19,6 +19,9 @@ class Options(TypedDict, total=False):
     no_fallback: bool
     keep_on_cpu: str | Sequence[str]
     kernel: str | Sequence[str]
+    share_state: bool
+    state_inputs: str | Sequence[str]
+    float_activations: bool
     unplanned_inputs: bool
     unplanned_outputs: bool
     llm: bool

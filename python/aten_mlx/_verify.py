@@ -14,7 +14,7 @@ from aten_mlx.errors import InvalidInputError, MismatchError
 
 # Relative and absolute, from the finest type to the coarsest.
 TOLERANCES = {"float32": (1e-3, 1e-4), "float16": (1e-2, 1e-2), "bfloat16": (5e-2, 5e-2)}
-ROUNDING = ("quantize", "group_size", "dtype", "bits", "calibrat", "tokenizer")
+ROUNDING = ("quantize", "group_size", "dtype", "bits", "calibrat", "tokenizer", "float_activations")
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,9 @@ fn constant(leaves: Vec<Option<Value>>) -> Result<Constant> {
             Some(Value::Int(number)) => number.into(),
             Some(Value::Float(number)) => number.into(),
             Some(Value::Text(text)) => text.into(),
-            Some(Value::Tensor(dtype, shape, bytes)) => Constant::Tensor(tensors::array((dtype, shape, bytes))?),
+            Some(Value::Tensor(dtype, shape, bytes)) => {
+                Constant::Tensor(tensors::array((dtype, shape, bytes))?)
+            }
         })
     };
     let mut all = leaves.into_iter().map(leaf).collect::<Result<Vec<_>>>()?;
@@ -66,7 +68,8 @@ pub fn compile(
     constants: Vec<(String, Vec<Option<Value>>)>,
     calls: Vec<(String, Vec<Vec<Given>>)>,
 ) -> PyResult<Compiled> {
-    let keywords = Keywords::try_parse_from(arguments).and_then(|it| it.options.precision.check().map(|()| it));
+    let keywords = Keywords::try_parse_from(arguments)
+        .and_then(|it| it.options.precision.check().map(|()| it));
     let Keywords { hub, options } = keywords.map_err(|usage| {
         let text = usage.to_string();
         let reason = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
@@ -86,23 +89,36 @@ pub fn compile(
             compiler = compiler.constant(name, constant(leaves)?);
         }
         for (method, calls) in calls {
-            compiler = compiler.calibration_calls(method, calls.into_iter().map(tensors::arrays).collect::<Result<_>>()?);
+            compiler = compiler.calibration_calls(
+                method,
+                calls.into_iter().map(tensors::arrays).collect::<Result<_>>()?,
+            );
         }
         let storages = storages.into_iter().map(tensors::storage).collect::<Result<Vec<_>>>()?;
         let mut methods = compiler.methods();
         for (name, source) in sources {
             methods = match (name, source) {
                 (None, Source::Path(path)) => methods.archive(hub.locate(&path)?)?,
-                (Some(name), Source::Path(path)) => methods.archive_as(&name, hub.locate(&path)?)?,
+                (Some(name), Source::Path(path)) => {
+                    methods.archive_as(&name, hub.locate(&path)?)?
+                }
                 (name, Source::Exported(json, views)) => {
                     let weights = views.into_iter().map(|view| tensors::weight(&storages, view));
-                    methods.exported(name.as_deref().unwrap_or("forward"), json, weights.collect::<Result<Vec<_>>>()?)?
+                    methods.exported(
+                        name.as_deref().unwrap_or("forward"),
+                        json,
+                        weights.collect::<Result<Vec<_>>>()?,
+                    )?
                 }
             };
         }
         let program = methods.finish()?;
         let warnings = program.warnings().iter().cloned().chain(options.warnings()).collect();
-        let formats = program.report().formats.iter().map(|(name, format)| (name.clone(), format.to_string()));
+        let formats = program
+            .report()
+            .formats
+            .iter()
+            .map(|(name, format)| (name.clone(), format.to_string()));
         let (summary, formats) = (program.report().to_string(), formats.collect());
         Ok(Compiled { program: program.into(), interrupt, warnings, summary, formats })
     })
@@ -163,7 +179,9 @@ struct File {
 impl Write for File {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let bytes = &bytes[..bytes.len().min(PIECE)];
-        let taken = Python::attach(|py| self.write.call1(py, (PyBytes::new(py, bytes),))?.extract::<Option<usize>>(py));
+        let taken = Python::attach(|py| {
+            self.write.call1(py, (PyBytes::new(py, bytes),))?.extract::<Option<usize>>(py)
+        });
         taken.map(|taken| taken.unwrap_or(bytes.len()).min(bytes.len())).map_err(|error| {
             self.failure.set(error).ok();
             io::ErrorKind::Other.into()

@@ -31,7 +31,12 @@ impl Interpreter {
         Ok(Self(Arc::new(opened?.into())))
     }
 
-    fn run<'py>(&self, py: Python<'py>, method: String, inputs: Vec<Given>) -> PyResult<Vec<Returned<'py>>> {
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        method: String,
+        inputs: Vec<Given>,
+    ) -> PyResult<Vec<Returned<'py>>> {
         let program = self.0.clone();
         let outputs = Interrupt::default().run(py, move || {
             let inputs = tensors::arrays(inputs)?;

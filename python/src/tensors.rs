@@ -36,11 +36,13 @@ impl AsRef<[u8]> for Borrowed {
 fn dtype(name: &str) -> Result<DType> {
     use DType::*;
     let all = [
-        F32, F16, BF16, F64, Bool, U8, I8, U16, I16, U32, I32, U64, I64, Complex32, Complex64, Complex128,
-        F8E4M3, F8E5M2, F8E8M0,
+        F32, F16, BF16, F64, Bool, U8, I8, U16, I16, U32, I32, U64, I64, Complex32, Complex64,
+        Complex128, F8E4M3, F8E5M2, F8E8M0,
     ];
     let found = all.into_iter().find(|dtype| dtype.to_string() == name);
-    found.ok_or_else(|| Error::new(ErrorKind::Unsupported, format!("tensors of {name} are not supported")))
+    found.ok_or_else(|| {
+        Error::new(ErrorKind::Unsupported, format!("tensors of {name} are not supported"))
+    })
 }
 
 pub fn array((name, shape, bytes): Given) -> Result<Array> {
@@ -59,8 +61,12 @@ pub fn storage(buffer: PyBuffer<u8>) -> Result<TensorData> {
     TensorData::from_bytes(DType::U8, &[buffer.len_bytes()], Borrowed::new(buffer)?)
 }
 
-pub fn weight(storages: &[TensorData], (name, kind, index, shape, strides, offset): View) -> Result<(String, TensorData)> {
-    let data = dtype(&kind).and_then(|dtype| storages[index].strided(dtype, &shape, &strides, offset));
+pub fn weight(
+    storages: &[TensorData],
+    (name, kind, index, shape, strides, offset): View,
+) -> Result<(String, TensorData)> {
+    let data =
+        dtype(&kind).and_then(|dtype| storages[index].strided(dtype, &shape, &strides, offset));
     let data = data.map_err(|error| Error::new(error.kind(), format!("{name}: {error}")))?;
     Ok((name, data))
 }

@@ -1,9 +1,9 @@
 //! Runs Rust's work on a thread of its own, while Python's thread watches for Ctrl-C.
 
 use std::panic::resume_unwind;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
@@ -28,10 +28,16 @@ impl Interrupt {
     }
 
     /// Releases the GIL until the work ends. A panic becomes an `InternalError`.
-    pub fn run<T: Send + 'static>(&self, py: Python, work: impl FnOnce() -> Result<T> + Send + 'static) -> PyResult<T> {
+    pub fn run<T: Send + 'static>(
+        &self,
+        py: Python,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> PyResult<T> {
         self.0.store(false, Relaxed);
         let (sender, mut receiver) = mpsc::channel();
-        let worker = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || _ = sender.send(work()))?;
+        let worker = thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn(move || _ = sender.send(work()))?;
         let mut wait = |time| {
             let receiver = &mut receiver;
             py.detach(move || receiver.recv_timeout(time))
@@ -48,7 +54,10 @@ impl Interrupt {
         }
         let cause = py.detach(|| worker.join()).err();
         let message = cause.as_ref().and_then(|cause| {
-            cause.downcast_ref::<String>().map(String::as_str).or(cause.downcast_ref::<&str>().copied())
+            cause
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or(cause.downcast_ref::<&str>().copied())
         });
         Err(raised(py, &Error::new(ErrorKind::Internal, message.unwrap_or("a panic"))))
     }
@@ -62,6 +71,8 @@ pub fn raised(py: Python, error: &Error) -> PyErr {
         ErrorKind::Io => "FileError",
         _ => "InternalError",
     };
-    let made = py.import("aten_mlx.errors").and_then(|errors| errors.call_method1(name, (error.to_string(),)));
+    let made = py
+        .import("aten_mlx.errors")
+        .and_then(|errors| errors.call_method1(name, (error.to_string(),)));
     made.map_or_else(|failure| failure, PyErr::from_value)
 }

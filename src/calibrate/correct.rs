@@ -18,9 +18,12 @@ use crate::{Quantization, Result};
 /// The rows that a thread takes at a time, and the columns whose errors are passed on together.
 const ROWS: usize = 96;
 const COLUMNS: usize = 32;
-pub fn knob(name: &str, usual: f32) -> f32 {
-    std::env::var(name).map_or(usual, |v| v.parse().unwrap())
-}
+/// Added to each feature's energy, as shares of its own and of the median feature's.
+const OWN_DAMPING: f32 = 0.1;
+const MEDIAN_DAMPING: f32 = 0.05;
+const EMBEDDING_DAMPING: f32 = 0.3;
+/// The share of earlier layers' error that a layer makes up for. All of it would fit the text too well.
+const CORRECTED: f32 = 0.5;
 
 /// Sums over the rows `x` that a layer is given.
 #[derive(Clone)]
@@ -88,9 +91,9 @@ impl Corrector {
         // one's own size and by the median. Correlations from few rows are trusted less.
         let median = gram[(order[width / 2], order[width / 2])];
         let loudest = gram[(order[width - 1], order[width - 1])];
-        let floor = (knob("FLOOR", 0.05) * median).max(1e-7 * loudest).max(1e-20);
-        let floor = if is_embedding { knob("TIED", 6.0) * floor } else { floor };
-        let damping = knob("DAMP", 0.01) + knob("FEW", 0.5) * width as f32 / count.max(1.0);
+        let share = if is_embedding { EMBEDDING_DAMPING } else { MEDIAN_DAMPING };
+        let floor = (share * median).max(1e-7 * loudest).max(1e-20);
+        let damping = OWN_DAMPING + width as f32 / (2.0 * count.max(1.0));
         let mut lower = Mat::from_fn(width, width, |i, j| {
             let entry =
                 if i < j { 0.0 } else { gram[(order[i].max(order[j]), order[i].min(order[j]))] };
@@ -142,7 +145,7 @@ impl Corrector {
             Mat::from_fn(values.len() / width, width, |i, k| values[i * width + order[k]]);
         let Some(drift) = &self.drift else { return target };
         let mut moves = Mat::zeros(width, target.nrows());
-        multiply(moves.as_mut(), drift.as_ref(), target.transpose(), knob("ALPHA", 0.8));
+        multiply(moves.as_mut(), drift.as_ref(), target.transpose(), CORRECTED);
         solve::solve_in_place(
             self.factor.as_ref(),
             moves.as_mut(),

@@ -37,6 +37,9 @@ pub struct Compiler {
     pub(crate) handlers: Handlers,
     /// Whether inputs, and whether outputs, are left out of the planned memory.
     pub(crate) unplanned: [bool; 2],
+    pub(crate) shares_state: bool,
+    pub(crate) state_inputs: Vec<wildmatch::WildMatch>,
+    pub(crate) has_float_activations: bool,
     pub(crate) is_llm: bool,
     pub(crate) language: Language,
     pub(crate) context: Option<usize>,
@@ -55,7 +58,8 @@ impl Compiler {
         self
     }
 
-    /// Sets the upper bound of the dynamic sizes that were exported without one.
+    /// Sets the upper bound of the dynamic sizes that were exported without one, and of the steps of
+    /// a `while_loop` that has no counter.
     pub fn default_bound(mut self, bound: i64) -> Self {
         self.read.default_bound = Some(bound);
         self
@@ -237,6 +241,28 @@ impl Compiler {
         self
     }
 
+    /// Makes one state of the exported programs' buffers of one name. Programs of one signature
+    /// become the one method `forward`, which chooses by its inputs' sizes. Others keep the state in
+    /// memory that the host must share between them. A warning says which.
+    pub fn share_state(mut self, share: bool) -> Self {
+        self.shares_state = share;
+        self
+    }
+
+    /// Makes state, which starts as zeros, of the inputs that a program writes and whose names match
+    /// `pattern`. The method then neither takes nor returns them.
+    pub fn state_inputs(mut self, pattern: &str) -> Self {
+        self.state_inputs.push(wildmatch::WildMatch::new(pattern));
+        self
+    }
+
+    /// Drops the rounding of activations from a graph that was quantised for another back end, which
+    /// is faster on MLX. Its results then differ from PyTorch's.
+    pub fn float_activations(mut self, float: bool) -> Self {
+        self.has_float_activations = float;
+        self
+    }
+
     /// Whether the host reserves memory for a method's inputs, and for its outputs, as it does by
     /// default. If not, the method uses the caller's own tensors.
     pub fn plan_memory(mut self, inputs: bool, outputs: bool) -> Self {
@@ -297,6 +323,7 @@ impl Compiler {
     /// The context of one of the user's methods.
     pub(crate) fn method_context(&self) -> Cx {
         let cx = self.empty_program();
+        cx.program_mut().has_float_activations = self.has_float_activations;
         cx.program_mut().language = self.is_llm.then(|| self.language.clone());
         cx
     }

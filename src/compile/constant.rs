@@ -46,7 +46,10 @@ impl Constant {
             Self::None => Output::Fixed(Literal::None),
             Self::Tensor(array) => {
                 ensure!(!array.bytes().is_empty(), invalid!("the tensor is empty"));
-                ensure!(array.dtype().is_native(), invalid!("the runtime has no {}", array.dtype()));
+                ensure!(
+                    array.dtype().is_native(),
+                    invalid!("the runtime has no {}", array.dtype())
+                );
                 let data = Weight::from_array(array.clone());
                 Output::Tensor(cx.program_mut().add_constant("value".into(), data))
             }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::fallback::plan_method;
+use super::write_back;
 use crate::passes::{self, Joins, Sharing};
 use crate::serialize::Plan;
 use crate::{Compiler, Result};
@@ -26,7 +26,7 @@ impl MethodJoins {
             if sharing.changes(&joins) {
                 let cx = compiler.empty_program();
                 passes::join_again(&cx, &compiler.passes, joins, &sharing)?;
-                *plan = plan_method(&plan.name, cx.finish().0, compiler.target)?;
+                *plan = write_back::plan(&plan.name, cx.finish().0, compiler.target)?.0;
                 plan.leave_unplanned(compiler.unplanned);
             }
         }

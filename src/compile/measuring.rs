@@ -75,10 +75,7 @@ impl Pipeline {
                 }
             }
             None if is_language => {
-                let (text, counts) = (
-                    given.text.as_deref(),
-                    [std::env::var("WIN").map_or(WINDOWS, |w| w.parse().unwrap()), SAMPLED_WINDOWS],
-                );
+                let (text, counts) = (given.text.as_deref(), [WINDOWS, SAMPLED_WINDOWS]);
                 limits(&cx)?.samples(&self.windows(
                     subject,
                     compiler,

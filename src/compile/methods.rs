@@ -22,8 +22,8 @@ use crate::{Builder, Compiled, Compiler, Result, Stage, TensorData, passes};
 
 /// Several models on their way into one file, where equal weights are stored once.
 ///
-/// Methods share no state, and a warning names those that write buffers of one name. Archives must
-/// not change until the result is written.
+/// Without [`Compiler::share_state`], a warning names the methods that write buffers of one name.
+/// Archives must not change until the result is written.
 ///
 /// ```no_run
 /// aten_mlx::Compiler::new()
@@ -49,6 +49,8 @@ pub struct Methods {
     idle_patterns: Vec<WildMatch>,
     /// What running the methods so far has settled, which holds for later ones too.
     tuned: Arc<passes::Tuned>,
+    /// The graphs that share state, which are lowered once all are known.
+    waiting: Vec<(String, Graph)>,
     /// The first method to write each buffer.
     writers: HashMap<Arc<str>, String>,
 }
@@ -65,6 +67,7 @@ impl Methods {
             derived: Constants::new(),
             checkpoint: None,
             tuned: Arc::default(),
+            waiting: Vec::new(),
             writers: HashMap::new(),
         }
     }
@@ -148,7 +151,14 @@ impl Methods {
     }
 
     /// Adds the compiler's constant methods, and lays the file out.
-    pub fn finish(self) -> Result<Compiled> {
+    pub fn finish(mut self) -> Result<Compiled> {
+        if !self.waiting.is_empty() {
+            let (graphs, compiler) =
+                (std::mem::take(&mut self.waiting), self.pipeline.compiler.clone());
+            for (name, cx) in self.pipeline.lower_sharing(graphs)? {
+                self.add_program(&name, cx, &compiler).within(|| format!("method {name:?}"))?;
+            }
+        }
         self.pipeline.report().warnings.extend(self.idle_patterns.iter().map(|pattern| {
             format!("the pattern {:?} matches no op to keep on the CPU", pattern.pattern())
         }));
@@ -239,6 +249,11 @@ impl Methods {
             graph.count_ops(&mut ops);
             self.idle_patterns.retain(|pattern| !ops.keys().any(|op| portable::names(pattern, op)));
         }
+        if self.pipeline.compiler.shares_state {
+            self.check_name(name)?;
+            self.waiting.push((name.into(), graph));
+            return Ok(());
+        }
         let cx = self.pipeline.lower(&graph)?;
         drop(graph);
         self.add_program(name, cx, &self.pipeline.compiler.clone())
@@ -289,8 +304,7 @@ impl Methods {
             };
             self.pipeline.report().warnings.push(format!(
                 "the methods {writer:?} and {method:?} each write their own copy of the buffer \
-                 {:?}{others}, so neither sees what the other wrote; to share a cache, export one \
-                 method with a dynamic length",
+                 {:?}{others}, so neither sees what the other wrote; to share it, pass --share-state",
                 buffers[0]
             ));
         }
@@ -299,7 +313,8 @@ impl Methods {
     fn check_name(&self, name: &str) -> Result<()> {
         ensure!(!name.is_empty(), invalid!("a method needs a name"));
         ensure!(
-            self.methods.iter().all(|method| method.name != name),
+            self.methods.iter().all(|method| method.name != name)
+                && self.waiting.iter().all(|(own, _)| own != name),
             invalid!("two methods are named {name:?}; give each a name of its own")
         );
         Ok(())

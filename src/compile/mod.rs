@@ -12,3 +12,5 @@ pub(crate) mod measuring;
 pub(crate) mod methods;
 pub(crate) mod pipeline;
 pub(crate) mod report;
+mod sharing;
+mod write_back;

@@ -4,11 +4,12 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use super::fallback::plan_method;
+use super::write_back;
 use crate::base::error::{ensure, invalid};
 use crate::base::text::bytes;
 use crate::front::functionalize::functionalize;
 use crate::front::graph::Graph;
+use crate::front::holding;
 use crate::ir::Language;
 use crate::models::{Decoder, Model, Whisper};
 use crate::ops::{Cx, Registry, lower};
@@ -44,10 +45,42 @@ impl Pipeline {
     pub fn functionalize(&self, mut graph: Graph) -> Result<Graph> {
         graph.count_ops(&mut self.report().ops);
         let is_known = |op: &str| Registry::standard().has(op);
-        self.stage(Stage::Functionalize, || functionalize(&mut graph, is_known)).map(|()| graph)
+        holding::join_aliases(&mut graph);
+        if self.compiler.shares_state {
+            holding::join_twins(&mut graph)?;
+        }
+        self.stage(Stage::Functionalize, || functionalize(&mut graph, is_known))?;
+        let is_used =
+            |id| graph.nodes.iter().any(|node| node.args.iter().any(|(_, arg)| arg.names(id)));
+        let is_written = |id| graph.written_value(id).is_some();
+        let writes = graph.held().any(|it| is_written(it.0));
+        let twins = if writes { holding::likely_twins(&graph)? } else { Vec::new() };
+        let mut doubtful = twins
+            .iter()
+            .filter(|[a, b]| is_used(a.0) && is_used(b.0) && (is_written(a.0) || is_written(b.0)));
+        if let Some([(_, unnamed), (_, named)]) = doubtful.next() {
+            graph.warnings.push(format!(
+                "{unnamed:?} and {named:?} may be one tensor that export stored twice; they are \
+                 two here, and one with --share-state"
+            ));
+        }
+        for pattern in &self.compiler.state_inputs {
+            if !holding::hold_inputs(&mut graph, pattern)? {
+                graph.warnings.push(format!(
+                    "the pattern {:?} matches no input that the program writes",
+                    pattern.pattern()
+                ));
+            }
+        }
+        Ok(graph)
     }
 
     pub fn lower(&self, graph: &Graph) -> Result<Cx> {
+        let cx = self.method_context([graph])?;
+        self.stage(Stage::Lower, || lower(&cx, graph, &self.compiler.fallback)).map(|()| cx)
+    }
+
+    pub fn method_context<'a>(&self, graphs: impl IntoIterator<Item = &'a Graph>) -> Result<Cx> {
         ensure!(
             self.compiler.context.is_none(),
             invalid!(
@@ -59,8 +92,8 @@ impl Pipeline {
             invalid!("--chunk and --logits need --llm")
         );
         let cx = self.compiler.method_context();
-        graph.warnings.iter().for_each(|warning| cx.warn(warning));
-        self.stage(Stage::Lower, || lower(&cx, graph, &self.compiler.fallback)).map(|()| cx)
+        graphs.into_iter().flat_map(|graph| &graph.warnings).for_each(|warning| cx.warn(warning));
+        Ok(cx)
     }
 
     pub fn read_checkpoint(&self, path: &Path) -> Result<Model> {
@@ -98,7 +131,9 @@ impl Pipeline {
             }
         };
         let takes_inputs = !program.inputs.is_empty();
-        let mut plan = self.stage(Stage::LayOut, || plan_method(name, program, target))?;
+        let (mut plan, warnings) =
+            self.stage(Stage::LayOut, || write_back::plan(name, program, target))?;
+        self.report().warnings.extend(warnings);
         plan.leave_unplanned(self.compiler.unplanned.map(|is_asked| is_asked && takes_inputs));
         if let Some(planned) = plan.planned_bytes().filter(|&len| len > MUCH_HOST_MEMORY) {
             self.report().warnings.push(format!(

@@ -27,6 +27,8 @@ pub(crate) struct Graph {
     pub warnings: Vec<String>,
     /// The held tensors that are parameters.
     pub parameters: BTreeSet<ValueId>,
+    /// The positions, among those passed at export, of the inputs that have become state.
+    pub former_inputs: Vec<usize>,
 }
 
 impl Graph {
@@ -46,6 +48,22 @@ impl Graph {
                 pending.extend(node.regions().map(|region| &region.nodes));
             }
         }
+    }
+
+    /// What an input holds after a call, if the call changes it.
+    pub fn written_value(&self, input: ValueId) -> Option<ValueId> {
+        self.outputs.iter().find_map(|output| match *output {
+            Output::Update { target, value } if target == input && value != input => Some(value),
+            _ => None,
+        })
+    }
+
+    /// Each plain tensor of the model: its value, name and data.
+    pub fn held(&self) -> impl Iterator<Item = (ValueId, &str, &Weight)> {
+        self.inputs.iter().filter_map(|input| match input {
+            Input::Held { value, name, data } => Some((*value, name.as_str(), data)),
+            _ => None,
+        })
     }
 
     pub fn add_value(&mut self, info: ValueInfo) -> ValueId {
@@ -184,4 +202,20 @@ pub(crate) struct Region {
     pub params: Vec<ValueId>,
     pub nodes: Vec<Node>,
     pub results: Vec<Arg>,
+}
+
+impl Arg {
+    /// Whether it is this value, or a list that holds it.
+    pub fn names(&self, id: ValueId) -> bool {
+        matches!(self, Self::Value(own) if *own == id)
+            || matches!(self, Self::List(items) if items.iter().any(|item| item.names(id)))
+    }
+
+    pub fn rename(&mut self, old: ValueId, new: ValueId) {
+        match self {
+            Self::Value(own) if *own == old => *own = new,
+            Self::List(items) => items.iter_mut().for_each(|item| item.rename(old, new)),
+            _ => {}
+        }
+    }
 }

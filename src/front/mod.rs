@@ -4,6 +4,7 @@ pub(crate) mod checkpoint;
 pub(crate) mod companions;
 pub(crate) mod functionalize;
 pub(crate) mod graph;
+pub(crate) mod holding;
 #[cfg(feature = "hub")]
 pub(crate) mod hub;
 pub(crate) mod pt2;

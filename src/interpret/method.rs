@@ -8,6 +8,7 @@ use super::layout::{element_count, shape_of};
 use super::tensor::Tensor;
 use crate::base::error::{Within, ensure, invalid, unsupported};
 use crate::serialize::PteFile;
+use crate::serialize::SHARED_MEMORY;
 use crate::wire::program::{
     self, DelegateCall, ExecutionPlan, InstructionArguments, KernelTypes, TensorShapeDynamism,
 };
@@ -15,6 +16,9 @@ use crate::{Array, DType, Error, Result};
 
 /// What a method's values hold, by their index. The others are as the plan declares them.
 type Values = HashMap<i32, Argument>;
+
+/// The buffers that methods share, by their offsets.
+pub type Shared = HashMap<[u32; 2], Tensor>;
 
 pub struct Method {
     delegates: Vec<Delegate>,
@@ -49,8 +53,25 @@ impl Method {
         self.delegates.iter().any(|delegate| delegate.has_computed_in(half))
     }
 
-    pub fn call(&mut self, plan: &ExecutionPlan, inputs: &[Array]) -> Result<Vec<Array>> {
+    pub fn call(
+        &mut self,
+        plan: &ExecutionPlan,
+        inputs: &[Array],
+        shared: &mut Shared,
+    ) -> Result<Vec<Array>> {
         let mut values = self.constants.clone();
+        let places = shared_places(plan);
+        for &(index, offset, tensor) in &places {
+            let (dtype, shape) = declared_type(tensor)?;
+            let held = shared
+                .get(&offset)
+                .filter(|held| (held.dtype, held.shape()) == (dtype, &shape))
+                .cloned();
+            values.insert(
+                index,
+                Argument::Tensor(held.map_or_else(|| Tensor::filled(dtype, &shape, 0.0), Ok)?),
+            );
+        }
         let ports = with_arrays(plan, &plan.inputs)?;
         ensure!(
             inputs.len() == ports.len(),
@@ -75,6 +96,11 @@ impl Method {
             let delegate = usize::try_from(index).ok().and_then(|i| self.delegates.get_mut(i));
             let delegate = delegate.ok_or_else(|| invalid!("there is no delegate {index}"))?;
             call_delegate(plan, delegate, &call.args, &mut values)?;
+        }
+        for (index, offset, _) in places {
+            if let Some(Argument::Tensor(tensor)) = values.get(&index) {
+                shared.insert(offset, tensor.clone());
+            }
         }
         let outputs = with_arrays(plan, &plan.outputs)?.into_iter();
         let output = |(index, port): (i32, &KernelTypes)| match port {
@@ -107,6 +133,16 @@ impl Method {
             _ => None,
         })
     }
+}
+
+fn shared_places(plan: &ExecutionPlan) -> Vec<(i32, [u32; 2], &program::Tensor)> {
+    let places = (0..).zip(&plan.values).filter_map(|(index, value)| {
+        let Some(KernelTypes::Tensor(tensor)) = &value.val else { return None };
+        let place =
+            tensor.allocation_info.as_ref().filter(|place| place.memory_id == SHARED_MEMORY)?;
+        Some((index, [place.memory_offset_high, place.memory_offset_low], &**tensor))
+    });
+    places.collect()
 }
 
 fn calls(plan: &ExecutionPlan, kernels: Kernels) -> Result<Vec<Call>> {

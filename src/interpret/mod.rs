@@ -48,11 +48,12 @@ pub struct Interpreter {
     kernels: Kernels,
     /// The methods that have been called, with their weights and state.
     loaded: HashMap<String, Method>,
+    shared: method::Shared,
 }
 
 impl Interpreter {
     pub(crate) fn new(file: PteFile, kernels: Kernels) -> Self {
-        Self { file, kernels, loaded: HashMap::new() }
+        Self { file, kernels, loaded: HashMap::new(), shared: HashMap::new() }
     }
 
     /// The names of the methods, in the file's order.
@@ -80,7 +81,7 @@ impl Interpreter {
                 entry.insert(Method::load(&self.file, plan, self.kernels).within(place)?)
             }
         };
-        loaded.call(plan, inputs).within(place)
+        loaded.call(plan, inputs, &mut self.shared).within(place)
     }
 
     /// The least precise floating type that the calls so far have computed in.

@@ -75,6 +75,13 @@ pub(crate) struct Program {
     pub replacements: Vec<(Tensor, Tensor)>,
     /// The results of the IndexCopy nodes whose ops, in PyTorch, refuse a negative position.
     pub forward_writes: HashSet<Tensor>,
+    /// Whether lowering drops the rounding of activations, and what each set of codes was made from.
+    pub has_float_activations: bool,
+    pub unrounded: HashMap<Tensor, Tensor>,
+    /// The position of each input that a call writes, and that of the output which is its new value.
+    pub written_inputs: Vec<(usize, usize)>,
+    /// The last inputs are buffers that methods share, at these offsets in memory of this length.
+    pub shared_inputs: (Vec<u64>, u64),
 }
 
 #[derive(Clone, Debug)]

@@ -10,6 +10,7 @@ mod control;
 mod cx;
 mod driver;
 mod inplace;
+mod libraries;
 mod mlx;
 pub(crate) mod portable;
 mod python;
@@ -19,7 +20,7 @@ mod value;
 
 pub(crate) use self::args::{Args, FromValue};
 pub(crate) use self::cx::{Cx, LAST_POSITION, MAX_INT, Mask, Packed, Past};
-pub(crate) use self::driver::lower;
+pub(crate) use self::driver::{Together, lower, lower_together};
 pub(crate) use self::registry::Registry;
 pub use self::registry::supported_ops;
 pub(crate) use self::value::Value;

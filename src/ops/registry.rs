@@ -29,6 +29,7 @@ impl Registry {
             super::mlx::register(&mut ops);
             super::python::register(&mut ops);
             super::quantized::register(&mut ops);
+            super::libraries::register(&mut ops);
             Arc::new(ops)
         });
         STANDARD.clone()
@@ -78,9 +79,11 @@ impl Registry {
         // A builder's caller may leave out `.default`.
         let found = found.or_else(|| self.handlers.get(&format!("{op}.default")));
         let reason = || {
-            super::control::reason_for_lack(op)
-                .or_else(|| super::aten::linalg::reason_for_lack(op))
-                .unwrap_or("no handler lowers this op")
+            super::aten::linalg::reason_for_lack(op).unwrap_or(if op.starts_with("aten.") {
+                "no handler lowers this op"
+            } else {
+                FOREIGN
+            })
         };
         found.ok_or_else(|| unsupported!("{}", reason()))
     }
@@ -96,3 +99,6 @@ pub fn supported_ops() -> Vec<String> {
     names.sort_unstable();
     names
 }
+
+const FOREIGN: &str = "no handler lowers this op; write one with Compiler::handler, declare its CPU \
+    kernel with --kernel, or move it out of the exported model";

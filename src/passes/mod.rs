@@ -4,6 +4,7 @@ mod activations;
 mod affine;
 mod anchor;
 mod attention;
+mod bytes;
 mod caches;
 mod cast;
 mod checks;
@@ -85,6 +86,7 @@ const SIBLINGS: &str = "siblings";
 /// longer recognise ranges and rotary tables.
 const PASSES: &[Pass] = &[
     always("lower", |_, _| Ok(())),
+    optional("bytes", bytes::run),
     optional("experts", experts::run),
     optional("simplify", simplify::run),
     optional("caches", caches::run),

@@ -41,6 +41,12 @@ impl Source {
                 is_transposed = !is_transposed;
                 true
             }
+            // What `simplify` makes of a single row's transpose.
+            OpNode::Reshape(n) if matches!((&cx.shape(n.x)[..], &cx.shape(n.out)[..]), ([a, b], [c, d]) if *a == 1 && b == c && *d == 1) =>
+            {
+                is_transposed = !is_transposed;
+                true
+            }
             OpNode::Multiply(n) if factor.is_none() && cx.rank(n.b) == 0 => {
                 factor = Some(n.b);
                 true

@@ -25,7 +25,9 @@ pub(super) fn place(plan: &Plan, lens: &[u64]) -> Result<(Vec<u64>, i64)> {
     let (mut blocks, mut free, mut end) = (vec![None; lens.len()], BTreeSet::new(), 0u64);
     let steps = named.iter().enumerate().map(|(step, values)| (Some(step), values));
     for (step, values) in [(None, &ports)].into_iter().chain(steps) {
-        for &value in values.iter().filter(|value| lens[**value] > 0 && !plan.unplanned.contains(value)) {
+        for &value in
+            values.iter().filter(|value| lens[**value] > 0 && !plan.unplanned.contains(value))
+        {
             let len = lens[value].next_multiple_of(TENSOR_ALIGNMENT);
             blocks[value].get_or_insert_with(|| {
                 let smallest = free.range((len, 0)..).next().copied();

@@ -57,8 +57,10 @@ pub(crate) struct Plan {
     pub inputs: Vec<usize>,
     pub outputs: Vec<usize>,
     pub steps: Vec<Step>,
-    /// The inputs and outputs whose memory the caller gives.
+    /// The tensors that have no place in the method's own memory.
     pub unplanned: Vec<usize>,
+    /// The values that lie in the memory which methods share, with their offsets; and its length.
+    pub shared: (Vec<(usize, u64)>, u64),
 }
 
 #[derive(Clone, Debug)]

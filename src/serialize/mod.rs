@@ -33,3 +33,5 @@ pub(crate) use slots::{can_be_output, lay_out, tensor_port};
 
 /// The name under which the MLX delegate registers with ExecuTorch.
 pub(crate) const BACKEND_ID: &str = "MLXBackend";
+/// The planned memory in which ExecuTorch keeps the buffers that methods share.
+pub(crate) const SHARED_MEMORY: u32 = 2;

@@ -2,7 +2,7 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{BACKEND_ID, Literal, Plan, PlanValue, Port, Step, limits, memory};
+use super::{BACKEND_ID, Literal, Plan, PlanValue, Port, SHARED_MEMORY, Step, limits, memory};
 use crate::base::error::{Within, ensure, over_limit};
 use crate::weights::Weight;
 use crate::wire::program::{
@@ -30,12 +30,14 @@ pub(super) fn build(
     let (mut values, lens): (Vec<_>, Vec<_>) = values.collect::<Result<_>>()?;
     let (offsets, memory_len) = memory::place(plan, &lens)?;
     for (index, (value, offset)) in values.iter_mut().zip(offsets).enumerate() {
+        let own = (!plan.unplanned.contains(&index)).then_some((1, offset));
+        let shared = plan.shared.0.iter().find(|it| it.0 == index).map(|it| (SHARED_MEMORY, it.1));
         if let KernelTypes::Tensor(tensor) = value
             && tensor.data_buffer_idx == 0
-            && !plan.unplanned.contains(&index)
+            && let Some((memory_id, offset)) = shared.or(own)
         {
             tensor.allocation_info = Some(AllocationDetails {
-                memory_id: 1,
+                memory_id,
                 memory_offset_low: offset as u32,
                 memory_offset_high: (offset >> 32) as u32,
             });
@@ -75,7 +77,11 @@ pub(super) fn build(
         operators: operators.into_iter().map(operator).collect(),
         delegates: blobs.iter().map(delegate).collect(),
         // Memory 0 is reserved for constants.
-        non_const_buffer_sizes: if memory_len == 0 { vec![0] } else { vec![0, memory_len] },
+        non_const_buffer_sizes: match (memory_len, plan.shared.1) {
+            (0, 0) => vec![0],
+            (own, 0) => vec![0, own],
+            (own, shared) => vec![0, own.max(16), shared as i64],
+        },
         ..Default::default()
     })
 }

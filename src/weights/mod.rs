@@ -105,7 +105,13 @@ impl Weight {
     }
 
     /// Another view of the storage that this weight views.
-    pub(crate) fn in_same_storage(&self, dtype: DType, shape: &[usize], strides: &[usize], offset: usize) -> Result<Self> {
+    pub(crate) fn in_same_storage(
+        &self,
+        dtype: DType,
+        shape: &[usize],
+        strides: &[usize],
+        offset: usize,
+    ) -> Result<Self> {
         let storage = self.storage().ok_or_else(|| invalid!("converted values have no storage"))?;
         ensure!(shape.len() == strides.len(), invalid!("{strides:?} are not strides of {shape:?}"));
         Self::from_storage(storage.clone(), dtype, shape, strides, offset)

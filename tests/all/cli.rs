@@ -111,10 +111,10 @@ fn a_refusal_lists_every_unsupported_op_and_leaves_no_file() {
     let ended = aten_mlx(&folder, &[&"compile", &program.pt2(), &"-o", &"model.pte"]);
     let message = ended.failed_with(1, "error: ").stderr;
     for fragment in [
-        "aten.geqrf.default (2 nodes): the MLX delegate has no matrix factorisations",
-        "aten.linalg_ldl_factor.default (1 node): the MLX delegate has no matrix factorisations",
+        "aten.linalg_eigh.default (2 nodes): the MLX delegate has no singular values",
+        "aten.linalg_ldl_factor.default (1 node): the MLX delegate has no LDL factorisation",
         "basics.py:",
-        "first = torch.geqrf(x)[0]",
+        "first = torch.linalg.eigh(x)[1]",
         "return second, torch.linalg.ldl_factor(x)[0]",
     ] {
         assert!(message.contains(fragment), "no {fragment:?} in: {message}");
@@ -127,7 +127,7 @@ fn a_refusal_keeps_an_existing_output() {
     let (folder, program) = (TempDir::new().unwrap(), program("basics", "two_unsupported_ops"));
     let output = folder.path().join("model.pte");
     fs::write(&output, "earlier").unwrap();
-    aten_mlx(&folder, &[&"compile", &program.pt2(), &"-o", &output]).failed_with(1, "geqrf");
+    aten_mlx(&folder, &[&"compile", &program.pt2(), &"-o", &output]).failed_with(1, "linalg_eigh");
     assert_eq!(fs::read_to_string(output).unwrap(), "earlier");
 }
 

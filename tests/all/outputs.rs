@@ -156,10 +156,13 @@ fn a_check_lists_every_unsupported_node() {
     let check = |topic, name| Compiler::new().check(program(topic, name).pt2()).unwrap();
     let refused = check("basics", "two_unsupported_ops");
     let nodes: Vec<_> = refused.unsupported().collect();
-    let ops = ["aten.geqrf.default", "aten.geqrf.default", "aten.linalg_ldl_factor.default"];
+    let ops =
+        ["aten.linalg_eigh.default", "aten.linalg_eigh.default", "aten.linalg_ldl_factor.default"];
     assert!(nodes.iter().map(|node| &node.op).eq(ops));
-    assert!(nodes[1].reason.contains("no matrix factorisations"));
-    assert!(nodes[1].source_line.as_ref().unwrap().ends_with("second = torch.geqrf(first)[0]"));
+    assert!(nodes[1].reason.contains("no singular values"));
+    assert!(
+        nodes[1].source_line.as_ref().unwrap().ends_with("second = torch.linalg.eigh(first)[1]")
+    );
     assert!(!refused.compiles());
 
     let write = check("writes", "overlapping_view");
@@ -204,13 +207,15 @@ mod command_line {
         let ended = aten_mlx(&folder, &[&"inspect", &program.pt2()]);
         assert!(ended.status == 1 && ended.stderr.contains("does not compile"), "{}", ended.stderr);
         let text = ended.stdout;
-        for fragment in ["x: float32[3, 3]", "2 aten.geqrf", "3 unsupported nodes", "basics.py:"] {
+        for fragment in
+            ["x: float32[3, 3]", "2 aten.linalg_eigh", "3 unsupported nodes", "basics.py:"]
+        {
             assert!(text.contains(fragment), "{text}");
         }
         let json = aten_mlx(&folder, &[&"inspect", &program.pt2(), &"--json"]).stdout;
         let json: serde_json::Value = serde_json::from_str(&json).unwrap();
         assert_eq!(json["compiles"], false);
-        assert_eq!(json["models"][0]["unsupported"][0]["op"], "aten.geqrf.default");
+        assert_eq!(json["models"][0]["unsupported"][0]["op"], "aten.linalg_eigh.default");
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
     }
 }

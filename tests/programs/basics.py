@@ -39,8 +39,8 @@ def bounded_batch() -> Program:
 def two_unsupported_ops() -> Program:
     class Factorise(nn.Module):
         def forward(self, x: Tensor) -> tuple[Tensor, ...]:
-            first = torch.geqrf(x)[0]
-            second = torch.geqrf(first)[0]
+            first = torch.linalg.eigh(x)[1]
+            second = torch.linalg.eigh(first)[1]
             return second, torch.linalg.ldl_factor(x)[0]
 
-    return Program(Factorise(), [(torch.randn(3, 3),)], refused="geqrf")
+    return Program(Factorise(), [(torch.randn(3, 3),)], refused="linalg_eigh")

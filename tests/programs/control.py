@@ -149,7 +149,22 @@ def loop_without_a_count() -> Program:
     def model(x: Tensor) -> object:
         return while_loop(lambda x: x.sum() < 10, lambda x: (x * 2,), (x,))
 
-    return Program(model, [(torch.ones(3),)], refused="no loop that ends on a condition")
+    # These take 2, 0 and 40 steps, and then 41.
+    calls = [(torch.full((3,), 2.0**power),) for power in (0, 3, -38)]
+    overrun = Failing((torch.full((3,), 2.0**-39),), "needs over 40 steps")
+    return Program(model, [*calls, overrun], default_bound=40)
+
+
+def loop_whose_counter_proves_its_bound() -> Program:
+    first = torch.tensor(1)
+
+    def model(x: Tensor) -> object:
+        def goes_on(i: Tensor, y: Tensor) -> Tensor:
+            return (i < 70) & (y.sum() < 100)
+
+        return while_loop(goes_on, lambda i, y: (i + 2, y + x), (first, x.clone()))
+
+    return Program(model, [(torch.zeros(2),), (torch.full((2,), 9.0),)], default_bound=3)
 
 
 def grad_mode() -> Program:

@@ -7,6 +7,8 @@ from executorch.extension.llm.export.mx import ExportableMXConfig
 from executorch.extension.llm.export.nvfp4 import ExportableNVFP4Config
 from torch import nn
 from torchao.quantization import (
+    Float8WeightOnlyConfig,
+    Int8DynamicActivationInt8WeightConfig,
     Int8DynamicActivationIntxWeightConfig,
     Int8WeightOnlyConfig,
     IntxUnpackedToInt8Tensor,
@@ -139,9 +141,17 @@ def unpacked_by_the_graph() -> Program:
 
 def quantised_activations() -> Program:
     model = _configured(Int8DynamicActivationIntxWeightConfig())
-    return Program(model, [(torch.randn(2, 64),)], refused="does not quantise activations")
+    return Program(model, [(torch.randn(2, 64),)])
 
 
-def unknown_class() -> Program:
+def int8_weights() -> Program:
     model = _configured(Int8WeightOnlyConfig())
-    return Program(model, [(torch.randn(2, 64),)], refused="Int8Tensor is not supported")
+    return Program(model, [(torch.randn(2, 64),)])
+
+
+def float8_weights() -> Program:
+    return Program(_configured(Float8WeightOnlyConfig()), [(torch.randn(2, 64),)])
+
+
+def int8_activations() -> Program:
+    return Program(_configured(Int8DynamicActivationInt8WeightConfig()), [(torch.randn(2, 64),)])

@@ -293,9 +293,9 @@ def across_wrapped_regions() -> Program:
 def user_input() -> Program:
     def model(pixels: Tensor) -> Tensor:
         pixels[0].zero_()
-        return torch.ones(2)
+        return pixels.sum(0)
 
-    return Program(model, [(torch.randn(2, 2),)], core=True, refused="writes its input")
+    return Program(model, [(torch.randn(2, 2),)], core=True)
 
 
 def overlapping_view() -> Program:

@@ -59,7 +59,13 @@ impl TensorData {
 
     /// Another tensor in the same bytes, as PyTorch's `set_` makes it. `strides` and `offset` count
     /// elements of `dtype`.
-    pub fn strided(&self, dtype: DType, shape: &[usize], strides: &[usize], offset: usize) -> Result<Self> {
+    pub fn strided(
+        &self,
+        dtype: DType,
+        shape: &[usize],
+        strides: &[usize],
+        offset: usize,
+    ) -> Result<Self> {
         let weight = self.weight.in_same_storage(dtype, shape, strides, offset)?;
         Ok(Self { weight, file: self.file.clone() })
     }

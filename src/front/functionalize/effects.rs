@@ -24,6 +24,7 @@ const HIDDEN_WRITES: &[(&str, &[&str], Option<&str>)] = &[
         &["running_min", "running_max", "scale", "zero_point"],
         None,
     ),
+    ("torchaudio._lfilter_core_loop", &["padded_output_waveform"], None),
     ("mlx.kv_cache_update", &["cache"], None),
     ("mlx.gated_delta_rule", &["state"], None),
 ];

@@ -34,6 +34,7 @@ impl Converter {
                 || format!("node {:?} ({})", node_name(node), op_name(&node.target).escape_debug());
             nodes.push(self.node(scope, node).within(place)?);
         }
+        super::assumptions::drop_from(&mut nodes);
         Ok(nodes)
     }
 

@@ -26,10 +26,14 @@ struct Described {
 }
 
 /// `weights` go by their names in the model.
-pub(crate) fn graph_in_memory(json: String, weights: &HashMap<String, Weight>, options: &ReadOptions) -> Result<Graph> {
+pub(crate) fn graph_in_memory(
+    json: String,
+    weights: &HashMap<String, Weight>,
+    options: &ReadOptions,
+) -> Result<Graph> {
     let json = schema::quote_non_finite(&json).unwrap_or(json);
-    let Additions { subclasses } =
-        serde_json::from_str(&json).map_err(|error| invalid!("not a program's JSON").because(error))?;
+    let Additions { subclasses } = serde_json::from_str(&json)
+        .map_err(|error| invalid!("not a program's JSON").because(error))?;
     let weight = |name: &str| {
         let Some(Described { class, attributes }) = subclasses.get(name) else {
             let found = weights.get(name).cloned().map(Stored::Plain);
@@ -38,8 +42,11 @@ pub(crate) fn graph_in_memory(json: String, weights: &HashMap<String, Weight>, o
         let members = weights.iter().filter_map(|(key, data)| {
             Some((key.strip_prefix(name)?.strip_prefix('.')?.to_owned(), data.clone()))
         });
-        let attributes = attributes.iter().map(|(key, value)| (key.clone(), attribute(value))).collect();
-        Ok(Stored::Subclass(Subclass { class: class.clone(), tensors: members.collect(), attributes }.into()))
+        let attributes =
+            attributes.iter().map(|(key, value)| (key.clone(), attribute(value))).collect();
+        Ok(Stored::Subclass(
+            Subclass { class: class.clone(), tensors: members.collect(), attributes }.into(),
+        ))
     };
     read_program(&Storage::in_memory(json), &weight, options)
 }
@@ -48,8 +55,12 @@ fn attribute(value: &Json) -> Arg {
     match value {
         Json::Null => Arg::None,
         Json::Bool(truth) => Arg::Bool(*truth),
-        Json::Number(number) => number.as_i64().map_or(Arg::Float(number.as_f64().unwrap_or_default()), Arg::Int),
-        Json::String(text) => dtype_named(text).map_or_else(|| Arg::Str(text.as_str().into()), Arg::DType),
+        Json::Number(number) => {
+            number.as_i64().map_or(Arg::Float(number.as_f64().unwrap_or_default()), Arg::Int)
+        }
+        Json::String(text) => {
+            dtype_named(text).map_or_else(|| Arg::Str(text.as_str().into()), Arg::DType)
+        }
         Json::Array(items) => Arg::List(items.iter().map(attribute).collect()),
         Json::Object(_) => Arg::Str("<opaque>".into()),
     }

@@ -1,5 +1,6 @@
 //! Reads `torch.export` archives into a [`Graph`].
 
+mod assumptions;
 mod bounds;
 mod convert;
 mod expression;

@@ -137,7 +137,10 @@ impl Whisper {
             "encoder" => emitter.encoder()?,
             "text_decoder" => emitter.decoder()?,
             _ => {
-                return Err(invalid!("Whisper has the methods {:?}, not {method:?}", Self::METHODS));
+                return Err(invalid!(
+                    "Whisper has the methods {:?}, not {method:?}",
+                    Self::METHODS
+                ));
             }
         };
         cx.program_mut().outputs.push(crate::ir::Output::Tensor(output));

@@ -13,6 +13,7 @@ mod experts;
 mod extrema;
 mod index;
 mod language;
+mod loops;
 mod matmul;
 mod promote;
 mod quantized;

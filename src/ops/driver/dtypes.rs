@@ -9,6 +9,15 @@ use crate::weights::Weight;
 pub(in crate::ops) const FLOAT64_WARNING: &str =
     "the MLX delegate has no float64, so the model's float64 values are computed in float32";
 
+/// The dtype that holds a weight's values.
+pub(super) fn stand_in(dtype: DType) -> DType {
+    match dtype {
+        DType::F8E4M3 | DType::F8E5M2 | DType::F8E8M0 => DType::BF16,
+        DType::U16 => DType::I32,
+        other => other.on_device(),
+    }
+}
+
 impl Driver<'_> {
     fn recorded_dtype(&self, id: ValueId) -> Option<DType> {
         match &self.graph.value(id).recorded {
@@ -24,10 +33,13 @@ impl Driver<'_> {
         if let Some(Arg::Value(viewed)) = node.arg("self").filter(|_| reads_bits) {
             self.recorded_dtype(*viewed).map(DType::code).transpose()?;
         }
+        let only_moves =
+            ["aten.t.default", "aten.transpose.int", "aten.permute.default"].contains(&&*node.op);
         for dtype in node.results.iter().flatten().filter_map(|&id| self.recorded_dtype(id)) {
             match dtype {
                 DType::F64 | DType::Complex128 if !reads_bits => self.cx.warn(FLOAT64_WARNING),
                 DType::Complex64 if !reads_bits => {}
+                _ if only_moves && stand_in(dtype).is_native() => {}
                 _ => _ = dtype.code()?,
             }
         }
@@ -37,15 +49,10 @@ impl Driver<'_> {
     /// A weight as a constant, or a pair of them, of a dtype that the runtime has.
     pub(super) fn constant(&self, name: &str, data: &Weight, role: Role) -> Result<Value> {
         let add = |name: &str, data| self.cx.program_mut().add_constant_as(name.into(), data, role);
-        let dtype = match data.dtype() {
-            wide @ (DType::F64 | DType::Complex128) => {
-                self.cx.warn(FLOAT64_WARNING);
-                wide.on_device()
-            }
-            DType::F8E4M3 | DType::F8E5M2 | DType::F8E8M0 => DType::BF16,
-            DType::U16 => DType::I32,
-            other => other,
-        };
+        if matches!(data.dtype(), DType::F64 | DType::Complex128) {
+            self.cx.warn(FLOAT64_WARNING);
+        }
+        let dtype = stand_in(data.dtype());
         let data = data.cast(dtype)?;
         if dtype != DType::Complex64 {
             dtype.code()?;

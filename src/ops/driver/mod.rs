@@ -9,6 +9,7 @@ mod signature;
 mod site;
 mod state;
 mod subclasses;
+mod together;
 
 use std::cell::{Cell, RefCell};
 
@@ -18,6 +19,7 @@ pub(super) use self::dtypes::FLOAT64_WARNING;
 use self::liveness::Liveness;
 use self::refusals::Refusal;
 pub(super) use self::site::Site;
+pub(crate) use self::together::{Together, lower_together};
 use super::prelude::*;
 use super::python::Tables;
 use super::quantized::MEMBER_OP;
@@ -32,19 +34,7 @@ const MAX_TENSORS: usize = 2_000_000;
 
 /// Builds a functional graph's program in `cx`, or fails with a list of all that is refused.
 pub(crate) fn lower(cx: &Cx, graph: &Graph, fallback: &Options) -> Result<()> {
-    let driver = Driver {
-        cx,
-        graph,
-        fallback,
-        kernels: fallback.kernels()?,
-        liveness: Liveness::of(graph),
-        values: RefCell::new(vec![None; graph.values.len()]),
-        symbols: RefCell::default(),
-        subclasses: RefCell::default(),
-        refusals: RefCell::default(),
-        tables: Tables::default(),
-        autocast: Cell::new(false),
-    };
+    let driver = Driver::new(cx, graph, fallback)?;
     cx.program_mut().reserve(graph.nodes.len());
     driver.bind_inputs()?;
     driver.check_guards()?;
@@ -52,7 +42,8 @@ pub(crate) fn lower(cx: &Cx, graph: &Graph, fallback: &Options) -> Result<()> {
     driver.run(&graph.nodes)?;
     refusals::report(&driver.refusals.take())?;
     driver.update_states(&updates)?;
-    driver.bind_outputs()
+    driver.bind_outputs()?;
+    driver.return_written_inputs()
 }
 
 struct Driver<'a> {
@@ -73,7 +64,23 @@ struct Driver<'a> {
     autocast: Cell<bool>,
 }
 
-impl Driver<'_> {
+impl<'a> Driver<'a> {
+    fn new(cx: &'a Cx, graph: &'a Graph, fallback: &'a Options) -> Result<Self> {
+        Ok(Self {
+            cx,
+            graph,
+            fallback,
+            kernels: fallback.kernels()?,
+            liveness: Liveness::of(graph),
+            values: RefCell::new(vec![None; graph.values.len()]),
+            symbols: RefCell::default(),
+            subclasses: RefCell::default(),
+            refusals: RefCell::default(),
+            tables: Tables::default(),
+            autocast: Cell::new(false),
+        })
+    }
+
     fn run(&self, nodes: &[Node]) -> Result<()> {
         let is_outermost = std::ptr::eq(nodes, self.graph.nodes.as_slice());
         for node in nodes.iter().filter(|node| self.liveness.needs(node)) {

@@ -1,6 +1,7 @@
 //! Compares what handlers build with what PyTorch recorded, and binds the graph's symbols.
 
 use super::Driver;
+use super::dtypes::stand_in;
 use crate::base::error::internal;
 use crate::front::graph::{Node, Recorded, TensorRecord, ValueId};
 use crate::ir::{Def, Type};
@@ -85,7 +86,7 @@ impl Driver<'_> {
             Some(recorded) => self.reconcile_size(recorded, size),
             None => Some(size.clone()),
         });
-        let agrees = ty.dtype == record.dtype.on_device() && ty.shape.len() == record.shape.len();
+        let agrees = ty.dtype == stand_in(record.dtype) && ty.shape.len() == record.shape.len();
         let shape = sizes.collect::<Option<Shape>>().filter(|_| agrees).ok_or_else(|| {
             let recorded: Vec<_> = record.shape.iter().flatten().collect();
             internal!("it is {ty}, but PyTorch recorded {}{recorded:?}", record.dtype)

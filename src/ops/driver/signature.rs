@@ -13,31 +13,34 @@ use crate::ops::prelude::*;
 impl Driver<'_> {
     pub(super) fn bind_inputs(&self) -> Result<()> {
         let mut defined = HashSet::new();
-        for input in &self.graph.inputs {
-            match input {
-                graph::Input::User(id) => {
-                    let value = self.user_input(*id, &mut defined);
-                    self.set(
-                        *id,
-                        value.within(|| format!("input {:?}", self.graph.value(*id).name))?,
-                    );
-                }
-                graph::Input::Frozen(arg) => {
-                    let literal = literal(&self.argument(arg)?).within(|| "an input")?;
-                    self.cx.program_mut().inputs.push(Input::Fixed(literal));
-                }
-                graph::Input::Held { value, .. } | graph::Input::Subclass { value, .. }
-                    if !self.liveness.is_read(*value) => {}
-                graph::Input::Held { value, name, data } => {
-                    let is_parameter = self.graph.parameters.contains(value);
-                    let role = if is_parameter { Role::Parameter } else { Role::Table };
-                    let constant = self.constant(name, data, role);
-                    self.set(*value, constant.within(|| format!("weight {name:?}"))?);
-                }
-                graph::Input::Subclass { value, name, class } => {
-                    self.bind_subclass(*value, (name.clone(), class.clone()))
-                        .within(|| format!("weight {name:?}"))?;
-                }
+        self.graph.inputs.iter().try_for_each(|input| self.bind_input(input, &mut defined))
+    }
+
+    pub(super) fn bind_input(
+        &self,
+        input: &graph::Input,
+        defined: &mut HashSet<Symbol>,
+    ) -> Result<()> {
+        match input {
+            graph::Input::User(id) => {
+                let value = self.user_input(*id, defined);
+                self.set(*id, value.within(|| format!("input {:?}", self.graph.value(*id).name))?);
+            }
+            graph::Input::Frozen(arg) => {
+                let literal = literal(&self.argument(arg)?).within(|| "an input")?;
+                self.cx.program_mut().inputs.push(Input::Fixed(literal));
+            }
+            graph::Input::Held { value, .. } | graph::Input::Subclass { value, .. }
+                if !self.liveness.is_read(*value) => {}
+            graph::Input::Held { value, name, data } => {
+                let is_parameter = self.graph.parameters.contains(value);
+                let role = if is_parameter { Role::Parameter } else { Role::Table };
+                let constant = self.constant(name, data, role);
+                self.set(*value, constant.within(|| format!("weight {name:?}"))?);
+            }
+            graph::Input::Subclass { value, name, class } => {
+                self.bind_subclass(*value, (name.clone(), class.clone()))
+                    .within(|| format!("weight {name:?}"))?;
             }
         }
         Ok(())
@@ -75,12 +78,8 @@ impl Driver<'_> {
 
     /// Whether the graph may read more of a vector than its size and its first element.
     fn reads_past_first(&self, vector: ValueId) -> bool {
-        fn names(arg: &graph::Arg, id: ValueId) -> bool {
-            matches!(arg, graph::Arg::Value(own) if *own == id)
-                || matches!(arg, graph::Arg::List(items) if items.iter().any(|item| names(item, id)))
-        }
         let mut readers = self.graph.nodes.iter().filter(|node| {
-            self.liveness.needs(node) && node.args.iter().any(|(_, arg)| names(arg, vector))
+            self.liveness.needs(node) && node.args.iter().any(|(_, arg)| arg.names(vector))
         });
         readers.any(|node| {
             let is = |name, wanted| matches!(node.arg(name), Some(graph::Arg::Int(own)) if *own == wanted);
@@ -154,7 +153,7 @@ impl Driver<'_> {
         Ok(())
     }
 
-    fn user_output(&self, arg: &graph::Arg, position: usize) -> Result<Output> {
+    pub(super) fn user_output(&self, arg: &graph::Arg, position: usize) -> Result<Output> {
         if let graph::Arg::Value(id) = arg
             && let Recorded::Tensor(record) = &self.graph.value(*id).recorded
         {

@@ -1,10 +1,13 @@
-//! Turns the held tensors that a graph writes into the program's states.
+//! Turns the held tensors that a graph writes into the program's states, and the inputs that it
+//! writes into outputs.
 
 use std::collections::{HashMap, HashSet};
 
 use super::Driver;
 use crate::base::error::Within;
 use crate::front::graph::{self, Arg, ValueId};
+use crate::ir::Output;
+use crate::ops::FromValue;
 use crate::ops::prelude::*;
 
 /// The position of a state in the program, and the value that it has after the call.
@@ -25,13 +28,6 @@ impl Driver<'_> {
         let (mut updates, mut started) = (Vec::new(), None);
         for input in &self.graph.inputs {
             match input {
-                graph::Input::User(value) if written.contains_key(value) => {
-                    return Err(unsupported!(
-                        "the program writes its input {:?}, which the MLX delegate cannot hand \
-                         back; write to a clone and return that",
-                        self.graph.value(*value).name
-                    ));
-                }
                 graph::Input::Subclass { value, name, class } if written.contains_key(value) => {
                     return Err(unsupported!("the program writes {name:?}, a {}", class.class));
                 }
@@ -71,8 +67,29 @@ impl Driver<'_> {
         Ok(())
     }
 
+    /// Adds the new value of each input that the graph writes as a further output.
+    pub(super) fn return_written_inputs(&self) -> Result<()> {
+        let is_passed = |input: &&graph::Input| {
+            matches!(input, graph::Input::User(_) | graph::Input::Frozen(_))
+        };
+        for (position, input) in self.graph.inputs.iter().filter(is_passed).enumerate() {
+            let &graph::Input::User(id) = input else { continue };
+            let Some(new) = self.graph.written_value(id) else { continue };
+            let before = Tensor::from_value(&self.argument(&Arg::Value(id))?)?;
+            let after = self.cx.cast(self.argument(&Arg::Value(new))?, self.cx.dtype(before))?;
+            let after = self.cx.broadcast_to(after, &self.cx.shape(before))?;
+            let (is_empty, mut program) = (self.cx.is_empty(after), self.cx.program_mut());
+            if !is_empty {
+                let output = program.outputs.len();
+                program.written_inputs.push((position, output));
+                program.outputs.push(Output::Tensor(after));
+            }
+        }
+        Ok(())
+    }
+
     /// Each state has memory of its own, so no other tensor could see a write to it.
-    fn refuse_shared_memory(&self, written: &HashSet<ValueId>) -> Result<()> {
+    pub(super) fn refuse_shared_memory(&self, written: &HashSet<ValueId>) -> Result<()> {
         let mut by_storage = HashMap::<_, Vec<_>>::new();
         for input in &self.graph.inputs {
             if let graph::Input::Held { value, name, data } = input

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::{Driver, Site};
-use crate::front::graph::{Recorded, Subclass, ValueId};
+use crate::front::graph::{Node, Recorded, Subclass, ValueId};
 use crate::ir::Role;
 use crate::ops::args::FromValue;
 use crate::ops::prelude::*;
-use crate::ops::quantized::dequantize_class;
+use crate::ops::quantized::{MEMBER_OP, dequantize_class, rounds_activations};
 
 /// A subclass and its name in the model.
 pub(super) type Named = (String, Arc<Subclass>);
@@ -18,6 +18,14 @@ impl Driver<'_> {
             return Err(invalid!("the graph does not record it as a tensor"));
         };
         let member = |name: &str| self.member(&weight, name);
+        let reads_whole =
+            |node: &Node| &*node.op != MEMBER_OP && node.args.iter().any(|(_, arg)| arg.names(id));
+        ensure!(
+            !(rounds_activations(&member) && self.graph.nodes.iter().any(reads_whole)),
+            unsupported!(
+                "the graph does not show how it rounds activations; call run_decompositions first"
+            )
+        );
         let values = dequantize_class(self.cx, &weight.1, &member, record.dtype.on_device())?;
         let values = Tensor::from_value(&values)?;
         let shape = self.cx.shape(values);

@@ -80,17 +80,30 @@ fn dequantize_affine(cx: &Cx, args: &Args) -> Result<Tensor> {
     let shift = args.opt("zero_point")?.map_or(Shift::None, Shift::ZeroPoint);
     let dtype = args.or("output_dtype", DType::F32)?;
     args.ignore(&["input_dtype", "quant_min", "quant_max"]);
-    let (least, most) = match (cx.weight(input), cx.dtype(input)) {
-        (Some(_), DType::I8) => (-128, 127),
-        (Some(_), DType::U8) => (0, 255),
-        _ => {
-            let block: Shape = args.get("block_size")?;
-            return scale_blocks(cx, cx.cast(input, dtype)?, &block, scale, shift);
-        }
+    let range = args.opt("quant_min")?.zip(args.opt("quant_max")?).map(<[i32; 2]>::from);
+    dequantize_codes(cx, input, range, &args.get::<Shape>("block_size")?, scale, shift, dtype)
+}
+
+/// A weight of bytes stays packed. Without a `range`, its codes may be any.
+pub(super) fn dequantize_codes(
+    cx: &Cx,
+    input: Tensor,
+    range: Option<[i32; 2]>,
+    block: &[Size],
+    scale: Tensor,
+    shift: Shift,
+    dtype: DType,
+) -> Result<Tensor> {
+    let unrounded = cx.program().unrounded.get(&input).copied();
+    let sizes: Option<Vec<i64>> = block.iter().map(Size::fixed).collect();
+    let (whole, sizes) = match (unrounded, cx.weight(input).and(sizes), cx.dtype(input)) {
+        (Some(x), ..) => return cx.cast(x, dtype),
+        (_, Some(sizes), DType::I8) => ([-128, 127], sizes),
+        (_, Some(sizes), DType::U8) => ([0, 255], sizes),
+        _ => return scale_blocks(cx, cx.cast(input, dtype)?, block, scale, shift),
     };
-    let (least, most) = (args.or("quant_min", least)?, args.or("quant_max", most)?);
-    let codes = Codes::from_bytes(cx, input, least, most)?;
-    dequantize_blocks(cx, &codes, &args.get::<Vec<i64>>("block_size")?, scale, shift, dtype)
+    let [least, most] = range.unwrap_or(whole);
+    dequantize_blocks(cx, &Codes::from_bytes(cx, input, least, most)?, &sizes, scale, shift, dtype)
 }
 
 /// Its scales and zero points are stored as `[groups, rows]`.
@@ -179,23 +192,33 @@ fn zeros_like(cx: &Cx, x: Tensor) -> Result<Weight> {
     Weight::from_bytes(DType::U8, &[1], vec![0])?.repeat_each(0, count)
 }
 
-/// Applies scales and shifts on each call, to codes that have the result's type.
-fn scale_blocks(cx: &Cx, x: Tensor, block: &[Size], scale: Tensor, shift: Shift) -> Result<Tensor> {
-    let shape = cx.shape(x);
-    let divides = |(size, len): (&Size, &Size)| len.known_ge(1) && !size.modulo(len).known_ne(0);
+/// A shape with each axis split into blocks, and the same with one entry for each block.
+pub(super) fn blocked(shape: &[Size], block: &[Size]) -> Result<(Shape, Shape)> {
+    let divides = |(size, len): (&Size, &Size)| {
+        size == len || len.known_ge(1) && !size.modulo(len).known_ne(0)
+    };
     ensure!(
         block.len() == shape.len() && shape.iter().zip(block).all(divides),
         invalid!("the shape {shape:?} does not divide into blocks of {block:?}")
     );
     let (mut split, mut counts) = (Shape::new(), Shape::new());
     for (size, len) in shape.iter().zip(block) {
-        split.push(size.floor_div(len));
-        counts.push(size.floor_div(len));
-        if *len != 1 {
+        if size != len {
+            split.push(size.floor_div(len));
+            counts.push(size.floor_div(len));
+        }
+        if *len != 1 || size == len {
             split.push(len.clone());
             counts.push(Size::ONE);
         }
     }
+    Ok((split, counts))
+}
+
+/// Applies scales and shifts on each call, to codes that have the result's type.
+fn scale_blocks(cx: &Cx, x: Tensor, block: &[Size], scale: Tensor, shift: Shift) -> Result<Tensor> {
+    let shape = cx.shape(x);
+    let (split, counts) = blocked(&shape, block)?;
     let (dtype, blocks) = (cx.float_dtype(x)?, cx.reshape(x, &split)?);
     let (per_block, scale) = (|x| cx.reshape(x, &counts), cx.reshape(scale, &counts)?);
     let values = match shift {

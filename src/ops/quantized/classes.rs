@@ -46,14 +46,22 @@ pub(in crate::ops) fn dequantize_class(
         None if (package, name) == ("torchao", "IntxUnpackedToInt8Tensor") => {
             ("torchao.dequantize_affine", intx_arguments(member)?)
         }
+        None if package == "torchao" && ["Int8Tensor", "Float8Tensor"].contains(&name) => {
+            let mut args = vec![("input", member("qdata")?), ("scale", member("scale")?)];
+            args.extend([
+                ("block_size", member("block_size")?),
+                ("zero_point", member("zero_point").unwrap_or(Value::None)),
+            ]);
+            ("torchao.dequantize_affine", args)
+        }
         None if (package, name) == ("executorch", "ExportableGGUFTensor") => {
             let args = vec![("weight", member("raw")?), ("ggml_type", member("ggml_type")?)];
             ("torchao.dequantize_gguf", args)
         }
         None => {
             return Err(unsupported!(
-                "the tensor subclass {} is not supported; quantise to IntxUnpackedToInt8Tensor, \
-                 ExportableInt4Tensor, ExportableGGUFTensor, ExportableNVFP4Tensor or ExportableMXTensor",
+                "the tensor subclass {} is not supported; quantise to IntxUnpackedToInt8Tensor, Int8Tensor, \
+                 Float8Tensor, ExportableInt4Tensor, ExportableGGUFTensor, ExportableNVFP4Tensor or ExportableMXTensor",
                 class.class
             ));
         }
@@ -62,11 +70,13 @@ pub(in crate::ops) fn dequantize_class(
     cx.call(op, args)
 }
 
+/// Whether a product with the subclass also changes its other operand.
+pub(in crate::ops) fn rounds_activations(member: &dyn Fn(&str) -> Result<Value>) -> bool {
+    let settings = ["activation_quantization", "act_quant_kwargs", "act_pre_scale"];
+    settings.into_iter().any(|name| !matches!(member(name), Ok(Value::None) | Err(_)))
+}
+
 fn intx_arguments(member: &dyn Fn(&str) -> Result<Value>) -> Result<Vec<(&'static str, Value)>> {
-    ensure!(
-        matches!(member("activation_quantization"), Ok(Value::None) | Err(_)),
-        unsupported!("MLX does not quantise activations; quantise the weights only")
-    );
     let bits = match member("target_dtype")? {
         Value::DType(DType::I8) => Some(8),
         Value::Str(name) => name.strip_prefix("torch.int").and_then(|bits| bits.parse().ok()),

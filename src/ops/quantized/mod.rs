@@ -1,17 +1,21 @@
-//! Weights that were quantised in PyTorch. Each becomes a Dequantize node on repacked constants.
+//! Graphs that were quantised in PyTorch. Each weight becomes a Dequantize node on repacked constants.
 
+mod activations;
 mod affine;
 mod classes;
 mod gguf;
+mod ranges;
 mod small_floats;
 
 pub(super) use self::affine::{Codes, Shift, dequantize_blocks};
-pub(super) use self::classes::{MEMBER_OP, dequantize_class};
+pub(super) use self::classes::{MEMBER_OP, dequantize_class, rounds_activations};
 use super::prelude::*;
 use crate::ir::Def;
 use crate::weights::Weight;
 
 pub(super) fn register(ops: &mut Registry) {
+    activations::register(ops);
+    ranges::register(ops);
     affine::register(ops);
     classes::register(ops);
     gguf::register(ops);

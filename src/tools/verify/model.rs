@@ -103,7 +103,10 @@ impl<'a> Model<'a> {
                 "a checkpoint holds no inputs; give inputs and outputs with --expect, or measure --quantize"
             ));
         };
-        let inputs = archive.sample_inputs(name)?;
+        let inputs = archive.sample_inputs(name)?.into_iter().enumerate();
+        let inputs = Vec::from_iter(
+            inputs.filter(|(at, _)| !graph.former_inputs.contains(at)).map(|(_, input)| input),
+        );
         let is_passed = |input: &Input| matches!(input, Input::User(_) | Input::Frozen(_));
         ensure!(
             !inputs.is_empty() || !graph.inputs.iter().any(is_passed),

@@ -13,6 +13,7 @@ use crate::recorded::program;
 
 /// A pass, the recorded programs that it rewrites, and those that it must not.
 const CASES: &[(&str, &str, &str)] = &[
+    ("bytes", "quantized.float8_weights quantized.int8_weights", "scales.linear"),
     (
         "experts",
         "experts.put_back_by_copying experts.batched",

@@ -53,7 +53,7 @@ pub struct Options {
     /// The oldest ExecuTorch release that must run the file: 1.3, 1.4, 1.5 or 1.6
     #[arg(long, default_value_t)]
     target: Target,
-    /// The upper bound of dynamic sizes that were exported without one
+    /// The upper bound of dynamic sizes that were exported without one, and of a while_loop's steps
     #[arg(long, value_name = "N")]
     default_bound: Option<i64>,
     /// Turn off every optimising pass
@@ -68,6 +68,15 @@ pub struct Options {
     /// Declare a CPU kernel of your own: 'my::op.out(Tensor x, *, Tensor(a!) out)'
     #[arg(long, value_name = "SCHEMA")]
     kernel: Vec<String>,
+    /// Make one state of the methods' buffers of one name
+    #[arg(long)]
+    share_state: bool,
+    /// Make state of the written inputs whose names match, such as 'past_*'
+    #[arg(long, value_name = "PATTERN")]
+    state_inputs: Vec<String>,
+    /// Do not round activations where the graph does; faster, but not PyTorch's answer
+    #[arg(long)]
+    float_activations: bool,
     /// Reserve no memory for inputs: the method reads the caller's own tensors
     #[arg(long)]
     unplanned_inputs: bool,
@@ -92,10 +101,16 @@ impl Options {
     pub fn compiler(&self) -> Result<Compiler> {
         self.precision.check().unwrap_or_else(|usage| usage.exit());
         let compiler = Compiler::new().target(self.target).optimize(!self.no_optimize);
+        let compiler =
+            compiler.share_state(self.share_state).float_activations(self.float_activations);
+        let compiler =
+            self.state_inputs.iter().fold(compiler, |it, pattern| it.state_inputs(pattern));
         let compiler = self.keep_on_cpu.iter().fold(compiler, Compiler::keep_on_cpu);
         let compiler =
             self.kernel.iter().fold(compiler, Compiler::kernel).fallback(!self.no_fallback);
-        let compiler = self.language.apply(compiler.plan_memory(!self.unplanned_inputs, !self.unplanned_outputs));
+        let compiler = self
+            .language
+            .apply(compiler.plan_memory(!self.unplanned_inputs, !self.unplanned_outputs));
         let compiler = self.default_bound.into_iter().fold(compiler, Compiler::default_bound);
         self.calibration.apply(self.precision.apply(compiler))
     }

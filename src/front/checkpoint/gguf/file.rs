@@ -147,7 +147,9 @@ impl Header {
             11 => i64::from_le_bytes(self.take()?).into(),
             12 => f64::from_le_bytes(self.take()?).into(),
             _ => {
-                return Err(invalid!("it has a value of the unknown type {kind}, so it is damaged"));
+                return Err(invalid!(
+                    "it has a value of the unknown type {kind}, so it is damaged"
+                ));
             }
         })
     }

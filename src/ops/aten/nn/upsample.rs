@@ -44,25 +44,39 @@ fn upsample(cx: &Cx, args: &Args, spatial: usize, mode: Mode) -> Result<Tensor> 
     let (shape, dtype) = (cx.shape(input), cx.dtype(input));
     ensure!(shape.len() == spatial + 2, invalid!("expected {} axes, not {shape:?}", spatial + 2));
     let copies = matches!(mode, Mode::Nearest | Mode::NearestExact);
+    let is_bytes = !copies && dtype == DType::U8;
     ensure!(
-        copies || dtype.is_float(),
-        unsupported!("PyTorch interpolates {dtype} in fixed point; convert to a float first")
+        copies || is_bytes || dtype.is_float(),
+        unsupported!("PyTorch does not interpolate {dtype}")
     );
-    let resizes = resizes(args, &shape[2..])?;
+    if is_bytes {
+        cx.warn(
+            "a resized uint8 image may differ from PyTorch's by a level, as it does between CPUs",
+        );
+    }
+    let resizes = resizes(cx, args, &shape[2..])?;
     let extent = resizes.iter().fold(Size::ZERO, |sum, resize| sum + &resize.to);
     let is_small = if spatial == 2 { extent.is_le(SMALL_IMAGE) } else { Size::ZERO };
-    let x = if copies { input } else { cx.widen(input)? };
-    let out = resizes.iter().rev().try_fold(x, |x, resize| match mode {
-        Mode::Nearest => resize.nearest(cx, x, 0.0, &is_small),
-        Mode::NearestExact => resize.nearest(cx, x, 0.5, &Size::ZERO),
-        Mode::Linear => resize.linear(cx, x),
-        Mode::Cubic => resize.cubic(cx, x),
-        Mode::Antialiased(filter) => resize.antialiased(cx, x, filter),
+    let x = if copies { input } else { cx.cast(input, DType::F32)? };
+    let out = resizes.iter().rev().try_fold(x, |x, resize| {
+        let x = match mode {
+            Mode::Nearest => resize.nearest(cx, x, 0.0, &is_small),
+            Mode::NearestExact => resize.nearest(cx, x, 0.5, &Size::ZERO),
+            Mode::Linear => resize.linear(cx, x),
+            Mode::Cubic => resize.cubic(cx, x),
+            Mode::Antialiased(filter) => resize.antialiased(cx, x, filter),
+        }?;
+        // PyTorch stores bytes again after each axis.
+        if is_bytes {
+            cx.clamp(cx.floor(cx.add(x, 0.5)?)?, Some(0.into()), Some(255.into()))
+        } else {
+            Ok(x)
+        }
     })?;
     cx.cast(out, dtype)
 }
 
-fn resizes(args: &Args, from: &[Size]) -> Result<Vec<Resize>> {
+fn resizes(cx: &Cx, args: &Args, from: &[Size]) -> Result<Vec<Resize>> {
     let spatial = from.len();
     let sizes: Option<Vec<Size>> = args.per_axis("output_size", spatial)?;
     let factors: Option<Vec<f64>> = args.per_axis("scale_factors", spatial)?;
@@ -72,7 +86,7 @@ fn resizes(args: &Args, from: &[Size]) -> Result<Vec<Resize>> {
         let from = from[at].clone();
         let (to, factor) = match (&sizes, &factors) {
             (Some(sizes), None) => (sizes[at].clone(), args.opt(names[at])?),
-            (None, Some(factors)) => (scaled(&from, factors[at])?, Some(factors[at])),
+            (None, Some(factors)) => (scaled(cx, &from, factors[at])?, Some(factors[at])),
             _ => return Err(invalid!("it needs either an output size or scale factors")),
         };
         ensure!(from != 0 && !to.known_lt(1), invalid!("cannot resize {from} elements to {to}"));
@@ -83,8 +97,8 @@ fn resizes(args: &Args, from: &[Size]) -> Result<Vec<Resize>> {
 }
 
 /// `floor(size * factor)`. The runtime has only integers, so a dynamic size needs a fraction that
-/// rounds as the float does at every size.
-fn scaled(size: &Size, factor: f64) -> Result<Size> {
+/// rounds as the float does at every size, or else a table, for which the host waits.
+fn scaled(cx: &Cx, size: &Size, factor: f64) -> Result<Size> {
     ensure!(factor > 0.0 && factor < f64::from(i32::MAX), invalid!("cannot scale by {factor}"));
     let exact = |size: i64| (size as f64 * factor) as i64;
     if let Some(size) = size.fixed() {
@@ -100,8 +114,14 @@ fn scaled(size: &Size, factor: f64) -> Result<Size> {
             || greatest <= MAX_COMPARED
                 && (least..=greatest).all(|size| size * above / below == exact(size))
     };
-    let (above, below) = near.next().filter(agrees).ok_or_else(|| {
-        unsupported!("the runtime cannot scale a dynamic size by {factor}; give the output size")
-    })?;
-    Ok((size * above).floor_div(below))
+    if let Some((above, below)) = near.next().filter(agrees) {
+        return Ok((size * above).floor_div(below));
+    }
+    ensure!(
+        greatest <= MAX_COMPARED && exact(greatest) <= i32::MAX.into(),
+        unsupported!("a size that is scaled by {factor} needs a bound of at most {MAX_COMPARED}")
+    );
+    let table = Vec::from_iter((least..=greatest).map(|size| exact(size) as i32));
+    let entry = cx.select(cx.constant(&[table.len()], &table)?, 0, size - least)?;
+    cx.read_int(entry, exact(least), exact(greatest))
 }

@@ -1,4 +1,6 @@
-//! Higher-order ops: branches, scans, and the regions that only wrap other ops.
+//! Higher-order ops: branches, scans, loops, and the regions that only wrap other ops.
+
+mod while_loop;
 
 use std::cell::OnceCell;
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use crate::front::graph::Region;
 pub(super) fn register(ops: &mut Registry) {
     ops.add("higher_order", "cond", cond);
     ops.add("higher_order", "scan", scan);
+    ops.add("higher_order", "while_loop", while_loop::lower);
     ops.add("higher_order", "map_impl", map);
     ops.add("higher_order", "associative_scan", associative_scan);
     ops.add("higher_order", "wrap_with_set_grad_enabled", |_, args| inline(args, 1, 2));
@@ -18,14 +21,6 @@ pub(super) fn register(ops: &mut Registry) {
     ops.add("higher_order", "wrap_with_autocast", |_, args| {
         site(args)?.with_autocast(args.get("2")?, || inline(args, 4, 5))
     });
-}
-
-/// Why an op has no handler, where there is more to say than that.
-pub(super) fn reason_for_lack(op: &str) -> Option<&'static str> {
-    op.starts_with("higher_order.while_loop").then_some(
-        "the MLX delegate has no loop that ends on a condition; use scan or map over a known \
-         number of steps, or loop in the caller",
-    )
 }
 
 fn site<'a>(args: &Args<'a>) -> Result<Site<'a>> {

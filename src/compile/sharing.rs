@@ -1,0 +1,99 @@
+//! Gives several graphs one state, though the runtime keeps state for each delegate.
+
+use indexmap::IndexMap;
+
+use super::compiler::FORWARD;
+use super::pipeline::Pipeline;
+use crate::base::error::{Within, ensure, invalid, unsupported};
+use crate::base::text::bytes;
+use crate::front::graph::{Graph, Input, ValueId};
+use crate::ops::{Cx, Together, lower_together};
+use crate::weights::Weight;
+use crate::{Result, Stage};
+
+const ALIGNMENT: u64 = 16;
+
+impl Pipeline {
+    /// The methods that the graphs become.
+    pub fn lower_sharing(&self, graphs: Vec<(String, Graph)>) -> Result<Vec<(String, Cx)>> {
+        let shared = shared_buffers(&graphs)?;
+        let warn = |message| self.report().warnings.push(message);
+        if shared.is_empty() {
+            warn(
+                "no method writes a buffer that another has, so there is no state to share".into(),
+            );
+        } else if let Some(together) = Together::of(&graphs) {
+            warn(format!(
+                "the methods become one, {FORWARD:?}, which runs the first of {:?} that takes the \
+                 sizes of its inputs",
+                together.names()
+            ));
+            let cx = self.method_context(graphs.iter().map(|(_, graph)| graph))?;
+            self.stage(Stage::Lower, || lower_together(&cx, &together, &self.compiler.fallback))?;
+            return Ok(vec![(FORWARD.into(), cx)]);
+        }
+        let (mut offsets, mut len) = (IndexMap::new(), 0);
+        for (name, data) in &shared {
+            ensure!(
+                data.is_all_zero()?,
+                unsupported!(
+                    "methods of different signatures can share only a buffer that starts as zeros, which {name:?} does not"
+                )
+            );
+            offsets.insert(name.as_str(), len);
+            len += (data.byte_len() as u64).next_multiple_of(ALIGNMENT);
+        }
+        if len > 0 {
+            warn(format!(
+                "the methods differ in signature, so their {} of state lie in host memory, and a call \
+                 copies back each buffer that it writes; the host must give all methods the same \
+                 memory, as Module does with share_memory_arenas",
+                bytes(len)
+            ));
+        }
+        let lower = |(name, mut graph): (String, Graph)| {
+            let taken: Vec<(ValueId, u64)> =
+                graph.held().filter_map(|it| Some((it.0, *offsets.get(it.1)?))).collect();
+            graph.inputs.retain(|input| !matches!(input, Input::Held { name, .. } if offsets.contains_key(name.as_str())));
+            graph.inputs.extend(taken.iter().map(|it| Input::User(it.0)));
+            let cx = self.lower(&graph).within(|| format!("method {name:?}"))?;
+            cx.program_mut().shared_inputs = (taken.iter().map(|it| it.1).collect(), len);
+            Ok((name, cx))
+        };
+        graphs.into_iter().map(lower).collect()
+    }
+}
+
+/// The buffers that one graph writes and another has too.
+fn shared_buffers(graphs: &[(String, Graph)]) -> Result<IndexMap<String, Weight>> {
+    let mut holders = IndexMap::<_, Vec<_>>::new();
+    for (method, graph) in graphs {
+        for (id, name, data) in graph.held().filter(|it| it.2.byte_len() > 0) {
+            holders.entry(name).or_default().push((
+                method,
+                data,
+                graph.written_value(id).is_some(),
+            ));
+        }
+    }
+    holders.retain(|_, all| all.len() > 1 && all.iter().any(|it| it.2));
+    for (name, all) in &holders {
+        let (first, data, _) = all[0];
+        for (other, theirs, _) in &all[1..] {
+            let differs = |what| {
+                invalid!(
+                    "the buffer {name:?} has one {what} in {first:?}, and another in {other:?}"
+                )
+            };
+            ensure!(
+                (data.dtype(), data.shape()) == (theirs.dtype(), theirs.shape()),
+                differs("type")
+            );
+            ensure!(
+                data.same_bytes(theirs)?,
+                invalid!("{}; reset it before each export", differs("first value"))
+            );
+        }
+    }
+    Ok(holders.into_iter().map(|(name, all)| (name.into(), all[0].1.clone())).collect())
+}

@@ -1,0 +1,126 @@
+//! Settles which of a graph's inputs are one tensor, and which the program holds itself.
+
+use indexmap::IndexMap;
+use wildmatch::WildMatch;
+
+use super::graph::{Arg, Graph, Input, Output, Recorded, ValueId};
+use crate::Result;
+use crate::base::error::unsupported;
+use crate::weights::Weight;
+
+/// How export names a tensor that no module holds, such as one in a cache object.
+const UNNAMED: &str = "lifted_tensor";
+
+/// Joins the buffers and constants that are the same view of the same memory.
+pub(crate) fn join_aliases(graph: &mut Graph) {
+    let mut views = IndexMap::<_, Vec<_>>::new();
+    for (id, name, data) in graph.held().filter(|it| !graph.parameters.contains(&it.0)) {
+        if let Some(extent) = data.extent() {
+            views.entry((extent, data.clone())).or_default().push((name.starts_with(UNNAMED), id));
+        }
+    }
+    for mut same in views.into_values() {
+        same.sort();
+        // A graph that PyTorch made functional has treated them as two already.
+        if same.iter().all(|it| graph.written_value(it.1).is_none()) {
+            same[1..].iter().for_each(|other| join(graph, other.1, same[0].1));
+        }
+    }
+}
+
+fn join(graph: &mut Graph, old: ValueId, new: ValueId) {
+    graph
+        .nodes
+        .iter_mut()
+        .flat_map(|node| &mut node.args)
+        .for_each(|(_, arg)| arg.rename(old, new));
+    for output in &mut graph.outputs {
+        match output {
+            Output::User(arg) => arg.rename(old, new),
+            Output::Update { target, .. } if *target == old => *target = new,
+            Output::Update { .. } => {}
+        }
+    }
+    graph.inputs.retain(|input| !matches!(input, Input::Held { value, .. } if *value == old));
+}
+
+/// A `.pt2` file stores a tensor twice if it is a buffer and also inside another object, and
+/// records no link. These are the pairs that look so: equal in type and values, in equal numbers.
+pub(crate) fn likely_twins(graph: &Graph) -> Result<Vec<[(ValueId, String); 2]>> {
+    let is_literal = |id| {
+        graph
+            .nodes
+            .iter()
+            .any(|node| node.op.contains("lift_fresh") && node.args.iter().any(|it| it.1.names(id)))
+    };
+    let (unnamed, named): (Vec<_>, Vec<_>) = graph
+        .held()
+        .filter(|it| !graph.parameters.contains(&it.0))
+        .partition(|it| it.1.starts_with(UNNAMED));
+    let mut kinds = IndexMap::<_, [Vec<_>; 2]>::new();
+    for it in unnamed.into_iter().filter(|it| !is_literal(it.0)) {
+        kinds.entry((it.2.dtype(), it.2.shape())).or_default()[0].push(it);
+    }
+    for it in named {
+        kinds.get_mut(&(it.2.dtype(), it.2.shape())).into_iter().for_each(|kind| kind[1].push(it));
+    }
+    let mut twins = Vec::new();
+    for [unnamed, named] in kinds.into_values().filter(|[a, b]| a.len() == b.len()) {
+        for (a, b) in unnamed.into_iter().zip(named) {
+            twins.extend(a.2.same_bytes(b.2)?.then(|| [(a.0, a.1.into()), (b.0, b.1.into())]));
+        }
+    }
+    Ok(twins)
+}
+
+/// Takes each such pair for one tensor, under the buffer's name.
+pub(crate) fn join_twins(graph: &mut Graph) -> Result<()> {
+    let twins = likely_twins(graph)?;
+    if let Some([(_, unnamed), (_, named)]) = twins.first() {
+        graph.warnings.push(format!(
+            "the tensors that no module holds are paired, in order, with the buffers of their type \
+             and values: {unnamed:?} is taken for {named:?}, of {} pairs",
+            twins.len()
+        ));
+    }
+    twins.into_iter().for_each(|[old, new]| join(graph, old.0, new.0));
+    Ok(())
+}
+
+/// Makes state, which starts as zeros, of each written input whose name matches. An output that
+/// only hands such an input back is dropped. Tells whether any matched.
+pub(crate) fn hold_inputs(graph: &mut Graph, pattern: &WildMatch) -> Result<bool> {
+    let (mut position, before) = (0, graph.former_inputs.len());
+    for index in 0..graph.inputs.len() {
+        while graph.former_inputs[..before].contains(&position) {
+            position += 1;
+        }
+        let id = match graph.inputs[index] {
+            Input::User(id) => Some(id),
+            Input::Frozen(_) => None,
+            _ => continue,
+        };
+        position += 1;
+        let matching = id.filter(|&id| pattern.matches(&graph.value(id).name));
+        let Some((id, new)) = matching.and_then(|id| Some((id, graph.written_value(id)?))) else {
+            continue;
+        };
+        let name = graph.value(id).name.to_string();
+        let Recorded::Tensor(record) = &graph.value(id).recorded else { continue };
+        let shape: Option<Vec<_>> =
+            record.shape.iter().map(|size| Some(size.as_ref()?.fixed()? as usize)).collect();
+        let shape = shape.ok_or_else(|| {
+            unsupported!("the input {name:?} needs a fixed shape to become state")
+        })?;
+        let zero = Weight::from_bytes(record.dtype, &[1], vec![0; record.dtype.size()])?;
+        let data = zero
+            .repeat_each(0, shape.iter().fold(1, |count, &size| size.saturating_mul(count)))?
+            .reshape(&shape)?;
+        graph.inputs[index] = Input::Held { value: id, name, data };
+        graph
+            .outputs
+            .retain(|output| !matches!(output, Output::User(Arg::Value(own)) if *own == new));
+        graph.former_inputs.push(position - 1);
+    }
+    Ok(graph.former_inputs.len() > before)
+}
