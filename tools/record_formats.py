@@ -1,9 +1,9 @@
-"""Records small GGUF files and MLX folders, as their tools write them, and a Whisper, into tests/formats.
+"""Records small GGUF files, MLX folders and a Whisper into tests/formats.
 
 Usage: record_formats.py LLAMA_CPP [REGEX]     Needs torch, transformers and mlx-lm.
 
-LLAMA_CPP is a checkout, whose converter and `gguf` package are used. A GGUF model's weights are exact
-in Q8_0, so its answers are transformers' for the original. An MLX folder's answers are mlx-lm's.
+LLAMA_CPP is a checkout, whose converter and `gguf` package are used. A GGUF model's weights are
+exact in Q8_0, so its answers are transformers' for the original. An MLX folder's are mlx-lm's.
 """
 
 import importlib
@@ -29,7 +29,8 @@ from recording.formats import GGUF, MLX
 
 FOLDER = Path(__file__).parent.parent / "tests" / "formats"
 OTHERS = ["blocks", "whisper"]
-BLOCKS = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4".split()
+BLOCKS = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "MXFP4", "IQ4_NL", "IQ4_XS"]
+BLOCKS += ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
 
 
 def weight(name: str, shape: list[int]) -> torch.Tensor:
@@ -107,7 +108,7 @@ def record_blocks() -> None:
 
 
 def record_whisper(folder: Path) -> None:
-    """Each conversation hears a chirp of another length, as tests/all/checkpoints/whisper.rs has."""
+    """Each conversation hears a chirp of another length, as in the Rust test."""
     sizes: Settings = dict(
         vocab_size=12, d_model=64, max_source_positions=50, max_target_positions=28
     )

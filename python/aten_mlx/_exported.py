@@ -60,7 +60,9 @@ class Loan:
         if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
             raise InvalidInputError(f"{name} has no data; export the model with its real weights")
         if tensor.layout != torch.strided or tensor.is_quantized:
-            raise UnsupportedError(f"{name} is sparse or quantised in place; make it a plain tensor")
+            raise UnsupportedError(
+                f"{name} is sparse or quantised in place; make it a plain tensor"
+            )
         # Holding the tensor also keeps its address from being used again.
         if not tensor.is_inference():
             self._versions.append((name, tensor, tensor._version))

@@ -19,6 +19,7 @@ class Options(TypedDict, total=False):
     no_fallback: bool
     keep_on_cpu: str | Sequence[str]
     kernel: str | Sequence[str]
+    metal_kernels: bool
     share_state: bool
     state_inputs: str | Sequence[str]
     float_activations: bool

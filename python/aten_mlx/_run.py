@@ -30,10 +30,14 @@ class Interpreter:
     def run(self, *inputs: Any, method: str = "forward") -> list[Any]:
         """Gives the flat outputs: torch tensors if an input is one, and else NumPy arrays."""
         as_torch = any(map(is_torch, leaves(inputs)))
-        return [decode(output, as_torch) for output in self._native.run(method, encode_call(inputs))]
+        return [
+            decode(output, as_torch) for output in self._native.run(method, encode_call(inputs))
+        ]
 
 
-def run(program: Program, *inputs: Any, method: str = "forward", weights: Path | None = None) -> list[Any]:
+def run(
+    program: Program, *inputs: Any, method: str = "forward", weights: Path | None = None
+) -> list[Any]:
     """Calls a method once, as `Interpreter.run` does."""
     return Interpreter(program, weights).run(*inputs, method=method)
 

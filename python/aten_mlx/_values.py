@@ -33,7 +33,11 @@ def leaves(tree: Any) -> list[Any]:
         return list(tree_leaves(tree))
     if isinstance(tree, Mapping):
         return leaves(list(tree.values()))
-    return [leaf for item in tree for leaf in leaves(item)] if isinstance(tree, list | tuple) else [tree]
+    return (
+        [leaf for item in tree for leaf in leaves(item)]
+        if isinstance(tree, list | tuple)
+        else [tree]
+    )
 
 
 def has_array(value: object) -> bool:
@@ -50,7 +54,11 @@ def encode(value: Any) -> Tensor:
     if not isinstance(value, np.ndarray | np.generic | bool | int | float):
         raise InvalidInputError(f"a {type(value).__name__} is neither a tensor nor a number")
     array = np.asarray(value)
-    return array.dtype.name, list(array.shape), array.astype(array.dtype.newbyteorder("<")).tobytes()
+    return (
+        array.dtype.name,
+        list(array.shape),
+        array.astype(array.dtype.newbyteorder("<")).tobytes(),
+    )
 
 
 def encode_call(inputs: Any) -> list[Tensor]:
@@ -60,7 +68,9 @@ def encode_call(inputs: Any) -> list[Tensor]:
 def encode_constant(value: Any) -> list[Any]:
     def leaf(item: Any) -> Any:
         plain = item.item() if isinstance(item, np.generic) else item
-        return plain if plain is None or isinstance(plain, bool | int | float | str) else encode(plain)
+        return (
+            plain if plain is None or isinstance(plain, bool | int | float | str) else encode(plain)
+        )
 
     return [leaf(item) for item in leaves(value)]
 
@@ -71,7 +81,9 @@ def decode(tensor: Tensor, as_torch: bool) -> Any:
         import torch
 
         kind = getattr(torch, dtype)
-        return (torch.frombuffer(data, dtype=kind) if data else torch.empty(0, dtype=kind)).reshape(shape)
+        return (torch.frombuffer(data, dtype=kind) if data else torch.empty(0, dtype=kind)).reshape(
+            shape
+        )
     if dtype == "bfloat16":
         raise UnsupportedError("NumPy has no bfloat16; give the inputs as torch tensors")
     return np.frombuffer(data, dtype).reshape(shape)

@@ -71,7 +71,10 @@ def verify(
     values = (node.meta.get("val") for node in program.graph.nodes)
     used = {dtype_name(value) for value in values if isinstance(value, torch.Tensor)}
     tolerance = TOLERANCES[[name for name in TOLERANCES if name in used | {"float32"}][-1]]
-    errors = [_error(index, *pair, tolerance) for index, pair in enumerate(zip(given, wanted, strict=True))]
+    errors = [
+        _error(index, *pair, tolerance)
+        for index, pair in enumerate(zip(given, wanted, strict=True))
+    ]
     shares = [_share(index, *pair) for index, pair in enumerate(zip(rounded, given, strict=True))]
     return Verification(ran_on, max(errors, default=0.0), max(shares, default=0.0))
 
@@ -83,7 +86,8 @@ def _loaded(source: Any) -> Any:
         return torch.export.load(source)
     if not is_torch(source, "export.ExportedProgram"):
         raise InvalidInputError(
-            "verify takes one module, ExportedProgram or .pt2 file; `aten-mlx verify` takes a checkpoint"
+            "verify takes one module, ExportedProgram or .pt2 file; "
+            "`aten-mlx verify` takes a checkpoint"
         )
     return source
 
@@ -136,7 +140,9 @@ def _error(index: int, given: Any, wanted: Any, tolerance: tuple[float, float]) 
     if wanted.is_floating_point():
         finite = wanted[wanted.isfinite()].abs()
         scale = max(1.0, float(finite.median())) if len(finite) else 1.0
-        agrees = given.double().isclose(wanted.double(), tolerance[0], tolerance[1] * scale, equal_nan=True)
+        agrees = given.double().isclose(
+            wanted.double(), tolerance[0], tolerance[1] * scale, equal_nan=True
+        )
     if not agrees.all():
         at = tuple((~agrees).nonzero()[0].tolist())
         raise MismatchError(

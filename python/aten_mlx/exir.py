@@ -85,7 +85,9 @@ class ExecutorchProgramManager:
 class EdgeProgramManager:
     """Programs that wait for `to_executorch`."""
 
-    def __init__(self, programs: dict[str, Any], constants: dict[str, Any], options: Options) -> None:
+    def __init__(
+        self, programs: dict[str, Any], constants: dict[str, Any], options: Options
+    ) -> None:
         self._programs, self._constants, self._options = programs, constants, options
         self.methods, self.config_methods = set(programs), set(constants)
 
@@ -113,7 +115,11 @@ class EdgeProgramManager:
         tags = set()
         for program in self._programs.values():
             given = program.graph_signature.user_inputs
-            held = (node for node in program.graph.find_nodes(op="placeholder") if node.name not in given)
+            held = (
+                node
+                for node in program.graph.find_nodes(op="placeholder")
+                if node.name not in given
+            )
             tags |= {external(node) for node in held if hasattr(node.meta.get("val"), "dtype")}
         if len(tags) > 1:
             _refuse("external_constants that sends weights to different files")
@@ -128,7 +134,7 @@ def _is_alike(given: Any, usual: Any) -> bool:
 
 
 def _check_backend_config(config: Any) -> None:
-    usual = type(config)()
+    usual, free = type(config)(), HINTS | {"memory_planning_pass", "external_constants"}
     for name in (field.name for field in dataclasses.fields(config)):
         given = getattr(config, name)
         if name == "passes" and given:
@@ -136,9 +142,8 @@ def _check_backend_config(config: Any) -> None:
         elif name.endswith("alignment"):
             if ALIGNMENT % (given or 1):
                 _refuse(f"{name}={given}")
-        elif name not in HINTS | {"memory_planning_pass", "external_constants"}:
-            if not _is_alike(given, getattr(usual, name)):
-                _refuse(f"{name}={given!r}")
+        elif name not in free and not _is_alike(given, getattr(usual, name)):
+            _refuse(f"{name}={given!r}")
 
 
 def _memory_options(planning: Any, methods: set[str]) -> Options:

@@ -39,12 +39,17 @@ def test_an_upstream_script_runs_as_it_is(tmp_path):
     assert len(result.buffer) < 1.5 * MODEL.weight.nbytes
     torch.testing.assert_close(aten_mlx.run(result.buffer, X, method="b")[0], MODEL(X))
     program = Runtime.get().load_program(result.buffer)
+    # A tensor comes through the delegate, which ExecuTorch's Linux wheel lacks.
+    assert (
+        aten_mlx.run(result.buffer, method="table")[0].tolist() == constants.pop("table").tolist()
+    )
     given = {name: program.load_method(name).execute([]) for name in constants}
-    assert torch.equal(given.pop("table")[0], constants["table"])
     assert given == {"ids": [1, 2], "name": ["x"], "none": [None]}
 
 
-@pytest.mark.parametrize("external, name", [(True, "_default_external_constant"), (lambda _: "w", "w")])
+@pytest.mark.parametrize(
+    "external, name", [(True, "_default_external_constant"), (lambda _: "w", "w")]
+)
 def test_external_constants_get_a_file(tmp_path, external, name):
     result = lower(dict(external_constants=external))
     result.save(tmp_path / "model.pte")
@@ -59,7 +64,11 @@ def test_inputs_and_outputs_may_be_left_unplanned():
         result = lower(dict(memory_planning_pass=MemoryPlanningPass(**choices)))
         return aten_mlx.inspect(result.buffer).facts["methods"][0]["planned_bytes"]
 
-    assert [planned(), planned(alloc_graph_input=False), planned(alloc_graph_output=False)] == [1024, 512, 512]
+    assert [planned(), planned(alloc_graph_input=False), planned(alloc_graph_output=False)] == [
+        1024,
+        512,
+        512,
+    ]
 
 
 def my_pass(module):

@@ -49,11 +49,21 @@ def test_options_are_the_commands(tmp_path):
     options = dict(quantize="4w", quantize_layer={"2.*": "8w"}, dtype=torch.bfloat16)
     listing = str(aten_mlx.inspect(aten_mlx.compile(model, x, **options), listing=True))
     assert "bits=4" in listing and "bits=8" in listing
-    help_text = subprocess.check_output([sys.executable, "-m", "aten_mlx", "compile", "-h"], text=True)
-    flags = {word.strip(",")[2:].replace("-", "_") for word in help_text.split("Examples")[0].split() if word[:2] == "--"}
+    help_text = subprocess.check_output(
+        [sys.executable, "-m", "aten_mlx", "compile", "-h"], text=True
+    )
+    flags = {
+        word.strip(",")[2:].replace("-", "_")
+        for word in help_text.split("Examples")[0].split()
+        if word[:2] == "--"
+    }
     elsewhere = {"output", "weights", "constant", "calibration_calls", "dump_ir", "timings", "help"}
     assert {flag.strip(":") for flag in flags} - elsewhere == set(aten_mlx.Options.__annotations__)
-    for wrong, cause in [({"quantise": "4w"}, "no option"), ({"quantize": "7w"}, "not a quantisation"), ({"group_size": 32}, "applies to none")]:
+    for wrong, cause in [
+        ({"quantise": "4w"}, "no option"),
+        ({"quantize": "7w"}, "not a quantisation"),
+        ({"group_size": 32}, "applies to none"),
+    ]:
         with pytest.raises(aten_mlx.InvalidInputError, match=cause):
             aten_mlx.compile(model, x, **wrong)
 
@@ -103,7 +113,12 @@ def test_torchao_weights_stay_packed():
     model, x = mlp(), torch.randn(2, 64)
     quantize_(model, IntxWeightOnlyConfig(torch.int4, PerGroup(32)))
     aten_mlx.verify(model, x)
-    assert aten_mlx.inspect(aten_mlx.compile(model, x)).facts["delegates"][0]["nodes"]["QuantizedMatmul"] == 2
+    assert (
+        aten_mlx.inspect(aten_mlx.compile(model, x)).facts["delegates"][0]["nodes"][
+            "QuantizedMatmul"
+        ]
+        == 2
+    )
 
 
 def test_errors_and_warnings_are_pythons(tmp_path):
@@ -111,7 +126,9 @@ def test_errors_and_warnings_are_pythons(tmp_path):
         def forward(self, x):
             return torch.linalg.eigvalsh(x)
 
-    with pytest.raises(aten_mlx.UnsupportedError, match=r"test_package.py:\d+: return torch.linalg"):
+    with pytest.raises(
+        aten_mlx.UnsupportedError, match=r"test_package.py:\d+: return torch.linalg"
+    ):
         aten_mlx.compile(Eigen(), torch.eye(3))
     with pytest.warns(aten_mlx.CompileWarning, match="stays float32"):
         compiled = aten_mlx.compile(nn.Linear(3, 3), torch.ones(3), quantize="4w")
@@ -150,5 +167,7 @@ print(sum(aten_mlx.run("c.pte", method="ids", weights="c.ptd")))
 
 def test_state_lasts_in_an_interpreter():
     x, scale = np.ones(3, np.float32), np.float32(1)
-    program = aten_mlx.Interpreter(aten_mlx.compile(Counter(), torch.ones(3), {"scale": torch.tensor(1.0)}))
+    program = aten_mlx.Interpreter(
+        aten_mlx.compile(Counter(), torch.ones(3), {"scale": torch.tensor(1.0)})
+    )
     assert [program.run(x, scale)[0][0] for _ in range(2)] == [2, 3]

@@ -47,11 +47,15 @@ def through_files(programs, folder):
 @pytest.mark.parametrize("is_saved", [False, True])
 def test_one_signature_becomes_one_method(tmp_path, is_saved):
     programs = {
-        "prefill": export(Stateful(prefill, 1.0), (torch.ones(4, 3),), dynamic_shapes=[{0: Dim("n", max=8)}]),
+        "prefill": export(
+            Stateful(prefill, 1.0), (torch.ones(4, 3),), dynamic_shapes=[{0: Dim("n", max=8)}]
+        ),
         "decode": export(Stateful(decode, 1.0), (torch.ones(1, 3),)),
     }
     with pytest.warns(aten_mlx.CompileWarning, match="become one"):
-        compiled = aten_mlx.compile(through_files(programs, tmp_path) if is_saved else programs, share_state=True)
+        compiled = aten_mlx.compile(
+            through_files(programs, tmp_path) if is_saved else programs, share_state=True
+        )
     program, eager = aten_mlx.Interpreter(compiled), Stateful(None, 1.0)
     for rows in (1, 5, 1, 1, 2, 1):
         x = torch.randn(rows, 3)
@@ -77,6 +81,32 @@ def test_other_signatures_share_host_memory():
         aten_mlx.compile(programs(1.0), share_state=True)
 
 
+class Loose(nn.Module):
+    """Its state is in an object, with a count of calls that nothing reads."""
+
+    def __init__(self, count, has_literal=False):
+        super().__init__()
+        self.cache, self.has_literal = Cache(torch.zeros(3)), has_literal
+        self.cache.count = torch.tensor(count)
+
+    def forward(self, x):
+        self.cache.count.add_(1)
+        x = x * torch.tensor([1.0, 1.0, 1.0]) if self.has_literal else x
+        return self.cache.total.add_(x.sum(0)) * 2
+
+
+def test_state_that_is_no_buffer_is_matched_by_order_or_refused():
+    def programs(has_literal):
+        prompt = export(Loose(5, has_literal), (torch.ones(4, 3),))
+        return {"prompt": prompt, "step": export(Loose(0), (torch.ones(1, 3),))}
+
+    with pytest.warns(aten_mlx.CompileWarning, match="order of first use"):
+        program = aten_mlx.Interpreter(aten_mlx.compile(programs(False), share_state=True))
+    assert [program.run(torch.ones(rows, 3))[0][0] for rows in (4, 1)] == [8, 10]
+    with pytest.raises(aten_mlx.UnsupportedError, match="register them as buffers"):
+        aten_mlx.compile(programs(True), share_state=True)
+
+
 def test_a_file_that_may_hold_a_tensor_twice_warns(tmp_path):
     programs = {"forward": export(Stateful(decode), (torch.ones(1, 3),))}
     aten_mlx.verify(Stateful(decode), torch.ones(1, 3))
@@ -96,7 +126,7 @@ def test_a_written_input_is_the_callers_own_or_else_state():
     assert not facts["problems"] and len(facts["methods"][0]["outputs"]) == 2
     aten_mlx.verify(Writer(), args)
     with pytest.warns(aten_mlx.CompileWarning, match="stays as it was"):
-        aten_mlx.compile(Writer(), args, keep_on_cpu="sum")
+        aten_mlx.compile(Writer(), args, keep_on_cpu="add")
     program = aten_mlx.Interpreter(aten_mlx.compile(Writer(), args, state_inputs="pa*"))
     assert [program.run(args[0]) for _ in range(2)] == [[4], [8]]
 

@@ -40,6 +40,7 @@ pub struct Compiler {
     pub(crate) shares_state: bool,
     pub(crate) state_inputs: Vec<wildmatch::WildMatch>,
     pub(crate) has_float_activations: bool,
+    pub(crate) has_metal_kernels: bool,
     pub(crate) is_llm: bool,
     pub(crate) language: Language,
     pub(crate) context: Option<usize>,
@@ -263,6 +264,13 @@ impl Compiler {
         self
     }
 
+    /// Generates a Metal kernel for each long chain of element-wise nodes, and for the gated delta
+    /// rule. It is off by default: no such kernel has run on Metal yet, and MLX's CPU back end runs none.
+    pub fn metal_kernels(mut self, generate: bool) -> Self {
+        self.has_metal_kernels = generate;
+        self
+    }
+
     /// Whether the host reserves memory for a method's inputs, and for its outputs, as it does by
     /// default. If not, the method uses the caller's own tensors.
     pub fn plan_memory(mut self, inputs: bool, outputs: bool) -> Self {
@@ -323,6 +331,7 @@ impl Compiler {
     /// The context of one of the user's methods.
     pub(crate) fn method_context(&self) -> Cx {
         let cx = self.empty_program();
+        cx.program_mut().has_metal_kernels = self.has_metal_kernels;
         cx.program_mut().has_float_activations = self.has_float_activations;
         cx.program_mut().language = self.is_llm.then(|| self.language.clone());
         cx

@@ -111,7 +111,7 @@ impl Pipeline {
             !is_llm && *language == Language::default() && context.is_none(),
             invalid!("--llm, --context, --chunk and --logits do not apply to Whisper")
         );
-        let cx = self.compiler.empty_program();
+        let cx = self.compiler.method_context();
         self.stage(Stage::Lower, || model.emit(&cx, method, dtype)).map(|()| cx)
     }
 

@@ -7,6 +7,7 @@ use super::pipeline::Pipeline;
 use crate::base::error::{Within, ensure, invalid, unsupported};
 use crate::base::text::bytes;
 use crate::front::graph::{Graph, Input, ValueId};
+use crate::front::holding::{is_made_up, is_observed};
 use crate::ops::{Cx, Together, lower_together};
 use crate::weights::Weight;
 use crate::{Result, Stage};
@@ -18,6 +19,13 @@ impl Pipeline {
     pub fn lower_sharing(&self, graphs: Vec<(String, Graph)>) -> Result<Vec<(String, Cx)>> {
         let shared = shared_buffers(&graphs)?;
         let warn = |message| self.report().warnings.push(message);
+        check_made_up_names(&graphs)?;
+        if let Some(name) = shared.keys().find(|name| is_made_up(name)) {
+            warn(format!(
+                "{name:?} is no buffer, so it is matched between methods by the order of first use; \
+                 register it as a buffer to be sure"
+            ));
+        }
         if shared.is_empty() {
             warn(
                 "no method writes a buffer that another has, so there is no state to share".into(),
@@ -64,6 +72,24 @@ impl Pipeline {
     }
 }
 
+/// Export numbers such tensors as it meets them, so one number may stand for two of them.
+fn check_made_up_names(graphs: &[(String, Graph)]) -> Result<()> {
+    let mut lists = graphs.iter().filter_map(|(method, graph)| {
+        let is_state = |id| graph.written_value(id).is_some() && is_observed(graph, id);
+        let written = graph.held().filter(|it| is_made_up(it.1) && is_state(it.0));
+        Some((method, Vec::from_iter(written.map(|it| it.1)))).filter(|it| !it.1.is_empty())
+    });
+    let Some((first, names)) = lists.next() else { return Ok(()) };
+    match lists.find(|it| it.1 != names) {
+        Some((other, _)) => Err(unsupported!(
+            "{first:?} and {other:?} write tensors that no module holds, such as {:?}, under other \
+             names; register them as buffers",
+            names[0]
+        )),
+        None => Ok(()),
+    }
+}
+
 /// The buffers that one graph writes and another has too.
 fn shared_buffers(graphs: &[(String, Graph)]) -> Result<IndexMap<String, Weight>> {
     let mut holders = IndexMap::<_, Vec<_>>::new();
@@ -73,13 +99,16 @@ fn shared_buffers(graphs: &[(String, Graph)]) -> Result<IndexMap<String, Weight>
                 method,
                 data,
                 graph.written_value(id).is_some(),
+                (graph, id),
             ));
         }
     }
     holders.retain(|_, all| all.len() > 1 && all.iter().any(|it| it.2));
+    // Export itself advances a cache object's counter, which is harmless if nothing reads it.
+    holders.retain(|_, all| all.iter().any(|&(.., (graph, id))| is_observed(graph, id)));
     for (name, all) in &holders {
-        let (first, data, _) = all[0];
-        for (other, theirs, _) in &all[1..] {
+        let (first, data, ..) = all[0];
+        for (other, theirs, ..) in &all[1..] {
             let differs = |what| {
                 invalid!(
                     "the buffer {name:?} has one {what} in {first:?}, and another in {other:?}"

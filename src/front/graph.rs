@@ -207,8 +207,12 @@ pub(crate) struct Region {
 impl Arg {
     /// Whether it is this value, or a list that holds it.
     pub fn names(&self, id: ValueId) -> bool {
-        matches!(self, Self::Value(own) if *own == id)
-            || matches!(self, Self::List(items) if items.iter().any(|item| item.names(id)))
+        self.any_value(&|own| own == id)
+    }
+
+    pub fn any_value(&self, test: &impl Fn(ValueId) -> bool) -> bool {
+        matches!(self, Self::Value(own) if test(*own))
+            || matches!(self, Self::List(items) if items.iter().any(|item| item.any_value(test)))
     }
 
     pub fn rename(&mut self, old: ValueId, new: ValueId) {

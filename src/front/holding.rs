@@ -1,5 +1,7 @@
 //! Settles which of a graph's inputs are one tensor, and which the program holds itself.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 use wildmatch::WildMatch;
 
@@ -8,15 +10,35 @@ use crate::Result;
 use crate::base::error::unsupported;
 use crate::weights::Weight;
 
-/// How export names a tensor that no module holds, such as one in a cache object.
-const UNNAMED: &str = "lifted_tensor";
+/// Whether export made the name up, for a tensor that no module holds, such as one in a cache object.
+pub(crate) fn is_made_up(name: &str) -> bool {
+    name.rsplit('.').next().is_some_and(|last| last.starts_with("lifted_tensor"))
+}
+
+/// Whether a held tensor can affect anything but its own next value.
+pub(crate) fn is_observed(graph: &Graph, held: ValueId) -> bool {
+    let mut reached = HashSet::from([held]);
+    let is_reached = |reached: &HashSet<_>, arg: &Arg| arg.any_value(&|id| reached.contains(&id));
+    for node in graph.nodes.iter().filter(|node| !node.op.contains("_assert_tensor_metadata")) {
+        if node.args.iter().any(|(_, arg)| is_reached(&reached, arg)) {
+            if node.results.iter().all(Option::is_none) {
+                return true;
+            }
+            reached.extend(node.results.iter().flatten());
+        }
+    }
+    graph.outputs.iter().any(|output| match output {
+        Output::User(arg) => is_reached(&reached, arg),
+        Output::Update { target, value } => *target != held && reached.contains(value),
+    })
+}
 
 /// Joins the buffers and constants that are the same view of the same memory.
 pub(crate) fn join_aliases(graph: &mut Graph) {
     let mut views = IndexMap::<_, Vec<_>>::new();
     for (id, name, data) in graph.held().filter(|it| !graph.parameters.contains(&it.0)) {
         if let Some(extent) = data.extent() {
-            views.entry((extent, data.clone())).or_default().push((name.starts_with(UNNAMED), id));
+            views.entry((extent, data.clone())).or_default().push((is_made_up(name), id));
         }
     }
     for mut same in views.into_values() {
@@ -56,7 +78,7 @@ pub(crate) fn likely_twins(graph: &Graph) -> Result<Vec<[(ValueId, String); 2]>>
     let (unnamed, named): (Vec<_>, Vec<_>) = graph
         .held()
         .filter(|it| !graph.parameters.contains(&it.0))
-        .partition(|it| it.1.starts_with(UNNAMED));
+        .partition(|it| is_made_up(it.1));
     let mut kinds = IndexMap::<_, [Vec<_>; 2]>::new();
     for it in unnamed.into_iter().filter(|it| !is_literal(it.0)) {
         kinds.entry((it.2.dtype(), it.2.shape())).or_default()[0].push(it);

@@ -7,8 +7,8 @@ use super::kernels::matmul::Pairing;
 use super::kernels::quantized::{Format, Quantized};
 use super::kernels::reduce::Direction;
 use super::kernels::{
-    attention, binary, conv, create, index, join, matmul, norm, random, reduce, scalar, sort,
-    unary, view,
+    attention, binary, conv, create, fused, index, join, matmul, norm, random, reduce, scalar,
+    sort, unary, view,
 };
 use super::slots::{Slots, saturate};
 use super::tensor::Tensor;
@@ -36,6 +36,7 @@ pub fn integer(node: &OpNode, slots: &Slots) -> Result<i32> {
 pub fn tensors(node: &OpNode, slots: &Slots) -> Result<Vec<Tensor>> {
     match node {
         Noop(_) => Ok(Vec::new()),
+        MetalKernel(n) => fused::run(n, slots),
         Split(n) => view::split(slots.tensor(n.x)?, &slots.ints(&n.sizes)?, n.axis, n.outs.len()),
         _ => Ok(vec![tensor(node, slots)?]),
     }
@@ -280,10 +281,9 @@ fn tensor(node: &OpNode, slots: &Slots) -> Result<Tensor> {
             convolve(n.x, n.w, n.groups, &windows)
         }
 
-        MetalKernel(_) => Err(unsupported!("the interpreter cannot run Metal source")),
         UpdateAndAttend(_) => Err(unsupported!("it needs the cache of a loaded method")),
-        Noop(_) | Split(_) | If(_) | Scan(_) | AddInt(_) | SubtractInt(_) | MultiplyInt(_)
-        | FloorDivideInt(_) | ModInt(_) | SymSize(_) | ItemInt(_) => {
+        Noop(_) | MetalKernel(_) | Split(_) | If(_) | Scan(_) | AddInt(_) | SubtractInt(_)
+        | MultiplyInt(_) | FloorDivideInt(_) | ModInt(_) | SymSize(_) | ItemInt(_) => {
             Err(unsupported!("{} does not compute a tensor from its operands alone", node.name()))
         }
     }

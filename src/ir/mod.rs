@@ -6,6 +6,7 @@
 mod dead_code;
 mod excerpt;
 mod facts;
+pub(crate) mod fused;
 mod infer;
 mod inst;
 mod kernel;
@@ -60,6 +61,8 @@ pub(crate) struct Program {
     pub language: Option<Language>,
     /// Whether it was built in the type that was asked for, and so needs no casting.
     pub has_final_types: bool,
+    /// Whether kernels may be generated for it.
+    pub has_metal_kernels: bool,
     pub inputs: Vec<Input>,
     /// What the caller knows the tensor inputs as.
     pub input_names: HashMap<Tensor, Arc<str>>,

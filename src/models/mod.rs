@@ -31,16 +31,18 @@ const DEFAULT_CONTEXT: usize = 4096;
 /// What a checkpoint holds.
 #[derive(Debug)]
 pub(crate) enum Model {
-    Language(Decoder),
-    Speech(Whisper),
+    Language(Box<Decoder>),
+    Speech(Box<Whisper>),
 }
 
 impl Model {
     pub fn read(path: &Path) -> Result<Self> {
         let checkpoint = Checkpoint::open(path)?;
         match checkpoint.config.get("model_type") {
-            Some(kind) if kind == "whisper" => Whisper::read(checkpoint).map(Self::Speech),
-            _ => Decoder::read(path, checkpoint).map(Self::Language),
+            Some(kind) if kind == "whisper" => {
+                Whisper::read(checkpoint).map(Box::new).map(Self::Speech)
+            }
+            _ => Decoder::read(path, checkpoint).map(Box::new).map(Self::Language),
         }
     }
 }

@@ -14,6 +14,7 @@ mod experts;
 mod fold;
 mod heads;
 mod indices;
+mod kernels;
 mod last_token;
 mod layout;
 mod masks;
@@ -109,6 +110,7 @@ const PASSES: &[Pass] = &[
     optional("clean-up", simplify::run),
     optional("sorted", sorted::run),
     always("workarounds", workarounds::run),
+    always("kernels", kernels::run),
     optional("schedule", schedule::run),
     optional("checks", checks::run),
     always("anchor", anchor::run),

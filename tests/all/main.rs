@@ -26,6 +26,7 @@ mod hub;
 mod inspect;
 #[cfg(all(unix, feature = "cli"))]
 mod interrupted;
+mod kernels;
 mod language;
 mod mutations;
 mod near_misses;

@@ -19,7 +19,9 @@ def _each_row(count: int) -> list[dict[int, object]]:
 
 def nms() -> Program:
     def model(boxes: torch.Tensor, scores: torch.Tensor, classes: torch.Tensor) -> object:
-        return ops.nms(boxes, scores, 0.3), ops.boxes._batched_nms_coordinate_trick(boxes, scores, classes, 0.5)
+        return ops.nms(boxes, scores, 0.3), ops.boxes._batched_nms_coordinate_trick(
+            boxes, scores, classes, 0.5
+        )
 
     # Scores tie, and in the row each box's fate hangs on all before it.
     calls = [(_boxes(n), torch.randint(9, (n,)) / 8, torch.randint(3, (n,))) for n in (60, 2, 1)]
@@ -35,7 +37,9 @@ def _regions(count: int) -> torch.Tensor:
 
 def regions() -> Program:
     def model(x: torch.Tensor, rois: torch.Tensor) -> object:
-        aligned = [ops.roi_align(x, rois, (2, 3), 0.9, n, a) for n in (2, -1) for a in (False, True)]
+        aligned = [
+            ops.roi_align(x, rois, (2, 3), 0.9, n, a) for n in (2, -1) for a in (False, True)
+        ]
         return *aligned, ops.roi_pool(x, rois, (3, 2), 0.9)
 
     calls = [(torch.randn(2, 3, 9, 7), _regions(count)) for count in (9, 1)]
@@ -59,14 +63,22 @@ def deformable() -> Program:
         plain = ops.deform_conv2d(x, offset[:, :12], weight, **settings)
         return plain, ops.deform_conv2d(x, offset, weight, bias, mask=mask, **settings)
 
-    return Program(model, [(torch.randn(2, 4, 5, 6), torch.randn(2, 24, 3, 4) * 2, torch.rand(2, 12, 3, 4))])
+    return Program(
+        model, [(torch.randn(2, 4, 5, 6), torch.randn(2, 24, 3, 4) * 2, torch.rand(2, 12, 3, 4))]
+    )
 
 
 def filters() -> Program:
     a = torch.tensor([[1.0, -1.5, 1.2, -0.5, 0.1], [2.0, 0.3, 0.0, 0.1, -0.2]])
 
     def model(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        emphasis = audio.lfilter(x, torch.tensor([1.0, -0.97]), torch.tensor([1.0, 0.0]), clamp=False)
-        return audio.highpass_biquad(x, 16000, 200.0), audio.lfilter(x, a, a.flip(1), clamp=False), emphasis
+        emphasis = audio.lfilter(
+            x, torch.tensor([1.0, -0.97]), torch.tensor([1.0, 0.0]), clamp=False
+        )
+        return (
+            audio.highpass_biquad(x, 16000, 200.0),
+            audio.lfilter(x, a, a.flip(1), clamp=False),
+            emphasis,
+        )
 
     return Program(lambda x: (*model(x), *model(x[:, :3])), [(torch.randn(2, 700) / 4,)])

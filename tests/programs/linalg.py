@@ -38,15 +38,28 @@ def tensors() -> Program:
 
 def determinants() -> Program:
     def model(a: torch.Tensor) -> object:
-        return a.det(), linalg.det(a), *a.slogdet(), *linalg.slogdet(a), a.logdet(), linalg.inv_ex(a)[1]
+        return (
+            a.det(),
+            linalg.det(a),
+            *a.slogdet(),
+            *linalg.slogdet(a),
+            a.logdet(),
+            linalg.inv_ex(a)[1],
+        )
 
-    return Program(model, [(torch.cat([_shuffled(3, 3), -_shuffled(2, 3), SINGULAR[None]]),)], core=True)
+    return Program(
+        model, [(torch.cat([_shuffled(3, 3), -_shuffled(2, 3), SINGULAR[None]]),)], core=True
+    )
 
 
 def lu() -> Program:
     def model(a: torch.Tensor, b: torch.Tensor) -> object:
         factors = linalg.lu_factor(a)
-        ways = [linalg.lu_solve(*factors, b, left=x, adjoint=y) for x in (True, False) for y in (True, False)]
+        ways = [
+            linalg.lu_solve(*factors, b, left=x, adjoint=y)
+            for x in (True, False)
+            for y in (True, False)
+        ]
         oblong = *linalg.lu(a[:, :2]), *linalg.lu_factor_ex(a[..., :2]), *torch._lu_with_info(a)
         return *ways, torch.lu_solve(b, *factors), *torch.lu_unpack(*factors), *oblong
 
@@ -62,7 +75,13 @@ def triangles() -> Program:
             for y in (True, False)
         ]
         solved += [torch.cholesky_solve(b, lower), torch.cholesky_inverse(upper, True)]
-        return lower, upper, linalg.cholesky_ex(a - 9 * a[:, 1:2, 1:2].diag_embed().sum(1))[1], *solved, *torch.triangular_solve(b, a, transpose=True)
+        return (
+            lower,
+            upper,
+            linalg.cholesky_ex(a - 9 * a[:, 1:2, 1:2].diag_embed().sum(1))[1],
+            *solved,
+            *torch.triangular_solve(b, a, transpose=True),
+        )
 
     return Program(model, [(_positive(2, 3, 3), torch.randn(3, 3))])
 
@@ -70,7 +89,11 @@ def triangles() -> Program:
 def qr() -> Program:
     def model(a: torch.Tensor) -> object:
         packed = torch.geqrf(a)
-        products = [torch.ormqr(*packed, a if left else a.mT, left, t) for left in (True, False) for t in (True, False)]
+        products = [
+            torch.ormqr(*packed, a if left else a.mT, left, t)
+            for left in (True, False)
+            for t in (True, False)
+        ]
         modes = *linalg.qr(a), *linalg.qr(a.mT), *linalg.qr(a, "complete"), linalg.qr(a, "r")[1]
         return *packed, linalg.householder_product(*packed), *products, *modes
 
@@ -88,7 +111,9 @@ def an_indefinite_matrix_fails_the_call() -> Program:
 
 
 def a_large_matrix() -> Program:
-    return Program(lambda a: (a[:, None] + torch.eye(65)).det(), [(torch.zeros(65),)], refused="at most 64")
+    return Program(
+        lambda a: (a[:, None] + torch.eye(65)).det(), [(torch.zeros(65),)], refused="at most 64"
+    )
 
 
 def singular_values() -> Program:

@@ -7,6 +7,7 @@ pub mod attention;
 pub mod binary;
 pub mod conv;
 pub mod create;
+pub mod fused;
 pub mod index;
 pub mod join;
 pub mod matmul;

@@ -1,5 +1,7 @@
 //! The gated delta rule: linear attention, whose state is one matrix for each head.
 
+use crate::ir::Type;
+use crate::ir::fused::{DeltaRule, Fused};
 use crate::ops::prelude::*;
 
 /// The most tokens in a chunk. A power of two.
@@ -75,7 +77,24 @@ impl Cx {
     }
 }
 
+/// The kernel for these sizes, if kernels are wanted and one can hold a row of the state.
+fn kernel(cx: &Cx, values: Tensor, state: Tensor) -> Option<Fused> {
+    const MAX_KEY_WIDTH: u32 = 256;
+    let counts = [values, state].map(|x| cx.numel(x).bounds());
+    let fits = counts.iter().all(|&(least, most)| least >= 1 && most <= i32::MAX.into());
+    let [sharing, value_width, key_width] =
+        [2, TIME, WIDTH].map(|axis| Some(cx.size(state, axis).fixed()? as u32));
+    let rule = DeltaRule { sharing: sharing?, key_width: key_width?, value_width: value_width? };
+    (cx.program().has_metal_kernels && fits && rule.key_width <= MAX_KEY_WIDTH)
+        .then_some(Fused::DeltaRule(rule))
+}
+
 fn by_steps(cx: &Cx, tokens: Tokens, state: Tensor) -> Result<Vec<Tensor>> {
+    if let Some(kernel) = kernel(cx, tokens[2], state) {
+        let outputs = [tokens[2], state].map(|x| Type::new(DType::F32, cx.shape(x)));
+        let grid = [product(&cx.shape(state)[..WIDTH]), Size::ONE, Size::ONE];
+        return Ok(cx.fused(&kernel, &[&tokens[..], &[state]].concat(), &outputs, &grid)?.to_vec());
+    }
     let step = |state, [query, key, value, decay, rate]: Tokens| -> Result<[Tensor; 2]> {
         let state = cx.mul(state, decay)?;
         let (mat2, bias) = (cx.transposed(state)?, Some(value));

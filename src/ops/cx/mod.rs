@@ -11,6 +11,7 @@ mod dynamic;
 mod elementwise;
 mod experts;
 mod extrema;
+mod fused;
 mod index;
 mod language;
 mod loops;

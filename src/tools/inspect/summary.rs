@@ -9,7 +9,9 @@ use super::cost::Cost;
 use super::problems::Problems;
 use super::text::dtype_name;
 use crate::base::error::{Within, ensure, invalid};
+use crate::ir::fused::Fused;
 use crate::serialize::{BACKEND_ID, PteFile, described_inputs, failure_message};
+use crate::wire::OpNode;
 use crate::wire::delegate::{MLXGraph, SlotType, TensorMeta};
 use crate::wire::program::{
     BackendDelegate, ExecutionPlan, InstructionArguments, KernelTypes, Operator,
@@ -111,10 +113,18 @@ pub(super) struct MlxDelegate {
     pub nodes: BTreeMap<&'static str, usize>,
     /// What each check says when it fails.
     pub checks: Vec<String>,
+    pub generated_kernels: Vec<GeneratedKernel>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub listing: Option<Vec<String>>,
     #[serde(skip)]
     pub graph: MLXGraph,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct GeneratedKernel {
+    pub name: String,
+    pub source: String,
+    pub description: Fused,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -297,8 +307,15 @@ impl MlxDelegate {
     fn new(file: &PteFile, graph: MLXGraph) -> Self {
         let (mut nodes, oldest_release) =
             (BTreeMap::new(), crate::serialize::releases::oldest_release(&graph));
+        let mut kernels = BTreeMap::new();
         for instruction in graph.instruction_chains.iter().flat_map(|chain| &chain.instructions) {
             *nodes.entry(instruction.op.name()).or_insert(0) += 1;
+            if let OpNode::MetalKernel(n) = &instruction.op
+                && let Some(description) = Fused::of(n)
+            {
+                let (name, source) = (n.name.to_string(), n.source.to_string());
+                kernels.insert(n.header.clone(), GeneratedKernel { name, source, description });
+            }
         }
         let constants = graph.named_slots.iter().filter(|named| {
             named.slot.slot_type == SlotType::TensorSlot
@@ -325,6 +342,7 @@ impl MlxDelegate {
             checks: (0..graph.instruction_chains.len())
                 .filter_map(|chain| failure_message(&graph, chain).map(String::from))
                 .collect(),
+            generated_kernels: kernels.into_values().collect(),
             listing: None,
             graph,
         }

@@ -102,6 +102,13 @@ impl Display for MlxDelegate {
             self.cost.peak_activation_bytes.map(|peak| format!("about {} at peak", bytes(peak)));
         row(f, "  activations", peak.as_deref().unwrap_or("unknown"))?;
         list(f, "  nodes", by_frequency(&self.nodes))?;
+        if !self.generated_kernels.is_empty() {
+            list(
+                f,
+                "  generated",
+                self.generated_kernels.iter().map(|kernel| plain(&kernel.name).to_string()),
+            )?;
+        }
         for (index, message) in self.checks.iter().enumerate() {
             row(f, if index == 0 { "  checks" } else { "" }, plain(message))?;
         }

@@ -30,8 +30,8 @@ enum Source {
         name: String,
         graph: Box<Graph>,
     },
-    Checkpoint(Decoder),
-    Speech(Whisper),
+    Checkpoint(Box<Decoder>),
+    Speech(Box<Whisper>),
 }
 
 impl<'a> Model<'a> {

@@ -81,6 +81,7 @@ const CASES: &[(&str, &str, &str)] = &[
     ("clean-up", "casting.half_output", "siblings.shared_weight"),
     ("sorted", "experts.put_back_by_copying", "experts.rows_that_mix"),
     ("workarounds", "fusions.scan_of_one_step", "fusions.repeated_work"),
+    ("kernels", "fusions.activations", "fusions.repeated_work"),
     ("schedule", "fusions.early_work", "fusions.repeated_work"),
     ("checks", "fusions.cache", "fusions.rope"),
     ("anchor", "fusions.state_that_no_output_reads", "fusions.cache"),
@@ -96,6 +97,7 @@ fn around(pass: &str, case: &str) -> [String; 2] {
     });
     let compiler = match pass {
         "cast" | "clean-up" => compiler.dtype(DType::BF16),
+        "kernels" => compiler.metal_kernels(true),
         "last-token" => compiler.llm(true),
         "quantize" | "quantized" => compiler.quantize("4w".parse().unwrap()),
         _ => compiler,

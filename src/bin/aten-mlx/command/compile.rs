@@ -68,6 +68,9 @@ pub struct Options {
     /// Declare a CPU kernel of your own: 'my::op.out(Tensor x, *, Tensor(a!) out)'
     #[arg(long, value_name = "SCHEMA")]
     kernel: Vec<String>,
+    /// Generate Metal kernels for element-wise chains; none has run on Metal yet
+    #[arg(long)]
+    metal_kernels: bool,
     /// Make one state of the methods' buffers of one name
     #[arg(long)]
     share_state: bool,
@@ -105,6 +108,7 @@ impl Options {
             compiler.share_state(self.share_state).float_activations(self.float_activations);
         let compiler =
             self.state_inputs.iter().fold(compiler, |it, pattern| it.state_inputs(pattern));
+        let compiler = compiler.metal_kernels(self.metal_kernels);
         let compiler = self.keep_on_cpu.iter().fold(compiler, Compiler::keep_on_cpu);
         let compiler =
             self.kernel.iter().fold(compiler, Compiler::kernel).fallback(!self.no_fallback);

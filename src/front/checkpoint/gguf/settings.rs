@@ -8,7 +8,7 @@ use crate::Result;
 use crate::base::error::{ensure, invalid, over_limit, unsupported};
 use crate::front::checkpoint::{Config, Parameter, Settings};
 
-/// Each architecture that has been checked against llama.cpp, and its `model_type`.
+/// Each architecture that is tested on a file from llama.cpp's converter, and its `model_type`.
 const ARCHITECTURES: [(&str, &str); 14] = [
     ("gemma3", "gemma3_text"),
     ("gemma4", "gemma4_text"),

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::Problems;
 use crate::base::error::{ensure, invalid};
 use crate::base::text::counted;
-use crate::serialize::{PteFile, limits};
+use crate::serialize::{PteFile, SHARED_MEMORY, limits};
 use crate::tools::inspect::summary::{Delegate, Method, at};
 use crate::tools::inspect::text::dtype_name;
 use crate::wire::program::{
@@ -58,11 +58,13 @@ pub(super) fn check(
 /// The tensors that hold nothing until a delegate writes them. One that a kernel is given may be a
 /// mutable buffer, and with jumps or moves the order is not known.
 fn delegates_alone_can_set(plan: &ExecutionPlan) -> HashSet<i32> {
+    let is_shared =
+        |x: &Tensor| x.allocation_info.as_ref().is_some_and(|it| it.memory_id == SHARED_MEMORY);
     let (mut unset, mut others) = (HashSet::new(), plan.inputs.clone());
     for (index, value) in (0..).zip(&plan.values) {
         match &value.val {
             Some(KernelTypes::Tensor(x))
-                if x.data_buffer_idx == 0 && x.extra_tensor_info.is_none() =>
+                if x.data_buffer_idx == 0 && x.extra_tensor_info.is_none() && !is_shared(x) =>
             {
                 unset.insert(index);
             }
