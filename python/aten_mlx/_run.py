@@ -28,7 +28,10 @@ class Interpreter:
         self._native = _native.Interpreter(_opened(program, weights))
 
     def run(self, *inputs: Any, method: str = "forward") -> list[Any]:
-        """Gives the flat outputs: torch tensors if an input is one, and else NumPy arrays."""
+        """Gives the flat outputs: torch tensors if an input is one, and else NumPy arrays.
+
+        NumPy has no bfloat16, so it gets such an output as float32.
+        """
         as_torch = any(map(is_torch, leaves(inputs)))
         return [
             decode(output, as_torch) for output in self._native.run(method, encode_call(inputs))

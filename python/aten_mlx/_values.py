@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from aten_mlx.errors import InvalidInputError, UnsupportedError
+from aten_mlx.errors import InvalidInputError
 
 Tensor = tuple[str, list[int], Any]
 
@@ -85,5 +85,5 @@ def decode(tensor: Tensor, as_torch: bool) -> Any:
             shape
         )
     if dtype == "bfloat16":
-        raise UnsupportedError("NumPy has no bfloat16; give the inputs as torch tensors")
+        return (np.frombuffer(data, np.uint16).astype(np.uint32) << 16).view("f4").reshape(shape)
     return np.frombuffer(data, dtype).reshape(shape)

@@ -171,3 +171,13 @@ def test_state_lasts_in_an_interpreter():
         aten_mlx.compile(Counter(), torch.ones(3), {"scale": torch.tensor(1.0)})
     )
     assert [program.run(x, scale)[0][0] for _ in range(2)] == [2, 3]
+
+
+def test_numpy_gets_bfloat16_as_float32():
+    class Narrow(nn.Module):
+        def forward(self, x):
+            return x.bfloat16()
+
+    compiled = aten_mlx.compile(Narrow(), torch.ones(2))
+    (given,) = aten_mlx.run(compiled, np.array([1.001, -2.5], np.float32))
+    assert (given.dtype, given.tolist()) == (np.float32, [1.0, -2.5])

@@ -26,7 +26,7 @@ pub(super) struct Model<'a> {
 enum Source {
     /// `name` is the model's in the archive.
     Export {
-        archive: Archive,
+        archive: Box<Archive>,
         name: String,
         graph: Box<Graph>,
     },
@@ -62,7 +62,11 @@ impl<'a> Model<'a> {
             let graph = archive
                 .graph(&name, &compiler.read)
                 .and_then(|graph| pipeline.functionalize(graph));
-            Source::Export { graph: graph.within(|| path.display())?.into(), archive, name }
+            Source::Export {
+                graph: graph.within(|| path.display())?.into(),
+                archive: archive.into(),
+                name,
+            }
         };
         let mut model = Self { pipeline, method, source };
         let tune =
