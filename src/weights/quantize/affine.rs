@@ -117,6 +117,8 @@ fn search<const GROUP: usize>(
             products[lane] += counted * share;
         }
     }
+    // Without this the loop is vectorised four lanes at a time, and takes over twice as long.
+    let [codes, squares, products] = std::hint::black_box([codes, squares, products]);
     let covariances: Lanes = from_fn(|lane| products[lane] - mean * codes[lane]);
     let slopes: Lanes =
         from_fn(|lane| covariances[lane] / (squares[lane] - codes[lane] * codes[lane] * per_total));
