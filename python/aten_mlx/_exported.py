@@ -1,7 +1,5 @@
 """Hands an `ExportedProgram` to Rust: its graph as JSON, and its weights where they lie."""
 
-import copy
-import json
 from typing import Any
 
 from aten_mlx._values import dtype_name
@@ -28,8 +26,7 @@ class Loan:
                 subclasses[name] = described | {"attributes": self._members(name, tensor, views)}
             elif hasattr(tensor, "untyped_storage"):
                 views.append(self._view(name, tensor))
-        graph = _graph_json(program).removesuffix("}")
-        return f'{graph}, "subclasses": {json.dumps(subclasses)}}}', views
+        return _graph_json(program, subclasses), views
 
     def check_unchanged(self) -> None:
         for name, tensor, version in self._versions:
@@ -81,17 +78,20 @@ def _attribute(value: Any) -> Any:
     return value if value is None or isinstance(value, bool | int | float) else str(value)
 
 
-def _graph_json(program: Any) -> str:
+def _graph_json(program: Any, subclasses: dict[str, Any]) -> str:
     from torch._export.serde import serialize
 
-    # Without its tensors, the serializer has nothing to copy.
-    bare = copy.copy(program)
-    bare._state_dict, bare._constants, bare._example_inputs = {}, {}, None
-    bare.validate = lambda: None
-    # The flat inputs and outputs are all that counts, so their containers need no saved names.
-    bare._module_call_graph = []
+    # The serializer of whole programs would copy the tensors, and triple the time to test itself.
+    # The flat inputs and outputs are all that counts, so it is given no containers to name.
+    serializer = serialize.GraphModuleSerializer(program.graph_signature, [])
     try:
-        serialized = serialize.ExportedProgramSerializer().serialize(bare)
+        document = {
+            "graph_module": serializer.serialize(program.graph_module),
+            "range_constraints": serialize.serialize_range_constraints(program.range_constraints),
+            "guards_code": getattr(program, "_guards_code", []),
+            "schema_version": {"major": serialize.SCHEMA_VERSION[0]},
+            "subclasses": subclasses,
+        }
     except Exception as error:
         raise UnsupportedError(f"PyTorch cannot serialize this graph: {error}") from error
-    return str(serialize._to_json_bytes(serialized.exported_program).decode())
+    return str(serialize._to_json_bytes(document).decode())
