@@ -35,8 +35,10 @@ fn recorded_programs_stay_right_and_take_fewer_launches() {
 
 #[test]
 fn a_step_of_the_delta_rule_is_one_launch() {
-    // One more gives the state its first value.
-    assert_eq!(delegate(&with_kernels("delta_rule", "of_one_token"))["launches"], 1 + 1);
+    let summary = delegate(&with_kernels("delta_rule", "of_one_token"));
+    assert_eq!(summary["nodes"]["MetalKernel"], 1);
+    // One more gives the state its first value, and two anchor it.
+    assert_eq!(summary["launches"], 1 + 3);
 }
 
 /// A file's kernel runs only if its text is what its description gives, so this must never change.
