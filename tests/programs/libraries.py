@@ -28,7 +28,7 @@ def nms() -> Program:
     left = torch.arange(300.0)[:, None]
     row = torch.cat([left, left * 0, left + 2, left * 0 + 1], 1)
     calls.append((row, -left[:, 0], torch.zeros(300, dtype=torch.int64)))
-    return Program(model, calls, dynamic_shapes=_each_row(3), since="1.4")
+    return Program(model, calls, dynamic_shapes=_each_row(3))
 
 
 def _regions(count: int) -> torch.Tensor:
@@ -52,7 +52,7 @@ def no_region() -> Program:
         kept = ops.nms(chosen[:, 1:], chosen[:, 0], 0.5)
         return ops.roi_align(x, chosen, 2).sum(0), ops.roi_pool(x, chosen, 2).sum(0), kept.sum()
 
-    return Program(model, [(torch.randn(2, 3, 5, 5), _regions(3))], since="1.4")
+    return Program(model, [(torch.randn(2, 3, 5, 5), _regions(3))])
 
 
 def deformable() -> Program:

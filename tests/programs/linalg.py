@@ -110,6 +110,16 @@ def an_indefinite_matrix_fails_the_call() -> Program:
     return Program(lambda a: linalg.cholesky(a), calls)
 
 
+def a_separate_check_fails_the_call() -> Program:
+    def model(a: torch.Tensor) -> torch.Tensor:
+        inverse, info = linalg.inv_ex(a)
+        torch.ops.aten._linalg_check_errors(info, "linalg.inv", is_matrix=True)
+        return inverse
+
+    calls = [(_positive(3, 3),), Failing((SINGULAR,), "linalg.inv cannot factorise")]
+    return Program(model, calls, core=True)
+
+
 def a_large_matrix() -> Program:
     return Program(
         lambda a: (a[:, None] + torch.eye(65)).det(), [(torch.zeros(65),)], refused="at most 64"
