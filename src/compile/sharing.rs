@@ -17,9 +17,9 @@ const ALIGNMENT: u64 = 16;
 impl Pipeline {
     /// The methods that the graphs become.
     pub fn lower_sharing(&self, graphs: Vec<(String, Graph)>) -> Result<Vec<(String, Cx)>> {
+        check_made_up_names(&graphs)?;
         let shared = shared_buffers(&graphs)?;
         let warn = |message| self.report().warnings.push(message);
-        check_made_up_names(&graphs)?;
         if let Some(name) = shared.keys().find(|name| is_made_up(name)) {
             warn(format!(
                 "{name:?} is no buffer, so it is matched between methods by the order of first use; \
