@@ -141,6 +141,8 @@ def test_errors_and_warnings_are_pythons(tmp_path):
 
 
 def test_ctrl_c_ends_a_save_and_leaves_no_file(tmp_path):
+    # A shell starts its background jobs with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     model = nn.Linear(8192, 1, bias=False)
     model.weight = nn.Parameter(torch.randn(8192).expand(1 << 18, 8192))
     compiled = aten_mlx.compile(model, torch.ones(1, 8192), quantize="2w")
