@@ -13,6 +13,7 @@ mod patches;
 mod pool;
 mod recurrent;
 mod resample;
+mod resample_bytes;
 mod upsample;
 mod window;
 

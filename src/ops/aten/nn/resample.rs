@@ -146,7 +146,7 @@ pub(super) enum Filter {
 
 impl Filter {
     /// The distance from which the weight is zero.
-    fn radius(self) -> i32 {
+    pub fn radius(self) -> i32 {
         match self {
             Filter::Triangle => 1,
             Filter::Cubic => 2,

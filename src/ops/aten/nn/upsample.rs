@@ -1,6 +1,7 @@
 //! The `upsample_*` ops: reads their sizes and scales, and resamples one axis after another.
 
 use super::resample::{Filter, Resize};
+use super::resample_bytes;
 use crate::ops::prelude::*;
 
 /// The greatest denominator tried for a scale factor of a dynamic size.
@@ -49,29 +50,36 @@ fn upsample(cx: &Cx, args: &Args, spatial: usize, mode: Mode) -> Result<Tensor> 
         copies || is_bytes || dtype.is_float(),
         unsupported!("PyTorch does not interpolate {dtype}")
     );
-    if is_bytes {
-        cx.warn(
-            "a resized uint8 image may differ from PyTorch's by a level, as it does between CPUs",
-        );
-    }
     let resizes = resizes(cx, args, &shape[2..])?;
     let extent = resizes.iter().fold(Size::ZERO, |sum, resize| sum + &resize.to);
     let is_small = if spatial == 2 { extent.is_le(SMALL_IMAGE) } else { Size::ZERO };
-    let x = if copies { input } else { cx.cast(input, DType::F32)? };
-    let out = resizes.iter().rev().try_fold(x, |x, resize| {
-        let x = match mode {
+    let in_floats = |x, resize: &Resize| {
+        let x = if copies { x } else { cx.cast(x, DType::F32)? };
+        match mode {
             Mode::Nearest => resize.nearest(cx, x, 0.0, &is_small),
             Mode::NearestExact => resize.nearest(cx, x, 0.5, &Size::ZERO),
             Mode::Linear => resize.linear(cx, x),
             Mode::Cubic => resize.cubic(cx, x),
             Mode::Antialiased(filter) => resize.antialiased(cx, x, filter),
-        }?;
-        // PyTorch stores bytes again after each axis.
-        if is_bytes {
-            cx.clamp(cx.floor(cx.add(x, 0.5)?)?, Some(0.into()), Some(255.into()))
-        } else {
-            Ok(x)
         }
+    };
+    // PyTorch stores bytes again after each axis.
+    let in_bytes = |x, resize: &Resize| {
+        let (filter, is_antialiased) = match mode {
+            Mode::Antialiased(filter) => (filter, true),
+            Mode::Cubic => (Filter::Cubic, false),
+            _ => (Filter::Triangle, false),
+        };
+        if let Some(exact) = resample_bytes::resample(cx, x, resize, filter, is_antialiased)? {
+            return Ok(exact);
+        }
+        cx.warn(
+            "a uint8 image of a dynamic or vast size may be resized a level or two off PyTorch's",
+        );
+        cx.clamp(cx.floor(cx.add(in_floats(x, resize)?, 0.5)?)?, Some(0.into()), Some(255.into()))
+    };
+    let out = resizes.iter().rev().try_fold(input, |x, resize| {
+        if is_bytes { in_bytes(x, resize) } else { in_floats(x, resize) }
     })?;
     cx.cast(out, dtype)
 }
