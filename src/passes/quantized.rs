@@ -3,6 +3,7 @@
 use super::Options;
 use super::matching::Trail;
 use super::rewrite::{Rewriter, rewrite};
+use super::sorted::suits_packed_blocks;
 use crate::ir::{Tensor, node};
 use crate::ops::{Cx, Packed};
 use crate::wire::{AddmmNode, DequantizeNode, GatherMmNode, IntOrVidOrTid, OpNode, TakeNode};
@@ -115,7 +116,7 @@ fn gathered_product(cx: &Rewriter, n: &GatherMmNode) -> Result<Option<Tensor>> {
         mode,
         lhs_indices: n.lhs_indices,
         rhs_indices: n.rhs_indices,
-        sorted_indices: n.sorted_indices,
+        sorted_indices: n.sorted_indices && suits_packed_blocks(cx, x, n.rhs_indices),
     }))?;
     source.scaled(cx, product, cx.dtype(n.a)).map(Some)
 }

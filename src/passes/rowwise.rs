@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use super::sorted::fills_tiles;
 use crate::Result;
 use crate::ir::{Tensor, kinds};
 use crate::ops::Cx;
@@ -68,7 +69,7 @@ impl<'a> Rowwise<'a> {
             }
             Slice(n) => n.axis = cx.operand(literal(cx, &n.axis).unwrap_or(0) + shift)?,
             GatherMm(n) => n.sorted_indices = self.is_sorted,
-            GatherQmm(n) => n.sorted_indices = self.is_sorted,
+            GatherQmm(n) => n.sorted_indices = self.is_sorted && fills_tiles(cx, n.x),
             _ => {}
         }
         cx.emit(node).map(Some)

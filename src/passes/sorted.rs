@@ -14,8 +14,13 @@ use crate::ir::Tensor;
 use crate::ops::{Cx, Value};
 use crate::wire::OpNode;
 
-/// With fewer rows the sort costs more than it saves. mlx-lm draws the same line.
-const LEAST_ROWS: i64 = 64;
+/// Metal multiplies by blocks only from this many rows, and this many for each expert.
+const LEAST_ROWS: i64 = 16;
+const LEAST_ROWS_EACH: i64 = 4;
+/// From the M5 on, it is wrong for packed experts past this many rows, and unless their length is
+/// a multiple of the tile. No release has a fix.
+const MAX_PACKED_ROWS: i64 = i16::MAX as i64;
+const PACKED_TILE: i64 = 64;
 
 pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
     if cx.target().has(MlxBug::SortedGather) {
@@ -23,13 +28,21 @@ pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
     }
     rewrite(cx, &mut |cx, node, out| {
         let Some(mlp) = Mlp::ending_in(cx, node, out) else { return Ok(None) };
-        let is_prompt = cx.numel(mlp.ids).is_ge(LEAST_ROWS);
-        if is_prompt == 0 {
+        let Some(is_prompt) = mlp.gains_by_sorting().filter(|truth| *truth != 0) else {
             return Ok(None);
-        }
+        };
         let (sorted, plain) = (|| Ok(vec![mlp.sorted()?]), || Ok(vec![mlp.redo(false, &Ok)?]));
         Ok(Some(cx.branch(Value::Bool(is_prompt), sorted, plain)?[0]))
     })
+}
+
+/// Whether a product of these rows with packed experts may be told that its ids are sorted.
+pub(super) fn suits_packed_blocks(cx: &Cx, rows: Tensor, ids: Option<Tensor>) -> bool {
+    fills_tiles(cx, rows) && ids.is_some_and(|ids| cx.numel(ids).known_le(MAX_PACKED_ROWS))
+}
+
+pub(super) fn fills_tiles(cx: &Cx, rows: Tensor) -> bool {
+    cx.size(rows, cx.rank(rows) - 1).modulo(PACKED_TILE) == 0
 }
 
 /// Two or more products by the same ids, and the work on each row between them.
@@ -64,6 +77,25 @@ impl<'a> Mlp<'a> {
         let is_inside = gathered(cx, &node).map_or(follows, |[_, ids]| ids == self.ids);
         self.is_inside.insert(x, is_inside);
         is_inside
+    }
+
+    /// Whether a call's products would run by blocks, and rightly. `None` if none of them can.
+    fn gains_by_sorting(&self) -> Option<Size> {
+        let (cx, rows) = (self.cx, self.cx.numel(self.ids));
+        let (mut most_experts, mut is_packed) = (None, false);
+        for (&x, _) in self.is_inside.iter().filter(|(_, is_inside)| **is_inside) {
+            let stack = match &*cx.node(x)? {
+                OpNode::GatherMm(n) => n.b,
+                OpNode::GatherQmm(n) if fills_tiles(cx, n.x) => {
+                    is_packed = true;
+                    n.w
+                }
+                _ => continue,
+            };
+            most_experts = most_experts.max(Some(cx.size(stack, 0).upper_bound()));
+        }
+        let is_enough = rows.is_ge(LEAST_ROWS.max(LEAST_ROWS_EACH * most_experts?));
+        Some(if is_packed { is_enough * rows.is_le(MAX_PACKED_ROWS) } else { is_enough })
     }
 
     fn sorted(&self) -> Result<Tensor> {
