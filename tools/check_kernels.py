@@ -22,7 +22,7 @@ import mlx.core as mx
 
 from kernel_check import launch, unfused
 
-# Rows and widths: one element, and sizes that fill no group of threads.
+# Rows and widths that fill no group of threads, and put all, some or few inputs in constant space.
 SIZES = [(1, 1), (3, 7), (5, 333)]
 # A few steps of each type.
 TOLERANCE = {mx.float32: 2e-5, mx.float16: 2e-3, mx.bfloat16: 2e-2}
@@ -68,7 +68,9 @@ def microseconds(forms: list[Callable[[], list[Any]]]) -> list[float]:
 
 
 def check(kernel: dict[str, Any], device: str, scratch: Path) -> bool:
-    description, run, is_right = kernel["description"], None, True
+    description, is_right = kernel["description"], True
+    on_cpu = device == "c++"
+    run = launch.as_cpp(kernel, scratch) if on_cpu else launch.on_gpu(kernel, device == "cuda")
     steps = description.get("chain", {}).get("steps", [])
     coarsest = max(
         TOLERANCE.get(unfused.KINDS[step["kind"]], 0) for step in [*steps, {"kind": "float32"}]
@@ -79,16 +81,13 @@ def check(kernel: dict[str, Any], device: str, scratch: Path) -> bool:
                 call = unfused.call(description, rows, width, has_special)
                 wanted = call.unfused(call.inputs, True)
                 mx.eval(call.inputs, wanted)
-            if device == "c++":
-                run = run or launch.as_cpp(kernel, call, wanted, scratch)
-            run = run or launch.on_gpu(kernel, device == "cuda")
             is_right &= all(
                 agrees(*pair, coarsest) for pair in zip(run(call, wanted), wanted, strict=True)
             )
     ops = " ".join(step["op"] for step in steps if isinstance(step["op"], str)) or "delta rule"
     kind = steps[-1]["kind"] if steps else "float32"
     line = f"{'right' if is_right else 'WRONG'} {kernel['name']} {kind} {ops}"
-    if run and device != "c++":
+    if not on_cpu:
         line += "".join(timing(description, run, rows) for rows in (1, 512))
     print(line, flush=True)
     return is_right

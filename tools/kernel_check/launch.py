@@ -14,6 +14,8 @@ from kernel_check.unfused import Call
 
 HEADER = Path(__file__).with_name("metal.h")
 TYPES = {mx.float32: "float", mx.float16: "float16_t", mx.bfloat16: "bfloat16_t", mx.bool_: "bool"}
+# MLX passes an input of fewer elements in the constant address space.
+LEAST_IN_DEVICE_SPACE = 8
 # Takes the inputs, and arrays of the outputs' types and shapes.
 Launch = Callable[[Call, list[Any]], list[Any]]
 
@@ -28,7 +30,7 @@ static void* buffer(bool is_input) {{
   if (is_input && fread(data, 1, len, stdin) != len) abort();
   return data;
 }}
-static void kernel({parameters}, const int* in0_shape,
+static void kernel({parameters}, Pointer<const int, Constant> in0_shape,
   uint3 thread_position_in_grid, uint3 threads_per_grid) {{
 {source}}}
 int main() {{
@@ -37,7 +39,7 @@ int main() {{
   int* shape = (int*)buffer(true);
   {buffers}
   for (uint z = 0; z < grid.z; z++) for (uint y = 0; y < grid.y; y++) for (uint x = grid.x; x--;)
-    kernel({arguments}, shape, {{x, y, z}}, grid);
+    kernel({arguments}, {{shape}}, {{x, y, z}}, grid);
   {writes}
 }}
 """
@@ -56,27 +58,41 @@ def _names(prefix: str, arrays: list[Any]) -> list[str]:
     return [f"{prefix}{index}" for index in range(len(arrays))]
 
 
-def as_cpp(kernel: dict[str, Any], call: Call, like: list[Any], folder: Path) -> Launch:
-    inputs, outputs = _names("in", call.inputs), _names("out", like)
-    kinds = [f"const {TYPES[x.dtype]}*" for x in call.inputs] + [f"{TYPES[x.dtype]}*" for x in like]
-    pairs = list(zip(kinds, inputs + outputs, strict=True))
+def _space(x: Any) -> str:
+    return "Constant" if x.size < LEAST_IN_DEVICE_SPACE else "Device"
+
+
+def _build(source: str, given: list[Any], like: list[Any], program: Path) -> None:
+    inputs, outputs = _names("in", given), _names("out", like)
+    kinds = [f"const {TYPES[x.dtype]}" for x in given] + [TYPES[x.dtype] for x in like]
+    spaces = [_space(x) for x in given] + ["Device"] * len(like)
+    buffers = list(zip(kinds, spaces, inputs + outputs, strict=True))
     text = MAIN.format(
         header=HEADER,
-        source=kernel["source"],
-        parameters=", ".join(f"{kind} {name}" for kind, name in pairs),
+        source=source,
+        parameters=", ".join(f"Pointer<{kind}, {space}> {name}" for kind, space, name in buffers),
         buffers=" ".join(
-            f"auto {name} = ({kind})buffer({int(name in inputs)});" for kind, name in pairs
+            f"auto {name} = ({kind}*)buffer({int(name in inputs)});" for kind, _, name in buffers
         ),
-        arguments=", ".join(inputs + outputs),
+        arguments=", ".join(f"{{{name}}}" for name in inputs + outputs),
         writes=" ".join(
             f"fwrite({name}, 1, lens[{at}], stdout);" for at, name in enumerate(outputs)
         ),
     )
-    program = folder / kernel["name"]
     flags = ["-std=c++17", "-fsanitize=address", "-Wdouble-promotion", "-Werror", "-x", "c++", "-"]
     subprocess.run(["c++", *flags, "-o", program], input=text.encode(), check=True)
 
+
+def as_cpp(kernel: dict[str, Any], folder: Path) -> Launch:
+    """Like MLX, it builds the kernel for each set of address spaces that its inputs arrive in."""
+    programs: dict[str, Path] = {}
+
     def launch(call: Call, like: list[Any]) -> list[Any]:
+        spaces = "".join(_space(x)[0] for x in call.inputs)
+        if spaces not in programs:
+            programs[spaces] = folder / f"{kernel['name']}-{spaces}"
+            _build(kernel["source"], call.inputs, like, programs[spaces])
+        program = programs[spaces]
         lens = [x.nbytes for x in like]
         parts = [
             np.array(call.grid, "u4"),

@@ -19,6 +19,15 @@ struct uint3 {
   unsigned x, y, z;
 };
 
+// A pointer into one address space converts to no other pointer, so text that assumes a space fails.
+struct Device;
+struct Constant;
+template <typename T, typename Space>
+struct Pointer {
+  T* data;
+  T& operator[](uint64_t index) const { return data[index]; }
+};
+
 // Neither half type converts without being asked, and neither has arithmetic.
 struct float16_t {
   _Float16 value;

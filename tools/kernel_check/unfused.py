@@ -39,7 +39,7 @@ def call(description: dict[str, Any], rows: int, width: int, has_special: bool) 
 
     if "delta_rule" in description:
         has_special = False
-        return _delta_rule(description["delta_rule"], min(rows, 12), values)
+        return _delta_rule(description["delta_rule"], min(rows, 12), min(width, 16), values)
     loads, steps = description["chain"]["inputs"], description["chain"]["steps"]
     windows = [load["window"] for load in loads if load["window"]]
     height, depth = (any(load["along"][axis] for load in loads) for axis in (1, 2))
@@ -78,9 +78,11 @@ def call(description: dict[str, Any], rows: int, width: int, has_special: bool) 
     return Call([values(shape(load), load["kind"]) for load in loads], grid, unfused)
 
 
-def _delta_rule(sizes: dict[str, int], tokens: int, values: Callable[[list[int]], Any]) -> Call:
-    heads, keys, width = [1, 16, sizes["sharing"]], sizes["key_width"], sizes["value_width"]
-    inputs = [values([1, 16, 1, tokens, keys]) / keys**0.5 for _ in range(2)]
+def _delta_rule(
+    sizes: dict[str, int], tokens: int, key_heads: int, values: Callable[[list[int]], Any]
+) -> Call:
+    heads, keys, width = [1, key_heads, sizes["sharing"]], sizes["key_width"], sizes["value_width"]
+    inputs = [values([1, key_heads, 1, tokens, keys]) / keys**0.5 for _ in range(2)]
     inputs += [values([*heads, tokens, width])]
     inputs += [mx.sigmoid(values([*heads, tokens, 1])) for _ in range(2)]
 
