@@ -1,13 +1,11 @@
 //! The dtypes that the runtime lacks, and the casts that autocast leaves out of a graph.
 
 use super::Driver;
+use super::float64::{FLOAT64_WARNING, is_wide};
 use crate::front::graph::{Arg, Node, Recorded, ValueId};
 use crate::ir::Role;
 use crate::ops::prelude::*;
 use crate::weights::Weight;
-
-pub(in crate::ops) const FLOAT64_WARNING: &str =
-    "the MLX delegate has no float64, so the model's float64 values are computed in float32";
 
 /// The dtype that holds a weight's values.
 pub(super) fn stand_in(dtype: DType) -> DType {
@@ -19,7 +17,7 @@ pub(super) fn stand_in(dtype: DType) -> DType {
 }
 
 impl Driver<'_> {
-    fn recorded_dtype(&self, id: ValueId) -> Option<DType> {
+    pub(super) fn recorded_dtype(&self, id: ValueId) -> Option<DType> {
         match &self.graph.value(id).recorded {
             Recorded::Tensor(record) => Some(record.dtype),
             _ => None,
@@ -37,7 +35,7 @@ impl Driver<'_> {
             ["aten.t.default", "aten.transpose.int", "aten.permute.default"].contains(&&*node.op);
         for dtype in node.results.iter().flatten().filter_map(|&id| self.recorded_dtype(id)) {
             match dtype {
-                DType::F64 | DType::Complex128 if !reads_bits => self.cx.warn(FLOAT64_WARNING),
+                _ if is_wide(dtype) && !reads_bits => self.warn_if_narrowed(),
                 DType::Complex64 if !reads_bits => {}
                 _ if only_moves && stand_in(dtype).is_native() => {}
                 _ => _ = dtype.code()?,
@@ -46,11 +44,17 @@ impl Driver<'_> {
         Ok(())
     }
 
+    fn warn_if_narrowed(&self) {
+        if self.fallback.narrows_float64 {
+            self.cx.warn(FLOAT64_WARNING);
+        }
+    }
+
     /// A weight as a constant, or a pair of them, of a dtype that the runtime has.
     pub(super) fn constant(&self, name: &str, data: &Weight, role: Role) -> Result<Value> {
         let add = |name: &str, data| self.cx.program_mut().add_constant_as(name.into(), data, role);
-        if matches!(data.dtype(), DType::F64 | DType::Complex128) {
-            self.cx.warn(FLOAT64_WARNING);
+        if is_wide(data.dtype()) {
+            self.warn_if_narrowed();
         }
         let dtype = stand_in(data.dtype());
         let data = data.cast(dtype)?;

@@ -2,6 +2,7 @@
 
 mod dtypes;
 mod fallback;
+mod float64;
 mod liveness;
 mod recorded;
 mod refusals;
@@ -15,13 +16,14 @@ use std::cell::{Cell, RefCell};
 
 use foldhash::HashMap;
 
-pub(super) use self::dtypes::FLOAT64_WARNING;
+use self::float64::Float64;
+pub(super) use self::float64::{Fit, needs_float64};
 use self::liveness::Liveness;
 use self::refusals::Refusal;
 pub(super) use self::site::Site;
 pub(crate) use self::together::{Together, lower_together};
 use super::prelude::*;
-use super::python::Tables;
+use super::python::Floats;
 use super::quantized::MEMBER_OP;
 use crate::ErrorKind;
 use crate::base::error::{Within, internal, over_limit};
@@ -59,7 +61,9 @@ struct Driver<'a> {
     /// The subclass that each dequantised weight came from.
     subclasses: RefCell<HashMap<Tensor, subclasses::Named>>,
     refusals: RefCell<Vec<Refusal>>,
-    tables: Tables,
+    floats: Floats,
+    /// Unless the graph has none, or the user has it narrowed.
+    float64: Option<Float64<'a>>,
     /// Whether the nodes being lowered lie in a region that turns autocast on.
     autocast: Cell<bool>,
 }
@@ -76,7 +80,8 @@ impl<'a> Driver<'a> {
             symbols: RefCell::default(),
             subclasses: RefCell::default(),
             refusals: RefCell::default(),
-            tables: Tables::default(),
+            floats: Floats::default(),
+            float64: Float64::of(graph).filter(|_| !fallback.narrows_float64),
             autocast: Cell::new(false),
         })
     }
@@ -113,17 +118,22 @@ impl<'a> Driver<'a> {
         if !is_weight {
             self.admit_dtypes(node)?;
         }
-        let results = match self.empty_results(node)? {
+        let empty_results = self.empty_results(node)?;
+        let follower = self.follower().filter(|_| !is_weight && empty_results.is_none());
+        follower.inspect(|follower| follower.enter(node));
+        let results = match empty_results {
             Some(results) => results,
             None => {
                 let values =
                     node.args.iter().map(|(name, arg)| Ok((name.clone(), self.argument(arg)?)));
                 let mut args = Args::new(&node.op, values.collect::<Result<Vec<_>>>()?);
                 args.site = Some(Site { driver: self, node });
-                match self.autocast.get() {
-                    true => self.dispatch_autocast(node, &args)?.flatten(),
-                    false => self.cx.dispatch(&args)?.flatten(),
-                }
+                let value = match self.autocast.get() {
+                    true => self.dispatch_autocast(node, &args)?,
+                    false => self.cx.dispatch(&args)?,
+                };
+                self.admit_floats(node, &args, &value)?;
+                value.flatten()
             }
         };
         let mut results = results.into_iter();
@@ -139,7 +149,7 @@ impl<'a> Driver<'a> {
         }
         let spare = results.filter(|value| !matches!(value, Value::None)).count();
         ensure!(spare == 0, internal!("it gives {spare} more results than PyTorch recorded"));
-        Ok(())
+        follower.map_or(Ok(()), |follower| follower.settle(node))
     }
 
     fn set(&self, id: ValueId, value: Value) {

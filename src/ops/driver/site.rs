@@ -1,10 +1,10 @@
 //! What a handler can learn of the graph node that it is lowering, and ask of the driver.
 
-use super::Driver;
+use super::{Driver, Fit};
 use crate::front::graph::{Arg, Node, Recorded, Region};
 use crate::ops::cx::dense_strides;
 use crate::ops::prelude::*;
-use crate::ops::python::Tables;
+use crate::ops::python::Floats;
 
 /// The graph node that a handler is lowering.
 #[derive(Clone, Copy)]
@@ -51,8 +51,17 @@ impl<'a> Site<'a> {
         })
     }
 
-    pub fn tables(self) -> &'a Tables {
-        &self.driver.tables
+    pub fn floats(self) -> &'a Floats {
+        &self.driver.floats
+    }
+
+    /// How well float32 holds an argument, if the graph has float64 in it.
+    pub fn fit_of(self, name: &str) -> Option<Fit> {
+        Some(self.driver.follower()?.fit(self.node.arg(name)?))
+    }
+
+    pub fn narrow(self) -> Result<()> {
+        self.driver.narrow()
     }
 
     /// Lowers a region's nodes here, and gives its results.

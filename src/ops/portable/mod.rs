@@ -18,6 +18,8 @@ pub(crate) struct Options {
     pub is_off: bool,
     pub keep_on_cpu: Vec<WildMatch>,
     pub schemas: Vec<String>,
+    /// Whether float64 is computed in float32 with no proof that it comes out the same.
+    pub narrows_float64: bool,
 }
 
 impl Options {

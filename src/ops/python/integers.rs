@@ -1,8 +1,9 @@
 //! The operators that take only integers and truth values.
 
-use super::operands;
-use super::tables::Table;
+use super::tables::{FEW_ENTRIES, Formula};
+use super::{describe, fit, operands};
 use crate::ir::check_complexity;
+use crate::ops::driver::Fit;
 use crate::ops::prelude::*;
 
 /// Past this, only the powers of 0, 1 and -1 fit 64 bits.
@@ -27,8 +28,9 @@ pub(super) fn power(cx: &Cx, args: &Args, base: &Size, exponent: &Size) -> Resul
         });
     }
     cx.check(exponent.is_ge(0), "an integer is raised to a negative power")?;
-    let table = Table::of(args, [&base.into(), &exponent.into()], f64::powf);
-    table.ok_or_else(|| unsupported!("the exponent {exponent} has too many values"))?.look_up(cx)
+    let formula = Formula::of(args, [&base.into(), &exponent.into()], f64::powf);
+    let table = formula.and_then(|formula| formula.table(FEW_ENTRIES));
+    table.ok_or_else(|| unsupported!("the exponent {exponent} has too many values"))?.integer(cx)
 }
 
 fn shifted_one(cx: &Cx, args: &Args) -> Result<Size> {
@@ -65,8 +67,9 @@ fn choose(cx: &Cx, args: &Args) -> Result<Value> {
         (Value::Bool(yes), Value::Bool(no)) => Value::Bool(pick(&yes, &no)),
         (Value::Int(yes), Value::Int(no)) => Value::Int(pick(&yes, &no)),
         (yes, no) => {
+            let fit = Fit::of_any([fit(args, &yes), fit(args, &no)]);
             let (yes, no) = (cx.cast(yes, DType::F32)?, cx.cast(no, DType::F32)?);
-            Value::DynamicFloat(cx.choose(cx.truth(&condition)?, yes, no)?)
+            describe(args, cx.choose(cx.truth(&condition)?, yes, no)?, fit, None)
         }
     })
 }

@@ -4,7 +4,10 @@ mod floats;
 mod integers;
 mod tables;
 
-pub(super) use self::tables::Tables;
+pub(super) use self::floats::{floor_divide, remainder};
+pub(super) use self::tables::Floats;
+use self::tables::Formula;
+use super::driver::Fit;
 use super::prelude::*;
 
 pub(super) fn register(ops: &mut Registry) {
@@ -23,7 +26,11 @@ fn item(cx: &Cx, args: &Args) -> Result<Value> {
     cx.check(cx.numel(x).is_eq(1), "item: the tensor does not have one element")?;
     let x = cx.reshape(x, &[])?;
     if cx.dtype(x).is_float() {
-        return Ok(Value::DynamicFloat(cx.cast(x, DType::F32)?));
+        let x = cx.cast(x, DType::F32)?;
+        return Ok(match args.site.and_then(|site| site.fit_of("self")) {
+            Some(fit) if !fit.is_exact => describe(args, x, fit, None),
+            _ => Value::DynamicFloat(x),
+        });
     }
     if cx.dtype(x) == DType::Bool {
         return cx.read_int(x, 0, 1).map(Value::Bool);
@@ -39,6 +46,19 @@ fn item(cx: &Cx, args: &Args) -> Result<Value> {
         "item: the value differs from the size that export took it to equal",
     )?;
     Ok(known.into())
+}
+
+/// How well float32 holds a number.
+fn fit(args: &Args, value: &Value) -> Fit {
+    args.site.map_or_else(|| Floats::default().fit(value), |site| site.floats().fit(value))
+}
+
+/// The float that a tensor holds, rounded.
+fn describe(args: &Args, x: Tensor, fit: Fit, formula: Option<Formula>) -> Value {
+    if let Some(site) = args.site {
+        site.floats().describe(x, fit, formula);
+    }
+    Value::DynamicFloat(x)
 }
 
 /// The integer that a value is, counting truth values as Python does.
