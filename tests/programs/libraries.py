@@ -82,3 +82,17 @@ def filters() -> Program:
         )
 
     return Program(lambda x: (*model(x), *model(x[:, :3])), [(torch.randn(2, 700) / 4,)])
+
+
+def filters_keep_nan_from_earlier_samples() -> Program:
+    a = torch.tensor([[1, -0.5, 0], [1, 0.5, -0.2], [1, -0.5, -0.2], [1, -0.5, 0.2], [1, 0, 0.3]])
+    b = torch.tensor([1.0, 1, 1]).expand(5, 3)
+
+    def model(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        first_order = audio.lfilter(x, a[:, :2], b[:, :2], clamp=False)
+        return first_order, audio.lfilter(x, a, b * torch.tensor([1, -1, 1]), clamp=False)
+
+    x = torch.randn(4, 5, 30)
+    x[0, :, 13], x[1, :, 5], x[2, :, 20] = torch.nan, torch.inf, -torch.inf
+    x[3, :, 3], x[3, :, 18] = torch.inf, -torch.inf
+    return Program(model, [(x,)])

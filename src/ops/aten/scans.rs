@@ -1,5 +1,6 @@
 //! Running totals and differences.
 
+use crate::ops::FromValue;
 use crate::ops::prelude::*;
 
 /// Each order of a difference costs three nodes.
@@ -7,9 +8,7 @@ const MAX_ORDER: i64 = 1024;
 
 pub(super) fn register(ops: &mut Registry) {
     ops.aten("cumsum", |cx, args| total(cx, args, |x, axis| cx.cumsum(x, axis)));
-    ops.aten("cumprod", |cx, args| {
-        total(cx, args, |x, axis| cx.accumulate(x, |x| cx.running(x, axis, |a, b| cx.mul(a, b))))
-    });
+    ops.aten("cumprod", |cx, args| total(cx, args, |x, axis| cumprod(cx, x, axis)));
     ops.aten("logcumsumexp _logcumsumexp", |cx, args| {
         total(cx, args, |x, axis| {
             cx.in_float32(x, |x| cx.running(x, axis, |a, b| cx.log_add_exp(a, b)))
@@ -27,6 +26,36 @@ fn total(cx: &Cx, args: &Args, scan: impl Fn(Tensor, usize) -> Result<Tensor>) -
         Some(dtype) => cx.cast(scan(cx.cast(x, dtype)?, axis)?, dtype),
         None => scan(x, axis),
     }
+}
+
+/// A stretch of factors can overflow where no product from the start does. So each factor is scaled
+/// by the power of two that keeps those products near 1, and the powers are put back at the end.
+fn cumprod(cx: &Cx, x: Tensor, axis: usize) -> Result<Tensor> {
+    let (dtype, len) = (cx.dtype(x), cx.size(x, axis));
+    let products = |x| cx.running(x, axis, |a, b| cx.mul(a, b));
+    if !dtype.is_float() || len.known_le(2) {
+        return cx.accumulate(x, products);
+    }
+    let scaled = |x: Tensor, exponent: Tensor| {
+        let operands = [("self", x.into()), ("other", cx.cast(exponent, DType::I32)?.into())];
+        Tensor::from_value(&cx.call("aten.ldexp.Tensor", operands)?)
+    };
+    // PyTorch multiplies in the next wider type. Once past its range, a product never comes back.
+    let (least, greatest) = if dtype.is_half() { (-150, 128) } else { (-1075, 1024) };
+    cx.in_float32(x, |x| {
+        let logs = cx.mul(cx.log(cx.abs(x)?)?, std::f64::consts::LOG2_E)?;
+        let sums = cx.cumsum(logs, axis)?;
+        let is_outside = cx.not(cx.and(cx.gt(sums, least)?, cx.lt(sums, greatest)?)?)?;
+        let exits = cx.cumsum(is_outside, axis)?;
+        let is_past = cx.gt(exits, 0)?;
+        let exponents = cx.choose(is_past, 0, cx.round(sums)?)?;
+        let earlier = cx.pad(exponents, &[(axis, Size::ONE, Size::ZERO)], 0)?;
+        let near_one = scaled(x, cx.sub(cx.slice(earlier, axis, 0, &len)?, exponents)?)?;
+        let limit = cx.mul(x, cx.choose(cx.gt(sums, 0)?, f64::INFINITY, 0.0)?)?;
+        let signs = cx.choose(cx.lt(cx.abs(logs)?, f64::INFINITY)?, cx.sign(x)?, x)?;
+        let past = cx.choose(cx.and(is_outside, cx.eq(exits, 1)?)?, limit, signs)?;
+        scaled(products(cx.choose(is_past, past, near_one)?)?, exponents)
+    })
 }
 
 /// The running extreme, and the latest position that attains it.

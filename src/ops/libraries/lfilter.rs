@@ -37,6 +37,11 @@ pub(super) fn lower(cx: &Cx, args: &Args) -> Result<[Tensor; 2]> {
     let response = shifted(cx, impulse_response(cx, feedback, chunk)?, chunk, false)?;
     let (onset, carry) = (cx.slice(response, 1, 0, order)?, shifted(cx, feedback, order, true)?);
 
+    // A product would carry a NaN or an infinity back to earlier samples, through zeros.
+    let is_finite = cx.eq(cx.sub(x, x)?, 0)?;
+    let wake = wake(cx, cx.choose(is_finite, 0, x)?, feedback, order)?;
+    let x = cx.choose(is_finite, x, 0)?;
+
     let count = length.ceil_div(chunk);
     let x = cx.pad(x, &[(2, Size::ZERO, &count * chunk - &length)], 0)?;
     let alone = cx.matmul(cx.reshape(x, &shape![&batch, &channels, &count, chunk])?, response)?;
@@ -51,8 +56,24 @@ pub(super) fn lower(cx: &Cx, args: &Args) -> Result<[Tensor; 2]> {
         cx.add(alone, cx.matmul(kicks[0], onset)?)?,
         &shape![batch, channels, count * chunk],
     )?;
-    let y = cx.cast(cx.slice(y, 2, 0, length)?, cx.dtype(padded))?;
+    let y = cx.cast(cx.add(cx.slice(y, 2, 0, length)?, wake)?, cx.dtype(padded))?;
     Ok([cx.concat(&[before, y], 2)?; 2])
+}
+
+/// The output for samples that are all zero, infinite or NaN.
+///
+/// An infinity lasts, with the sign that the last output's weight gives it at each step. It turns
+/// into NaN once it meets another sign, from a later sample or from an older output's weight.
+fn wake(cx: &Cx, x: Tensor, feedback: Tensor, order: i64) -> Result<Tensor> {
+    let flips = cx.lt(cx.slice(feedback, 1, order - 1, order)?, 0)?;
+    let signs = |steps| cx.choose(cx.and(flips, cx.remainder(steps, 2)?)?, -1.0, 1.0);
+    let phase = signs(cx.iota(cx.size(x, 2), DType::I32)?)?;
+    let lasting = cx.mul(cx.cumsum(cx.mul(x, phase)?, 2)?, phase)?;
+    let lags = cx.sub(order, cx.iota(order, DType::I32)?)?;
+    let agrees = cx.gt(cx.mul(feedback, signs(lags)?)?, 0)?;
+    let lifetime = cx.amin(cx.choose(agrees, i32::MAX, lags)?, &[1], true)?;
+    let age = cx.cumsum(cx.ne(lasting, 0)?, 2)?;
+    cx.choose(cx.gt(age, lifetime)?, f64::NAN, lasting)
 }
 
 /// `[channels, length]`. `feedback` weighs the last outputs, the oldest first.

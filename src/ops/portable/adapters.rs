@@ -127,6 +127,11 @@ fn refuse_known_faults(cx: &Cx, op: &str, args: &[(Arc<str>, Value)]) -> Result<
         "roll" if find("dims").is_none_or(|dims| dims.clone().flatten().is_empty()) => {
             "a roll without axes"
         }
+        "upsample_bilinear2d" | "_upsample_bilinear2d_aa" | "_upsample_bicubic2d_aa"
+            if is_integral =>
+        {
+            "the levels of a uint8 image"
+        }
         "logit" if dtypes().any(DType::is_half) => "halves",
         _ if find("dim").is_some() && tensor("self").is_some_and(|x| cx.rank(x) == 0) => {
             "an axis of a 0-d tensor"

@@ -14,6 +14,7 @@ mod pool;
 mod recurrent;
 mod resample;
 mod resample_bytes;
+mod resample_fractions;
 mod upsample;
 mod window;
 

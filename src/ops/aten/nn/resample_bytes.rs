@@ -1,13 +1,14 @@
 //! Resamples one axis of a uint8 image. PyTorch does so with 16-bit weights that it rounds from
-//! float64, so only a table that is made while compiling gives its very levels.
+//! float64, so its very levels take a table that is made while compiling, or exact fractions.
 
 use std::f64::consts::PI;
 
 use super::resample::{Filter, Resize};
+use super::resample_fractions;
 use crate::ops::prelude::*;
 
 const MAX_TABLE: f64 = (1 << 24) as f64;
-const MAX_FRACTION_BITS: u32 = 22;
+pub(super) const MAX_FRACTION_BITS: u32 = 22;
 
 /// The neighbouring elements that make one sample.
 struct Window {
@@ -15,18 +16,18 @@ struct Window {
     weights: Vec<f64>,
 }
 
-/// Gives nothing if a size is dynamic or the table would be too large.
 pub(super) fn resample(
     cx: &Cx,
     x: Tensor,
     resize: &Resize,
     filter: Filter,
     is_antialiased: bool,
-) -> Result<Option<Tensor>> {
+) -> Result<Tensor> {
     if resize.from == resize.to {
-        return Ok(Some(x));
+        return Ok(x);
     }
-    let Some((from, to)) = resize.from.fixed().zip(resize.to.fixed()) else { return Ok(None) };
+    let in_call = || resample_fractions::resample(cx, x, resize, filter, is_antialiased);
+    let Some((from, to)) = resize.from.fixed().zip(resize.to.fixed()) else { return in_call() };
     let step = match resize.factor {
         Some(factor) => factor.recip(),
         None if resize.align_corners && to == 1 => 0.0,
@@ -34,14 +35,14 @@ pub(super) fn resample(
         None => from as f64 / to as f64,
     };
     if to as f64 * step.max(1.0) * f64::from(2 * filter.radius() + 1) > MAX_TABLE {
-        return Ok(None);
+        return in_call();
     }
     let window = |sample: i64| match (is_antialiased, resize.align_corners) {
         (true, _) => stretched(filter, step * (sample as f64 + 0.5), step.max(1.0), from),
         (false, true) => plain(filter, step * sample as f64, from),
         (false, false) => plain(filter, step * (sample as f64 + 0.5) - 0.5, from),
     };
-    weigh(cx, x, resize.axis, &Vec::from_iter((0..to).map(window)), from - 1).map(Some)
+    weigh(cx, x, resize.axis, &Vec::from_iter((0..to).map(window)), from - 1)
 }
 
 /// Past an edge the last element repeats, and its weights add up before they are rounded.
@@ -98,10 +99,21 @@ fn weigh(cx: &Cx, x: Tensor, axis: usize, windows: &[Window], last: i64) -> Resu
                 .push((window.weights.get(tap).unwrap_or(&0.0) * f64::from(unit)).round() as i32);
         }
     }
-    let mut shape = vec![windows.len(), taps];
-    let members = cx.take(cx.cast(x, DType::I32)?, axis, cx.constant(&shape, &positions)?)?;
-    shape.resize(cx.rank(members) - axis, 1);
-    let sums = cx.sum(cx.mul(members, cx.constant(&shape, &weights)?)?, &[axis + 1], false)?;
-    let sums = cx.clamp(cx.add(sums, unit / 2)?, Some(0.into()), Some((255 * unit).into()))?;
-    cx.floor_divide(sums, unit)
+    let shape = [windows.len(), taps];
+    let (positions, weights) = (cx.constant(&shape, &positions)?, cx.constant(&shape, &weights)?);
+    blend(cx, x, axis, [positions, weights], [unit.into(), (unit / 2).into(), (255 * unit).into()])
+}
+
+/// Sums the elements at `[samples, taps]` positions by their weights, which count in `unit`ths.
+pub(super) fn blend(
+    cx: &Cx,
+    x: Tensor,
+    axis: usize,
+    [positions, weights]: [Tensor; 2],
+    [unit, half, white]: [Value; 3],
+) -> Result<Tensor> {
+    let members = cx.take(cx.cast(x, DType::I32)?, axis, positions)?;
+    let weights = cx.reshape_axes(weights, 2..2, &vec![Size::ONE; cx.rank(x) - axis - 1])?;
+    let sums = cx.sum(cx.mul(members, weights)?, &[axis + 1], false)?;
+    cx.floor_divide(cx.clamp(cx.add(sums, half)?, Some(0.into()), Some(white))?, unit)
 }

@@ -70,13 +70,7 @@ fn upsample(cx: &Cx, args: &Args, spatial: usize, mode: Mode) -> Result<Tensor> 
             Mode::Cubic => (Filter::Cubic, false),
             _ => (Filter::Triangle, false),
         };
-        if let Some(exact) = resample_bytes::resample(cx, x, resize, filter, is_antialiased)? {
-            return Ok(exact);
-        }
-        cx.warn(
-            "a uint8 image of a dynamic or vast size may be resized a level or two off PyTorch's",
-        );
-        cx.clamp(cx.floor(cx.add(in_floats(x, resize)?, 0.5)?)?, Some(0.into()), Some(255.into()))
+        resample_bytes::resample(cx, x, resize, filter, is_antialiased)
     };
     let out = resizes.iter().rev().try_fold(input, |x, resize| {
         if is_bytes { in_bytes(x, resize) } else { in_floats(x, resize) }
