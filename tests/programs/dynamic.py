@@ -51,8 +51,8 @@ def integer_input() -> Program:
         return x[:count] * count
 
     x = torch.randn(6)
-    calls = [(x, 3), (x, 1), (x, 5), Failing((x, 6), "arguments_1 is over 5"), Failing((x, -1))]
-    return Program(model, calls, dynamic_shapes=[None, Dim.DYNAMIC])
+    bad = [Failing((x, 1), "guard"), Failing((x, 6), "arguments_1 is over 5"), Failing((x, -1))]
+    return Program(model, [(x, 3), (x, 2), (x, 5), *bad], dynamic_shapes=[None, Dim.DYNAMIC])
 
 
 def size_as_an_output() -> Program:

@@ -139,18 +139,26 @@ def nested_arguments_in_strict_export() -> Program:
     return _nested(strict=True)
 
 
-def derived_sizes_may_be_one() -> Program:
+def derived_size_of_one() -> Program:
     def model(x: Tensor) -> Tensor:
-        return torch.nn.functional.avg_pool1d(x.t(), 2).t().contiguous() + 1
+        return x * 2 if x[1:].shape[0] == 1 else x + 5
 
-    calls = [(torch.randn(rows, 3),) for rows in (8, 3, 4)]
+    calls = [(torch.randn(5, 3),), Failing((torch.randn(2, 3),), BROKEN), (torch.randn(3, 3),)]
     return Program(model, calls, dynamic_shapes=[{0: Dim.AUTO}])
 
 
 def layout_of_the_example() -> Program:
     return Program(
         lambda x: x + 1 if x.stride(0) > 3 else x - 1,
-        [(torch.randn(5, 11)[1:, :7],)],
+        [(torch.randn(5, 11)[1:, :7],), Failing((torch.randn(4, 2),), BROKEN)],
         dynamic_shapes=[{0: Dim.AUTO, 1: Dim.AUTO}],
-        warns="is not checked, because it is about the layout",
+    )
+
+
+def beyond_the_integers() -> Program:
+    return Program(
+        lambda x, y: x + 1 if torch._sym_sqrt(x.shape[0]) > y.shape[0] / 3 else x - 1,
+        [(torch.randn(5), torch.randn(4))],
+        dynamic_shapes=[{0: Dim.AUTO}] * 2,
+        refused="cannot be checked",
     )

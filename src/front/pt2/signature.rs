@@ -33,7 +33,7 @@ pub(super) fn read(
     let mut reader = Reader { program, converter, scope, input_count };
     let outputs = reader.outputs()?;
     let mut graph = Graph { outputs, ..reader.converter.graph };
-    guards::read(program, &mut graph);
+    guards::read(program, &mut graph)?;
     Ok(graph)
 }
 

@@ -48,12 +48,10 @@ impl Driver<'_> {
 
     pub(super) fn check_guards(&self) -> Result<()> {
         for Guard { truth, text } in &self.graph.guards {
-            match self.translate(truth) {
-                Some(truth) => {
-                    self.cx.check(truth, format_args!("the inputs break export's guard {text}"))?
-                }
-                None => self.cx.warn(format!("export's guard {text:?} is not checked")),
-            }
+            let truth = self.translate(truth).ok_or_else(|| {
+                unsupported!("export's guard {text:?} reads a size that the inputs do not settle")
+            })?;
+            self.cx.check(truth, format_args!("the inputs break export's guard {text}"))?;
         }
         Ok(())
     }

@@ -4,9 +4,9 @@ use foldhash::HashMap;
 
 use super::syntax::Expr;
 use super::tree::Arguments;
-use crate::base::error::{Result, ensure, unsupported};
+use crate::base::error::{Result, unsupported};
 use crate::base::size::{Shape, Size, product};
-use crate::front::graph::{Arg, Graph, Input, Recorded, TensorRecord};
+use crate::front::graph::{Arg, Graph, Input, Recorded};
 
 /// One step from a container to an item. Keys and attributes are not told apart.
 #[derive(Clone, PartialEq)]
@@ -63,12 +63,14 @@ impl<'g> Inputs<'g> {
             (Recorded::Tensor(record), Property::Size(axis)) => {
                 (record.shape.get(axis).cloned().flatten(), format!(".shape[{axis}]"))
             }
+            // A call's tensors are contiguous, whatever the example was.
             (Recorded::Tensor(record), Property::Stride(axis)) => {
-                let shape = dense_shape(record)?;
-                (shape.get(axis).map(|_| product(&shape[axis + 1..])), format!(".stride({axis})"))
+                let shape: Option<Shape> = record.shape.iter().cloned().collect();
+                let shape = shape.filter(|shape| axis < shape.len());
+                (shape.map(|shape| product(&shape[axis + 1..])), format!(".stride({axis})"))
             }
-            (Recorded::Tensor(record), Property::Offset) => {
-                (dense_shape(record).map(|_| Some(Size::ZERO))?, ".storage_offset()".into())
+            (Recorded::Tensor(_), Property::Offset) => {
+                (Some(Size::ZERO), ".storage_offset()".into())
             }
             _ => return Err(unknown()),
         };
@@ -97,16 +99,4 @@ fn placeholder_name(path: &[Step]) -> String {
         Step::Index(index) => index.to_string(),
     });
     parts.collect::<Vec<_>>().join("_")
-}
-
-/// A call's tensors are dense, so a guard on the layout of any other example says nothing of them.
-fn dense_shape(record: &TensorRecord) -> Result<Shape> {
-    let shape: Option<Shape> = record.shape.iter().cloned().collect();
-    let other = || unsupported!("it is about the layout of an example that was not contiguous");
-    let (shape, layout) = shape.zip(record.layout.as_ref()).ok_or_else(other)?;
-    let is_dense = |(axis, stride): (usize, &Size)| {
-        shape.get(axis).is_some_and(|size| *size == 1 || *stride == product(&shape[axis + 1..]))
-    };
-    ensure!(layout.offset == 0 && layout.strides.iter().enumerate().all(is_dense), other());
-    Ok(shape)
 }

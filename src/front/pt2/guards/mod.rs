@@ -15,8 +15,8 @@ use std::ops::RangeInclusive;
 use indexmap::IndexSet;
 
 use self::inputs::Inputs;
-use self::size_one::Extents;
-use self::syntax::Expr;
+use self::size_one::Axes;
+use self::syntax::{Expr, Function};
 use self::tree::Arguments;
 use super::schema::Program;
 use crate::base::error::{Result, over_limit, unsupported};
@@ -30,55 +30,46 @@ const MAX_EVALUATIONS: usize = 1 << 22;
 /// A guard that is tried size by size may hold on this many separate ranges.
 const MAX_RANGES: usize = 64;
 const MAX_COMPLEXITY: usize = 1000;
-const MAX_WARNINGS: usize = 16;
 const MAX_QUOTED_CHARACTERS: usize = 300;
 
-/// Adds the guards to the graph, and a warning for each that cannot be checked.
-pub(super) fn read(program: &Program, graph: &mut Graph) {
-    if program.guards_code.is_empty() {
-        return;
+/// Adds the guards to the graph. One that no call could check is refused.
+pub(super) fn read(program: &Program, graph: &mut Graph) -> Result<()> {
+    if !program.guards_code.is_empty() {
+        let texts = program.guards_code.iter().map(|text| &**text);
+        graph.guards = translate(texts, graph, Arguments::of(&program.graph_module))?;
     }
-    let texts = program.guards_code.iter().map(|text| &**text);
-    let (guards, warnings) = translate(texts, graph, Arguments::of(&program.graph_module));
-    graph.guards = guards;
-    graph.warnings.extend(warnings);
+    Ok(())
 }
 
 fn translate<'t>(
     texts: impl Iterator<Item = &'t str>,
     graph: &Graph,
     arguments: Option<Arguments>,
-) -> (Vec<Guard>, Vec<String>) {
+) -> Result<Vec<Guard>> {
     let mut reader = Reader {
         inputs: Inputs::new(graph, arguments),
-        extents: Extents::of(graph),
+        axes: Axes::of(graph),
         bytes_left: MAX_TOTAL_BYTES,
         evaluations_left: MAX_EVALUATIONS,
     };
-    let (mut guards, mut warnings, mut unchecked) = (Vec::new(), Vec::new(), 0);
+    let mut guards = Vec::new();
     for text in texts.collect::<IndexSet<_>>() {
-        match reader.guard(text) {
-            Ok(guard) => guards.extend(Some(guard).filter(|guard| guard.truth != 1)),
-            Err(_) if warnings.len() == MAX_WARNINGS => unchecked += 1,
-            Err(cause) => {
-                let quoted: String = text.chars().take(MAX_QUOTED_CHARACTERS).collect();
-                let cut = if quoted.len() < text.len() { "..." } else { "" };
-                warnings.push(format!(
-                    "export's guard {quoted:?}{cut} is not checked, because {cause}; a call that \
-                     breaks it may give a wrong answer"
-                ));
-            }
-        }
+        let guard = reader.guard(text).map_err(|cause| {
+            let quoted: String = text.chars().take(MAX_QUOTED_CHARACTERS).collect();
+            let cut = if quoted.len() < text.len() { "..." } else { "" };
+            unsupported!(
+                "export's guard {quoted:?}{cut} cannot be checked, because {cause}; export with \
+                 those sizes fixed or with a lower Dim(max=...), or take the branch out of the model"
+            )
+        })?;
+        guards.extend(Some(guard).filter(|guard| guard.truth != 1));
     }
-    if unchecked > 0 {
-        warnings.push(format!("{unchecked} more of export's guards are not checked"));
-    }
-    (guards, warnings)
+    Ok(guards)
 }
 
 struct Reader<'g> {
     inputs: Inputs<'g>,
-    extents: Extents<'g>,
+    axes: Axes,
     bytes_left: usize,
     evaluations_left: usize,
 }
@@ -88,10 +79,14 @@ impl Reader<'_> {
         let left = self.bytes_left.checked_sub(text.len());
         self.bytes_left = left.ok_or_else(|| over_limit!("the guards are over 1 MiB long"))?;
         let (mut guard, text) = syntax::parse(text, &self.inputs)?;
-        self.extents.allow_one(&mut guard);
+        let compares_stride =
+            matches!(guard, Expr::Apply(Function::Unequal, _)) && text.contains(".stride(");
+        self.axes.allow_one(&mut guard);
         let truth = symbolic::truth(&guard)
             .filter(|truth| truth.complexity() <= MAX_COMPLEXITY && truth.fits_32_bits());
         let truth = match truth {
+            // This only notes that the example had gaps in memory, which no call's tensor has.
+            Some(truth) if truth == 0 && compares_stride => Some(Size::ONE),
             Some(truth) if truth.fixed().is_some() => Some(truth),
             _ if self.only_excludes_one(&guard) => Some(Size::ONE),
             _ => truth.or_else(|| self.by_trying(&guard)),
@@ -106,7 +101,7 @@ impl Reader<'_> {
         only_symbol(guard).is_some_and(|symbol| {
             symbol.min == 1
                 && numeric::holds(guard, 1) == Some(false)
-                && self.extents.contains(Some(symbol.into()))
+                && self.axes.contains(symbol)
                 && self.ranges(guard, symbol, 1).is_some_and(|found| found == [2..=symbol.max])
         })
     }

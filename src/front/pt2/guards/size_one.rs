@@ -1,55 +1,53 @@
-//! Export assumes that no tensor has a dynamic size of 1, since strides are then ambiguous. The
+//! Export assumes that no input has a dynamic size of 1, since strides are then ambiguous. The
 //! handlers do not need that, and one token is the usual call of a language model.
-
-use std::cell::OnceCell;
+//!
+//! A branch on such a size leaves no guard, so none is lost here. A branch on a size like `n - 1`
+//! leaves the very guard that export's own assumption does, so those stay, as they do in PyTorch.
 
 use foldhash::HashSet;
 
 use super::symbolic::integer;
 use super::syntax::Expr;
 use super::syntax::Function::*;
-use crate::base::size::{Shape, Size, product};
-use crate::front::graph::{Graph, Recorded};
+use crate::base::size::{Size, Symbol};
+use crate::front::graph::{Graph, Input, Recorded};
 
-/// The sizes, strides and element counts of a graph's tensors.
-pub(super) struct Extents<'g> {
-    graph: &'g Graph,
-    /// `None` stands for those that no integer expression describes.
-    all: OnceCell<HashSet<Option<Size>>>,
-}
+/// The symbols of the inputs' axes.
+pub(super) struct Axes(HashSet<Symbol>);
 
-impl<'g> Extents<'g> {
-    pub fn of(graph: &'g Graph) -> Self {
-        Self { graph, all: OnceCell::new() }
-    }
-
-    pub fn contains(&self, size: Option<Size>) -> bool {
-        self.all.get_or_init(|| self.collect()).contains(&size)
-    }
-
-    fn collect(&self) -> HashSet<Option<Size>> {
-        let (mut all, mut seen) = (HashSet::default(), HashSet::default());
-        for value in &self.graph.values {
-            let Recorded::Tensor(record) = &value.recorded else { continue };
-            if seen.insert(std::sync::Arc::as_ptr(record)) {
-                let shape: Option<Shape> = record.shape.iter().cloned().collect();
-                all.insert(shape.map(|shape| product(&shape)));
-                all.extend(record.shape.iter().cloned());
-                all.extend(record.layout.iter().flat_map(|own| &own.strides).cloned().map(Some));
+impl Axes {
+    pub fn of(graph: &Graph) -> Self {
+        let mut symbols = HashSet::default();
+        for input in &graph.inputs {
+            if let Input::User(id) = input
+                && let Recorded::Tensor(record) = &graph.value(*id).recorded
+            {
+                symbols.extend(record.shape.iter().flatten().filter_map(Size::as_symbol));
             }
         }
-        all.retain(|size| size.as_ref().is_none_or(|size| size.fixed().is_none()));
-        all
+        Self(symbols)
     }
 
-    /// Makes true each part of a guard that only says that an extent is not 1. The same words about
-    /// any other number come from a branch in the model.
+    pub fn contains(&self, symbol: Symbol) -> bool {
+        self.0.contains(&symbol)
+    }
+
+    /// Makes true each part of a guard that follows from no axis being 1.
     pub fn allow_one(&self, guard: &mut Expr) {
         if let Expr::Apply(And | Or, parts) = guard {
             parts.iter_mut().for_each(|part| self.allow_one(part));
-        } else if said_not_to_be_one(guard).is_some_and(|subject| self.contains(integer(subject))) {
+        } else if said_not_to_be_one(guard).and_then(integer).is_some_and(|n| self.is_plural(&n)) {
             *guard = Expr::Int(Size::ONE);
         }
+    }
+
+    /// Whether a size is 2 or more when all axes are.
+    fn is_plural(&self, size: &Size) -> bool {
+        let raise = |symbol: Symbol| {
+            let min = if self.contains(symbol) { symbol.min.max(2) } else { symbol.min };
+            Some(Symbol { min: min.min(symbol.max), ..symbol }.into())
+        };
+        size.substitute(&raise).is_some_and(|size| size.bounds().0 >= 2)
     }
 }
 

@@ -19,15 +19,14 @@ fn graph() -> Graph {
     graph
 }
 
-fn translated(text: &str) -> (Vec<Guard>, Vec<String>) {
+fn translated(text: &str) -> Result<Vec<Guard>> {
     let text = text.replace('N', "L['x'].size()[0]").replace('K', "L['k']");
     translate([&*text].into_iter(), &graph(), None)
 }
 
 /// The values from 1 to 12 at which a guard holds, when every input has that value.
 fn holds_at(text: &str) -> Vec<i64> {
-    let (guards, warnings) = translated(text);
-    assert!(warnings.is_empty(), "{warnings:?}");
+    let guards = translated(text).unwrap();
     let holds = |&n: &i64| guards.iter().all(|guard| guard.truth.evaluate(|_| n).unwrap() != 0);
     (1..=12).filter(holds).collect()
 }
@@ -69,7 +68,7 @@ fn a_guard_that_only_excludes_a_size_of_one_is_dropped() {
 }
 
 #[test]
-fn a_guard_that_cannot_be_checked_is_quoted() {
+fn a_guard_that_cannot_be_checked_is_refused() {
     let deep = ["(".repeat(5000), "-".repeat(5000), "not ".repeat(5000), "2 ** ".repeat(5000)];
     let (mixed, long) = ("N // 2 * 3".to_owned() + &" // 2 * 3".repeat(5000), "1+".repeat(40_000));
     let cases = [
@@ -86,11 +85,11 @@ fn a_guard_that_cannot_be_checked_is_quoted() {
         (&long, "bytes long"),
     ];
     for (text, cause) in cases.into_iter().chain(deep.iter().map(|text| (&**text, "nests"))) {
-        let (guards, warnings) = translated(text);
-        assert!(guards.is_empty() && warnings[0].contains(cause), "{warnings:?}");
-        assert!(warnings[0].len() < 500 && !warnings[0].contains('\u{1b}'));
+        let refusal = translated(text).unwrap_err().to_string();
+        assert!(refusal.contains(cause), "{refusal}");
+        assert!(refusal.len() < 600 && !refusal.contains('\u{1b}'));
     }
-    assert!(translated("N >").1[0].contains(r#""L['x'].size()[0] >""#));
+    assert!(translated("N >").unwrap_err().to_string().contains(r#""L['x'].size()[0] >""#));
 }
 
 #[test]
@@ -112,6 +111,6 @@ fn keywords_are_found_by_name_and_among_the_rest() {
     .to_string();
     let module: GraphModule = serde_json::from_str(&module).unwrap();
     let text = "L['kwargs']['b'].size()[0] > L['a']";
-    let (guards, _) = translate([text].into_iter(), &graph(), Arguments::of(&module));
+    let guards = translate([text].into_iter(), &graph(), Arguments::of(&module)).unwrap();
     assert_eq!(guards[0].text, "x.shape[0] > k");
 }
