@@ -20,6 +20,7 @@ class Options(TypedDict, total=False):
     keep_on_cpu: str | Sequence[str]
     kernel: str | Sequence[str]
     metal_kernels: bool
+    # Unlike the other switches, False is an answer: each method keeps its own state.
     share_state: bool
     state_inputs: str | Sequence[str]
     float_activations: bool
@@ -56,6 +57,8 @@ def arguments(options: Mapping[str, Any]) -> list[str]:
             flags += [f"{flag}={item}" for item in value]
         elif value is True:
             flags.append(flag)
+        elif value is False and name == "share_state":
+            flags.append(f"{flag}=false")
         elif value is not None and value is not False:
             flags.append(f"{flag}={DTYPES.get(str(value), value) if name == 'dtype' else value}")
     return flags

@@ -198,4 +198,6 @@ def to_edge_transform_and_lower(
         for own in _for_method(transform_passes, method):
             if type(own) not in usual:
                 _refuse(f"the pass {_name(own)}")
+    # In ExecuTorch each method has its own state.
+    options.setdefault("share_state", False)
     return EdgeProgramManager(named, dict(constant_methods or {}), options)

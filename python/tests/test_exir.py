@@ -91,3 +91,20 @@ def my_pass(module):
 def test_what_cannot_be_honoured_is_named(arguments, name):
     with pytest.raises(aten_mlx.UnsupportedError, match=name):
         lower(**arguments)
+
+
+def test_each_method_has_its_own_state_as_in_executorch():
+    class Counter(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(1))
+
+        def forward(self, x):
+            return self.total.add_(x) * 1
+
+    one = torch.ones(1)
+    programs = dict.fromkeys("ab", torch.export.export(Counter(), (one,)))
+    with pytest.raises(aten_mlx.InvalidInputError, match="share-state=false"):
+        aten_mlx.compile(programs)
+    program = aten_mlx.Interpreter(lower(programs=programs).buffer)
+    assert [program.run(one, method=name)[0].item() for name in "aab"] == [1, 2, 1]

@@ -100,18 +100,47 @@ def test_state_that_is_no_buffer_is_matched_by_order_or_refused():
         prompt = export(Loose(5, has_literal), (torch.ones(4, 3),))
         return {"prompt": prompt, "step": export(Loose(0), (torch.ones(1, 3),))}
 
-    with pytest.warns(aten_mlx.CompileWarning, match="order of first use"):
-        program = aten_mlx.Interpreter(aten_mlx.compile(programs(False), share_state=True))
+    program = aten_mlx.Interpreter(aten_mlx.compile(programs(False), share_state=True))
     assert [program.run(torch.ones(rows, 3))[0][0] for rows in (4, 1)] == [8, 10]
     with pytest.raises(aten_mlx.UnsupportedError, match="register them as buffers"):
         aten_mlx.compile(programs(True), share_state=True)
 
 
-def test_a_file_that_may_hold_a_tensor_twice_warns(tmp_path):
-    programs = {"forward": export(Stateful(decode), (torch.ones(1, 3),))}
-    aten_mlx.verify(Stateful(decode), torch.ones(1, 3))
-    with pytest.warns(aten_mlx.CompileWarning, match="stored twice"):
-        aten_mlx.compile(through_files(programs, tmp_path))
+def test_a_file_that_may_hold_a_tensor_twice_needs_an_answer(tmp_path):
+    x = torch.ones(1, 3)
+    aten_mlx.verify(Stateful(decode), x)
+    files = through_files({"forward": export(Stateful(decode), (x,))}, tmp_path)
+    with pytest.raises(aten_mlx.InvalidInputError, match="stored twice"):
+        aten_mlx.compile(files)
+    for share, expected in ((True, 2), (False, 1)):
+        assert aten_mlx.run(aten_mlx.compile(files, share_state=share), x)[0][0, 0] == expected
+
+
+class KeysFirst(nn.Module):
+    """Holds two tensors that only their order tells apart."""
+
+    def __init__(self):
+        super().__init__()
+        self.keys, self.values = Cache(torch.zeros(3)), Cache(torch.zeros(3))
+
+    def forward(self, x):
+        return self.keys.total.add_(x.sum(0)) - self.values.total.add_(2 * x.sum(0))
+
+
+class ValuesFirst(KeysFirst):
+    def forward(self, x):
+        return -self.values.total.add_(2 * x.sum(0)) + self.keys.total.add_(x.sum(0))
+
+
+def test_lookalikes_are_shared_only_if_the_same_lines_use_them():
+    def programs(step):
+        prompt = export(KeysFirst(), (torch.ones(4, 3),))
+        return {"prompt": prompt, "step": export(step(), (torch.ones(1, 3),))}
+
+    program = aten_mlx.Interpreter(aten_mlx.compile(programs(KeysFirst), share_state=True))
+    assert [program.run(torch.ones(rows, 3))[0][0] for rows in (4, 1)] == [-4, -5]
+    with pytest.raises(aten_mlx.UnsupportedError, match="different lines"):
+        aten_mlx.compile(programs(ValuesFirst), share_state=True)
 
 
 class Writer(nn.Module):
@@ -125,8 +154,7 @@ def test_a_written_input_is_the_callers_own_or_else_state():
     facts = aten_mlx.inspect(aten_mlx.compile(Writer(), args)).facts
     assert not facts["problems"] and len(facts["methods"][0]["outputs"]) == 2
     aten_mlx.verify(Writer(), args)
-    with pytest.warns(aten_mlx.CompileWarning, match="stays as it was"):
-        aten_mlx.compile(Writer(), args, keep_on_cpu="add")
+    aten_mlx.verify(Writer(), args, keep_on_cpu="add")
     program = aten_mlx.Interpreter(aten_mlx.compile(Writer(), args, state_inputs="pa*"))
     assert [program.run(args[0]) for _ in range(2)] == [[4], [8]]
 

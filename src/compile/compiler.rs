@@ -37,7 +37,7 @@ pub struct Compiler {
     pub(crate) handlers: Handlers,
     /// Whether inputs, and whether outputs, are left out of the planned memory.
     pub(crate) unplanned: [bool; 2],
-    pub(crate) shares_state: bool,
+    pub(crate) shares_state: Option<bool>,
     pub(crate) state_inputs: Vec<wildmatch::WildMatch>,
     pub(crate) has_float_activations: bool,
     pub(crate) has_metal_kernels: bool,
@@ -245,8 +245,11 @@ impl Compiler {
     /// Makes one state of the exported programs' buffers of one name. Programs of one signature
     /// become the one method `forward`, which chooses by its inputs' sizes. Others keep the state in
     /// memory that the host must share between them. A warning says which.
+    ///
+    /// `false` gives each method its own state. Until this is called, state that looks shared is
+    /// refused: a buffer that one method writes and another has, or that an archive may hold twice.
     pub fn share_state(mut self, share: bool) -> Self {
-        self.shares_state = share;
+        self.shares_state = Some(share);
         self
     }
 

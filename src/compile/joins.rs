@@ -26,7 +26,7 @@ impl MethodJoins {
             if sharing.changes(&joins) {
                 let cx = compiler.empty_program();
                 passes::join_again(&cx, &compiler.passes, joins, &sharing)?;
-                *plan = write_back::plan(&plan.name, cx.finish().0, compiler.target)?.0;
+                *plan = write_back::plan(&plan.name, cx.finish().0, compiler.target)?;
                 plan.leave_unplanned(compiler.unplanned);
             }
         }

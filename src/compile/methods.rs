@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
+use super::holders::Holders;
+use super::idle;
 use super::joins::MethodJoins;
 use super::language::{self, Constants};
 use super::measuring::Subject;
@@ -22,7 +24,7 @@ use crate::{Builder, Compiled, Compiler, Result, Stage, TensorData, passes};
 
 /// Several models on their way into one file, where equal weights are stored once.
 ///
-/// Without [`Compiler::share_state`], a warning names the methods that write buffers of one name.
+/// If one writes a buffer that another has too, [`Compiler::share_state`] must say what is meant.
 /// Archives must not change until the result is written.
 ///
 /// ```no_run
@@ -51,8 +53,8 @@ pub struct Methods {
     tuned: Arc<passes::Tuned>,
     /// The graphs that share state, which are lowered once all are known.
     waiting: Vec<(String, Graph)>,
-    /// The first method to write each buffer.
-    writers: HashMap<Arc<str>, String>,
+    holders: Holders,
+    has_exports: bool,
 }
 
 impl Methods {
@@ -68,7 +70,8 @@ impl Methods {
             checkpoint: None,
             tuned: Arc::default(),
             waiting: Vec::new(),
-            writers: HashMap::new(),
+            holders: Holders::default(),
+            has_exports: false,
         }
     }
 
@@ -146,12 +149,14 @@ impl Methods {
         for (op, count) in calls {
             *self.pipeline.report().ops.entry(op).or_default() += count;
         }
+        self.holders.add_built(name, &cx);
         self.add_program(name, cx, &compiler)?;
         Ok(self)
     }
 
     /// Adds the compiler's constant methods, and lays the file out.
     pub fn finish(mut self) -> Result<Compiled> {
+        self.holders.check(self.pipeline.compiler.shares_state)?;
         if !self.waiting.is_empty() {
             let (graphs, compiler) =
                 (std::mem::take(&mut self.waiting), self.pipeline.compiler.clone());
@@ -183,6 +188,7 @@ impl Methods {
             .for_each(|graph| pipeline.report().count_nodes(graph));
         let package = pipeline.stage(Stage::LayOut, || Package::new(methods))?;
         let mut report = pipeline.report().clone();
+        report.warnings.extend(idle::warnings(&pipeline.compiler, &report, self.has_exports));
         report.file_bytes = package.byte_len();
         report.weight_bytes = package.named_data().map(|(_, data)| data.byte_len() as u64).sum();
         Ok(Compiled {
@@ -214,6 +220,7 @@ impl Methods {
             Model::Speech(model) => return self.add_speech(name, path, &model),
         };
         let cx = self.pipeline.build(&decoder, compiler.passes.dtype)?;
+        self.holders.add_built(name, &cx);
         self.add_built(name, cx, &compiler, Some(&decoder))?;
         if is_first || name == FORWARD {
             self.checkpoint = Some(path.into());
@@ -249,7 +256,9 @@ impl Methods {
             graph.count_ops(&mut ops);
             self.idle_patterns.retain(|pattern| !ops.keys().any(|op| portable::names(pattern, op)));
         }
-        if self.pipeline.compiler.shares_state {
+        self.holders.add_graph(name, &graph)?;
+        self.has_exports = true;
+        if self.pipeline.compiler.shares_state == Some(true) {
             self.check_name(name)?;
             self.waiting.push((name.into(), graph));
             return Ok(());
@@ -271,7 +280,6 @@ impl Methods {
         decoder: Option<&Decoder>,
     ) -> Result<()> {
         self.check_name(name)?;
-        self.warn_of_separate_states(name, &cx);
         let derived = language::runner_constants(&cx, options.passes.dtype)?;
         if self.derived.is_empty() || name == FORWARD {
             self.derived = derived;
@@ -286,28 +294,6 @@ impl Methods {
         self.methods.push(self.pipeline.lay_out(name, cx, options.target)?);
         self.joins.push(joins, options);
         Ok(())
-    }
-
-    /// This comes before the passes, which drop a state that its own method never reads.
-    fn warn_of_separate_states(&mut self, method: &str, cx: &Cx) {
-        let mut by_writer = BTreeMap::<String, Vec<Arc<str>>>::new();
-        for buffer in cx.written_buffers() {
-            let writer = self.writers.entry(buffer.clone()).or_insert_with(|| method.into());
-            if writer != method {
-                by_writer.entry(writer.clone()).or_default().push(buffer);
-            }
-        }
-        for (writer, buffers) in by_writer {
-            let others = match buffers.len() - 1 {
-                0 => String::new(),
-                count => format!(" and {count} more"),
-            };
-            self.pipeline.report().warnings.push(format!(
-                "the methods {writer:?} and {method:?} each write their own copy of the buffer \
-                 {:?}{others}, so neither sees what the other wrote; to share it, pass --share-state",
-                buffers[0]
-            ));
-        }
     }
 
     fn check_name(&self, name: &str) -> Result<()> {

@@ -6,6 +6,8 @@ pub(crate) mod compiler;
 pub(crate) mod constant;
 mod fallback;
 pub(crate) mod folder;
+mod holders;
+mod idle;
 mod joins;
 mod language;
 pub(crate) mod measuring;

@@ -9,7 +9,7 @@ use crate::base::error::{ensure, invalid};
 use crate::base::text::bytes;
 use crate::front::functionalize::functionalize;
 use crate::front::graph::Graph;
-use crate::front::holding;
+use crate::front::{holding, twins};
 use crate::ir::Language;
 use crate::models::{Decoder, Model, Whisper};
 use crate::ops::{Cx, Registry, lower};
@@ -46,23 +46,12 @@ impl Pipeline {
         graph.count_ops(&mut self.report().ops);
         let is_known = |op: &str| Registry::standard().has(op);
         holding::join_aliases(&mut graph);
-        if self.compiler.shares_state {
-            holding::join_twins(&mut graph)?;
+        if self.compiler.shares_state == Some(true) {
+            twins::join_twins(&mut graph)?;
         }
         self.stage(Stage::Functionalize, || functionalize(&mut graph, is_known))?;
-        let is_used =
-            |id| graph.nodes.iter().any(|node| node.args.iter().any(|(_, arg)| arg.names(id)));
-        let is_written = |id| graph.written_value(id).is_some();
-        let writes = graph.held().any(|it| is_written(it.0));
-        let twins = if writes { holding::likely_twins(&graph)? } else { Vec::new() };
-        let mut doubtful = twins
-            .iter()
-            .filter(|[a, b]| is_used(a.0) && is_used(b.0) && (is_written(a.0) || is_written(b.0)));
-        if let Some([(_, unnamed), (_, named)]) = doubtful.next() {
-            graph.warnings.push(format!(
-                "{unnamed:?} and {named:?} may be one tensor that export stored twice; they are \
-                 two here, and one with --share-state"
-            ));
+        if self.compiler.shares_state != Some(false) {
+            twins::refuse_twins(&graph, self.compiler.shares_state.is_some())?;
         }
         for pattern in &self.compiler.state_inputs {
             if !holding::hold_inputs(&mut graph, pattern)? {
@@ -131,9 +120,7 @@ impl Pipeline {
             }
         };
         let takes_inputs = !program.inputs.is_empty();
-        let (mut plan, warnings) =
-            self.stage(Stage::LayOut, || write_back::plan(name, program, target))?;
-        self.report().warnings.extend(warnings);
+        let mut plan = self.stage(Stage::LayOut, || write_back::plan(name, program, target))?;
         plan.leave_unplanned(self.compiler.unplanned.map(|is_asked| is_asked && takes_inputs));
         if let Some(planned) = plan.planned_bytes().filter(|&len| len > MUCH_HOST_MEMORY) {
             self.report().warnings.push(format!(

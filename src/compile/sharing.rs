@@ -20,16 +20,13 @@ impl Pipeline {
         check_made_up_names(&graphs)?;
         let shared = shared_buffers(&graphs)?;
         let warn = |message| self.report().warnings.push(message);
-        if let Some(name) = shared.keys().find(|name| is_made_up(name)) {
-            warn(format!(
-                "{name:?} is no buffer, so it is matched between methods by the order of first use; \
-                 register it as a buffer to be sure"
-            ));
-        }
+        shared.keys().try_for_each(|name| check_first_uses(&graphs, name))?;
         if shared.is_empty() {
-            warn(
-                "no method writes a buffer that another has, so there is no state to share".into(),
-            );
+            if graphs.iter().all(|(_, graph)| graph.twins.is_empty()) {
+                warn(
+                    "--share-state does nothing: no method writes a buffer that another has".into(),
+                );
+            }
         } else if let Some(together) = Together::of(&graphs) {
             warn(format!(
                 "the methods become one, {FORWARD:?}, which runs the first of {:?} that takes the \
@@ -85,6 +82,34 @@ fn check_made_up_names(graphs: &[(String, Graph)]) -> Result<()> {
             "{first:?} and {other:?} write tensors that no module holds, such as {:?}, under other \
              names; register them as buffers",
             names[0]
+        )),
+        None => Ok(()),
+    }
+}
+
+/// A tensor that no module holds is known only by its turn among its like. The same turn is the
+/// same tensor if one line of one module is the first to use it in every method.
+fn check_first_uses(graphs: &[(String, Graph)], name: &str) -> Result<()> {
+    let (mut places, mut is_guessed) = (Vec::new(), false);
+    for (method, graph) in graphs {
+        let Some((id, _, data)) = graph.held().find(|it| it.1 == name) else { continue };
+        let is_alike = |&(other, name, theirs): &(ValueId, &str, &Weight)| {
+            other != id
+                && is_made_up(name)
+                && (data.dtype(), data.shape()) == (theirs.dtype(), theirs.shape())
+                && graph.written_value(other).is_some()
+        };
+        is_guessed |= graph.twins.get(&id) == Some(&false)
+            || is_made_up(name) && graph.held().any(|it| is_alike(&it));
+        let first = graph.nodes.iter().find(|node| node.args.iter().any(|it| it.1.names(id)));
+        places.extend(first.map(|node| (method, node.source.place())));
+    }
+    match places.windows(2).find(|pair| is_guessed && pair[0].1 != pair[1].1) {
+        Some(pair) => Err(unsupported!(
+            "{:?} and {:?} first use {name:?} on different lines, and nothing else tells it from \
+             the tensors like it; register them as buffers, and reach them through their module",
+            pair[0].0,
+            pair[1].0
         )),
         None => Ok(()),
     }

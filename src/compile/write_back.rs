@@ -4,32 +4,24 @@
 
 use super::fallback::plan_method;
 use crate::base::error::{ensure, unsupported};
-use crate::ir::{Def, Input, Output, Program, kinds, node};
+use crate::ir::{Def, Output, Program, Tensor, kinds, node};
 use crate::serialize::{Plan, Step};
 use crate::wire::OpNode;
 use crate::{Result, Target};
 
-/// Gives a warning for each write that cannot reach the caller.
-pub(super) fn plan(
-    name: &str,
-    mut program: Program,
-    target: Target,
-) -> Result<(Plan, Vec<String>)> {
-    let (mut written, mut warnings) = (std::mem::take(&mut program.written_inputs), Vec::new());
+pub(super) fn plan(name: &str, mut program: Program, target: Target) -> Result<Plan> {
+    let (written, is_cut) = (program.written_inputs.clone(), program.calls_kernels());
     let (offsets, shared_len) = program.shared_inputs.clone();
-    if program.calls_kernels() {
-        ensure!(
-            offsets.is_empty(),
-            unsupported!("a method that shares state cannot run ops on the CPU")
-        );
-        for (input, output) in written.drain(..).rev() {
-            program.outputs.remove(output);
-            let Input::Tensor(x) = program.inputs[input] else { continue };
-            warnings.push(format!(
-                "the program writes its input {:?}, but in a method that runs ops on the CPU the \
-                 caller's tensor stays as it was; the outputs follow the write",
-                program.input_names[&x]
-            ));
+    ensure!(
+        !is_cut || offsets.is_empty(),
+        unsupported!("a method that shares state cannot run ops on the CPU")
+    );
+    // No delegate would copy an output that is an input, so it would follow the write.
+    for position in (0..program.outputs.len()).filter(|_| is_cut && !written.is_empty()) {
+        if let Output::Tensor(x) = program.outputs[position]
+            && matches!(program.def(x), Def::Input)
+        {
+            program.outputs[position] = copy(&mut program, x)?;
         }
     }
     // The delegate writes one after another, so none may be a view of an input.
@@ -39,8 +31,7 @@ pub(super) fn plan(
             kinds::is_view(node) || matches!(node, OpNode::Contiguous(_) | OpNode::AsType(_))
         };
         if !matches!(program.def(x), Def::Node(node) if !may_be_view(node)) {
-            program.outputs[output] =
-                Output::Tensor(program.push(node!(MaximumNode { a: x, b: x }))?[0]);
+            program.outputs[output] = copy(&mut program, x)?;
         }
     }
     let mut plan = plan_method(name, program, target)?;
@@ -55,5 +46,9 @@ pub(super) fn plan(
     let shared = plan.inputs.split_off(plan.inputs.len() - offsets.len());
     plan.unplanned.extend(&shared);
     plan.shared = (shared.into_iter().zip(offsets).collect(), shared_len);
-    Ok((plan, warnings))
+    Ok(plan)
+}
+
+fn copy(program: &mut Program, x: Tensor) -> Result<Output> {
+    Ok(Output::Tensor(program.push(node!(MaximumNode { a: x, b: x }))?[0]))
 }

@@ -29,6 +29,8 @@ pub(crate) struct Graph {
     pub parameters: BTreeSet<ValueId>,
     /// The positions, among those passed at export, of the inputs that have become state.
     pub former_inputs: Vec<usize>,
+    /// The buffers that have been joined with a twin, and whether no other could have been that.
+    pub twins: BTreeMap<ValueId, bool>,
 }
 
 impl Graph {

@@ -15,6 +15,27 @@ pub(crate) fn is_made_up(name: &str) -> bool {
     name.rsplit('.').next().is_some_and(|last| last.starts_with("lifted_tensor"))
 }
 
+/// The values that a node or the caller is given.
+pub(crate) fn used_values(graph: &Graph) -> HashSet<ValueId> {
+    let args = graph.nodes.iter().flat_map(|node| &node.args).map(|(_, arg)| arg);
+    let mut pending = Vec::from_iter(args);
+    let mut used = HashSet::new();
+    for output in &graph.outputs {
+        match output {
+            Output::User(arg) => pending.push(arg),
+            Output::Update { value, .. } => _ = used.insert(*value),
+        }
+    }
+    while let Some(arg) = pending.pop() {
+        match arg {
+            Arg::Value(id) => _ = used.insert(*id),
+            Arg::List(items) => pending.extend(items),
+            _ => {}
+        }
+    }
+    used
+}
+
 /// Whether a held tensor can affect anything but its own next value.
 pub(crate) fn is_observed(graph: &Graph, held: ValueId) -> bool {
     let mut reached = HashSet::from([held]);
@@ -50,7 +71,7 @@ pub(crate) fn join_aliases(graph: &mut Graph) {
     }
 }
 
-fn join(graph: &mut Graph, old: ValueId, new: ValueId) {
+pub(super) fn join(graph: &mut Graph, old: ValueId, new: ValueId) {
     graph
         .nodes
         .iter_mut()
@@ -64,49 +85,6 @@ fn join(graph: &mut Graph, old: ValueId, new: ValueId) {
         }
     }
     graph.inputs.retain(|input| !matches!(input, Input::Held { value, .. } if *value == old));
-}
-
-/// A `.pt2` file stores a tensor twice if it is a buffer and also inside another object, and
-/// records no link. These are the pairs that look so: equal in type and values, in equal numbers.
-pub(crate) fn likely_twins(graph: &Graph) -> Result<Vec<[(ValueId, String); 2]>> {
-    let is_literal = |id| {
-        graph
-            .nodes
-            .iter()
-            .any(|node| node.op.contains("lift_fresh") && node.args.iter().any(|it| it.1.names(id)))
-    };
-    let (unnamed, named): (Vec<_>, Vec<_>) = graph
-        .held()
-        .filter(|it| !graph.parameters.contains(&it.0))
-        .partition(|it| is_made_up(it.1));
-    let mut kinds = IndexMap::<_, [Vec<_>; 2]>::new();
-    for it in unnamed.into_iter().filter(|it| !is_literal(it.0)) {
-        kinds.entry((it.2.dtype(), it.2.shape())).or_default()[0].push(it);
-    }
-    for it in named {
-        kinds.get_mut(&(it.2.dtype(), it.2.shape())).into_iter().for_each(|kind| kind[1].push(it));
-    }
-    let mut twins = Vec::new();
-    for [unnamed, named] in kinds.into_values().filter(|[a, b]| a.len() == b.len()) {
-        for (a, b) in unnamed.into_iter().zip(named) {
-            twins.extend(a.2.same_bytes(b.2)?.then(|| [(a.0, a.1.into()), (b.0, b.1.into())]));
-        }
-    }
-    Ok(twins)
-}
-
-/// Takes each such pair for one tensor, under the buffer's name.
-pub(crate) fn join_twins(graph: &mut Graph) -> Result<()> {
-    let twins = likely_twins(graph)?;
-    if let Some([(_, unnamed), (_, named)]) = twins.first() {
-        graph.warnings.push(format!(
-            "the tensors that no module holds are paired, in order, with the buffers of their type \
-             and values: {unnamed:?} is taken for {named:?}, of {} pairs",
-            twins.len()
-        ));
-    }
-    twins.into_iter().for_each(|[old, new]| join(graph, old.0, new.0));
-    Ok(())
 }
 
 /// Makes state, which starts as zeros, of each written input whose name matches. An output that

@@ -8,5 +8,6 @@ pub(crate) mod holding;
 #[cfg(feature = "hub")]
 pub(crate) mod hub;
 pub(crate) mod pt2;
+pub(crate) mod twins;
 #[cfg(feature = "generate")]
 pub(crate) mod vocabulary;

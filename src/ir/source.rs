@@ -40,6 +40,12 @@ pub(crate) struct Trace {
 }
 
 impl Source {
+    /// The module and the line of Python, which two exports of one model have in common.
+    pub fn place(&self) -> [Option<String>; 2] {
+        let metadata = Metadata::of(self);
+        [metadata.module_path(), metadata.python_line()]
+    }
+
     pub fn refused(&self, op: &str, error: &Error) -> UnsupportedNode {
         UnsupportedNode {
             name: self.name.to_string(),

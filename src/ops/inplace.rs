@@ -31,6 +31,9 @@ pub(super) fn register(ops: &mut Registry) {
     ops.add(NAMESPACE, "require_dense", |cx, args| {
         cx.check(args.get("is_dense")?, "the operand of as_strided has gaps in memory")
     });
+    ops.add(NAMESPACE, "require_copy", |cx, args| {
+        cx.check(args.get("is_copy")?, "at these sizes a branch or loop writes its operand")
+    });
 }
 
 const UNDECIDED: &str =

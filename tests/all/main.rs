@@ -40,6 +40,7 @@ mod quantized_inputs;
 mod random;
 mod random_graphs;
 mod recorded;
+mod sharing;
 mod stack;
 mod support;
 mod targets;

@@ -1,9 +1,10 @@
 //! The instructions that writes and states become.
 
-use aten_mlx::Compiler;
+use aten_mlx::{Compiler, Inspection};
+use serde_json::Value;
 
 use crate::recorded::program;
-use crate::support::nodes;
+use crate::support::{bytes, nodes};
 
 fn nodes_of(topic: &str, name: &str) -> Vec<String> {
     let mut all = nodes(&program(topic, name).compile());
@@ -37,23 +38,25 @@ fn one_output_waits_for_all_pending_states() {
     assert_eq!(anchor.filter(|node| *node == "Where").count(), 1, "{all:?}");
 }
 
-#[test]
-fn a_view_or_copy_that_nothing_can_tell_apart_costs_nothing() {
-    assert!(!nodes_of("writes", "copy_of_an_input").contains(&"If".into()));
+/// The host memory of `forward`, which a written input is no part of, and its last delegate's length.
+fn planned_and_last(pte: Vec<u8>) -> (Value, Value) {
+    let json = Inspection::from_bytes(pte).unwrap().to_json().unwrap();
+    let facts: Value = serde_json::from_str(&json).unwrap();
+    let last = facts["delegates"].as_array().unwrap().last().unwrap();
+    (facts["methods"][0]["planned_bytes"].clone(), last["instructions"].clone())
 }
 
 #[test]
-fn methods_that_write_buffers_of_one_name_get_a_warning() {
-    let warnings = |[first, second]: [(&str, &str); 2]| {
-        let (first, second) = (program(first.0, first.1), program(second.0, second.1));
-        let methods = Compiler::new().methods().archive_as("prefill", first.pt2()).unwrap();
-        methods.archive_as("decode", second.pt2()).unwrap().finish().unwrap().warnings().to_vec()
-    };
-    let stateful = ("state", "starts_elsewhere");
-    for other in [stateful, ("state", "overwritten_before_it_is_read")] {
-        let [warning] = &warnings([other, stateful])[..] else { panic!("{other:?}") };
-        assert!(warning.contains(r#""prefill" and "decode""#), "{warning}");
-        assert!(warning.contains("held0\""), "{warning}");
-    }
-    assert!(warnings([stateful, ("writes", "one_slice")]).is_empty());
+fn an_input_that_only_some_sizes_write_is_written_back() {
+    let pte = program("writes", "copy_of_an_input").compile();
+    assert_eq!(planned_and_last(pte).0, 48);
+}
+
+#[test]
+fn a_last_delegate_writes_the_inputs_of_a_method_with_kernels() {
+    let program = program("writes", "input_around_a_softmax");
+    let pte = bytes(&Compiler::new().keep_on_cpu("softmax").compile(program.pt2()).unwrap());
+    program.run(pte.clone()).unwrap();
+    // Two outputs, the softmax and two new values; the last delegate only hands those on.
+    assert_eq!(planned_and_last(pte), ((5 * 48).into(), 0.into()));
 }

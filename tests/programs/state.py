@@ -45,6 +45,30 @@ def overwritten_before_it_is_read() -> Program:
     return Program(_Holder(lambda last, x: last.copy_(x) * x, torch.randn(3)), _calls(3))
 
 
+def only_read() -> Program:
+    return Program(_Holder(lambda total, x: total * x.sum(), torch.zeros(3)), _calls(2))
+
+
+def _held_twice(step: Callable[..., object], count: int) -> Program:
+    """`step` takes the buffers, then the same tensors from another object."""
+    inside = [torch.zeros(3) for _ in range(count)]
+    model = _Holder(lambda *arguments: step(*arguments, *inside), *inside)
+    return Program(model, _calls(3), refused="stored twice")
+
+
+def held_twice() -> Program:
+    return _held_twice(lambda total, x, same: total.add_(x) + same, 1)
+
+
+def two_held_twice() -> Program:
+    return _held_twice(lambda a, b, x, same_a, same_b: a.add_(x) * b + same_b - same_a, 2)
+
+
+def written_only_through_its_twin() -> Program:
+    same = torch.zeros(3)
+    return Program(_Holder(lambda _, x: same.add_(x) * x, same), [(torch.zeros(3),)])
+
+
 def keeps_a_view_of_the_input() -> Program:
     def step(last: Tensor, x: Tensor) -> Tensor:
         change = x[1:] - last

@@ -170,9 +170,19 @@ def copy_of_an_input() -> Program:
     def model(x: Tensor) -> Tensor:
         return x.t().contiguous().relu_()
 
-    calls = [(torch.randn(rows, 3),) for rows in (3, 2)]
-    shapes = [{0: Dim("rows", max=4)}]
-    return Program(model, calls, dynamic_shapes=shapes, warns="may write the input")
+    calls = [(torch.randn(rows, 3),) for rows in (3, 2, 1)]
+    return Program(model, calls, dynamic_shapes=[{0: Dim("rows", max=4)}])
+
+
+def input_around_a_softmax() -> Program:
+    def model(x: Tensor, y: Tensor) -> object:
+        before, shares = x.clone(), x.softmax(0)
+        x.add_(1)
+        y.copy_(shares)
+        return before, shares * x
+
+    calls = [(torch.randn(rows, 3), torch.randn(rows, 3)) for rows in (3, 2)]
+    return Program(model, calls, dynamic_shapes=[{0: Dim("rows", max=4)}] * 2)
 
 
 def view_with_unrecorded_strides() -> Program:
@@ -270,6 +280,18 @@ def inside_a_branch() -> Program:
         return torch.cond(x.sum() > 0, first_row_zero, lambda x: x * 2, (x,))
 
     return Program(model, [(torch.rand(2, 3),), (-torch.rand(2, 3),)])
+
+
+def operand_of_a_branch_at_some_sizes() -> Program:
+    def model(x: Tensor) -> Tensor:
+        y = x + 1
+        z = torch.cond(
+            x.sum() > 0, lambda y: y.t().contiguous().mul_(2).sum(), lambda y: y.sum(), (y,)
+        )
+        return y + z
+
+    calls = [(torch.rand(2, 3),), Failing((torch.rand(1, 3),), "writes its operand")]
+    return Program(model, calls, dynamic_shapes=[{0: Dim("rows", max=4)}], since="1.4")
 
 
 def across_wrapped_regions() -> Program:

@@ -37,13 +37,13 @@ pub(crate) fn plan_method(name: &str, mut program: Program, target: Target) -> R
         stages,
         plan: Plan { name: name.into(), ..Plan::default() },
         values: vec![None; program.value_count()],
-        parts: (0..count).map(|_| Part::default()).collect(),
+        parts: (0..=count).map(|_| Part::default()).collect(),
     };
     cut.signature()?;
     cut.distribute()?;
     cut.plan.steps.reserve(2 * count);
     // A delegate's outputs are what later ones ask of it, so the last is built first.
-    for stage in (0..count).rev() {
+    for stage in (0..=count).rev() {
         let mut part = std::mem::take(&mut cut.parts[stage]);
         cut.plan.steps.extend(part.kernels.drain(..).rev());
         if part.has_work() {
@@ -96,8 +96,17 @@ impl Cut<'_> {
             };
             self.plan.inputs.push(value);
         }
-        for output in &self.program.outputs {
+        for (position, output) in self.program.outputs.iter().enumerate() {
             let value = match output {
+                // Any stage may still read the input, so one more delegate writes it at the end.
+                Output::Tensor(x)
+                    if self.program.written_inputs.iter().any(|it| it.1 == position) =>
+                {
+                    let value = self.plan.add(PlanValue::Port(tensor_port(self.program.ty(*x))?));
+                    let last = self.parts.len() - 1;
+                    self.parts[last].tensors.push((*x, value));
+                    value
+                }
                 Output::Tensor(x) => self.tensor(*x)?,
                 Output::Int(size) => self.size(size),
                 Output::Fixed(literal) => self.literal(literal.clone()),

@@ -63,9 +63,9 @@ impl Aliases {
         self.tree_of(value).is_some_and(|tree| tree.writes > 0)
     }
 
-    /// Whether every call writes this owner of memory. It must have been read since the last write.
-    pub fn is_always_written(&self, value: ValueId) -> bool {
-        self.alias(value).is_some_and(|alias| alias.is_changed == 1)
+    /// True on the calls that write this owner of memory. It must have been read since the last write.
+    pub fn when_written(&self, value: ValueId) -> Size {
+        self.alias(value).map_or(Size::ZERO, |alias| alias.is_changed.clone())
     }
 
     /// The value that owns the memory of this one, if that is known.

@@ -8,6 +8,7 @@
 //! - `inplace.view_again` makes a view anew from that tensor's new value.
 //! - `inplace.truth` computes the truth value that is recorded for its result.
 //! - `inplace.require_dense` fails a call on which `as_strided` would read other memory.
+//! - `inplace.require_copy` fails a call on which a branch or loop would write its operand.
 
 mod aliases;
 mod effects;
@@ -37,9 +38,6 @@ pub(crate) fn functionalize(graph: &mut Graph, is_known: fn(&str) -> bool) -> Re
     }
     let (nodes, mut outputs) = (std::mem::take(&mut graph.nodes), graph.outputs.clone());
     let inputs: Vec<ValueId> = graph.inputs.iter().filter_map(input_value).collect();
-    let is_from_caller = |input: &Input| matches!(input, Input::User(_));
-    let passed: HashSet<ValueId> =
-        graph.inputs.iter().filter(|input| is_from_caller(input)).filter_map(input_value).collect();
     let mut pass = Pass::new(graph, &inputs, is_known);
     pass.run(nodes)?;
     let mut updated = HashSet::default();
@@ -53,19 +51,8 @@ pub(crate) fn functionalize(graph: &mut Graph, is_known: fn(&str) -> bool) -> Re
         }
     }
     for target in inputs {
-        if !pass.aliases.is_written(target) || updated.contains(&target) {
-            continue;
-        }
-        let value = pass.read(target);
-        if pass.aliases.is_always_written(target) || !passed.contains(&target) {
-            outputs.push(Output::Update { target, value });
-        } else {
-            let name = &pass.graph.value(target).name;
-            pass.graph.warnings.push(format!(
-                "at some sizes PyTorch may write the input {name:?} through a view, where at \
-                 others it writes a copy; the outputs follow it, but the caller's tensor is never \
-                 changed"
-            ));
+        if pass.aliases.is_written(target) && !updated.contains(&target) {
+            outputs.push(Output::Update { target, value: pass.read(target) });
         }
     }
     (graph.nodes, graph.outputs) = (pass.nodes, outputs);

@@ -86,13 +86,18 @@ impl Pass<'_> {
             pass.run(std::mem::take(&mut region.nodes))?;
             for &param in &region.params {
                 pass.read(param);
+                let is_written = pass.aliases.when_written(param);
                 ensure!(
-                    !pass.aliases.is_always_written(param),
+                    is_written != 1,
                     unsupported!(
                         "its body writes the operand {:?}; return the new value instead",
                         pass.graph.value(param).name
                     )
                 );
+                if is_written != 0 {
+                    let truth = Arg::Value(pass.truth(is_written.negated(), &node.source));
+                    pass.emit_effect("inplace.require_copy", ("is_copy", truth), &node.source);
+                }
             }
             region.results.iter_mut().for_each(|result| pass.read_arg(result));
             region.nodes = pass.nodes;

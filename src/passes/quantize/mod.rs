@@ -10,11 +10,11 @@ use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 
-use self::uses::{Use, weight_use, with_rows};
+use self::uses::{Use, parameter, weight_use, with_rows};
 use super::Options;
 use super::rewrite::{rewrite, survey};
 use crate::base::quantization::{Layer, Policy};
-use crate::base::text::counted;
+use crate::base::text::{bytes, counted};
 use crate::ir::{Inst, Tensor};
 use crate::ops::{Cx, Packed};
 use crate::weights::{Factor, Inputs, Quantized, Weight};
@@ -48,12 +48,26 @@ pub(super) fn run(cx: &Cx, options: &Options) -> Result<()> {
         return Ok(());
     }
     let chosen = choose(cx, options)?;
-    let mut packed = IndexSet::new();
-    survey(cx, |cx, node, _| {
-        if let OpNode::Dequantize(n) = node {
-            packed.extend(cx.weight(n.w));
+    let (mut packed, mut filters) = (IndexSet::new(), IndexSet::new());
+    let mut has_embedding = false;
+    survey(cx, |cx, node, _| match node {
+        OpNode::Dequantize(n) => packed.extend(cx.weight(n.w)),
+        _ if node.name().starts_with("Conv") => {
+            filters.extend(parameter(cx, node.inputs()[1]).map(|(_, data)| data));
         }
+        _ => has_embedding |= weight_use(cx, node).is_some_and(|used| used.is_lookup),
     })?;
+    let left: usize = filters.iter().map(Weight::byte_len).sum();
+    if left > chosen.keys().map(Weight::byte_len).sum() {
+        cx.warn(format!(
+            "convolutions are not quantised, and their {} are most of the weights; --dtype f16 \
+             halves float32 ones",
+            bytes(left as u64)
+        ));
+    }
+    if options.quantization.embeddings.flatten().is_some() && !has_embedding {
+        cx.warn("--quantize-embeddings does nothing: there is no float embedding");
+    }
     if !packed.is_empty() {
         let [kept, new] = [packed.len(), chosen.len()].map(|count| counted(count, "weight"));
         cx.warn(format!("only float layers are quantised: {new}, beside {kept} quantised already"));

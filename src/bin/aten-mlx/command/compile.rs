@@ -71,9 +71,9 @@ pub struct Options {
     /// Generate Metal kernels for element-wise chains; none has run on Metal yet
     #[arg(long)]
     metal_kernels: bool,
-    /// Make one state of the methods' buffers of one name
-    #[arg(long)]
-    share_state: bool,
+    /// Make one state of the methods' buffers of one name; with =false, give each its own
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    share_state: Option<bool>,
     /// Make state of the written inputs whose names match, such as 'past_*'
     #[arg(long, value_name = "PATTERN")]
     state_inputs: Vec<String>,
@@ -104,8 +104,8 @@ impl Options {
     pub fn compiler(&self) -> Result<Compiler> {
         self.precision.check().unwrap_or_else(|usage| usage.exit());
         let compiler = Compiler::new().target(self.target).optimize(!self.no_optimize);
-        let compiler =
-            compiler.share_state(self.share_state).float_activations(self.float_activations);
+        let compiler = self.share_state.into_iter().fold(compiler, Compiler::share_state);
+        let compiler = compiler.float_activations(self.float_activations);
         let compiler =
             self.state_inputs.iter().fold(compiler, |it, pattern| it.state_inputs(pattern));
         let compiler = compiler.metal_kernels(self.metal_kernels);
