@@ -19,6 +19,8 @@ pub struct Compiled {
     pub(crate) sources: Vec<PathBuf>,
     /// The checkpoint's folder, if it was compiled from one.
     pub(crate) checkpoint: Option<PathBuf>,
+    /// An end token that the checkpoint's model has no logit for.
+    pub(crate) impossible_end: Option<i64>,
 }
 
 impl Compiled {

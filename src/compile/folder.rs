@@ -47,15 +47,8 @@ impl Compiled {
             !has_weights || is_same_place(folder, checkpoint),
             invalid!("it holds another checkpoint; name another folder")
         );
-        let files = companions::read(checkpoint)?;
-        ensure!(
-            companions::has_tokenizer(&files),
-            invalid!(
-                "{} has no tokenizer; add its tokenizer.json, or name a .pte file as the output",
-                checkpoint.display()
-            )
-        );
-        Ok(files)
+        super::language::refuse_end(self.impossible_end)?;
+        companions::for_runners(checkpoint)
     }
 
     fn fill(&self, folder: &Path, files: &Companions) -> Result<()> {

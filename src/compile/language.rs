@@ -51,6 +51,31 @@ pub(super) fn token_constants(decoder: &Decoder) -> impl Iterator<Item = (String
     constants.into_iter().filter_map(|(name, value)| Some((name.into(), value?)))
 }
 
+/// An end token that a model of so many logits can never choose. The user's go before its `own`.
+pub(super) fn impossible_end<'a>(
+    own: impl IntoIterator<Item = &'a i64>,
+    vocabulary: usize,
+    given: &Constants,
+) -> Option<i64> {
+    let id = |item: &Constant| if let Constant::Int(id) = item { Some(*id) } else { None };
+    let ends: Vec<i64> = match given.get("get_eos_ids") {
+        Some(Constant::List(items)) => items.iter().filter_map(id).collect(),
+        Some(one) => id(one).into_iter().collect(),
+        None => own.into_iter().copied().collect(),
+    };
+    ends.into_iter().find(|id| !(0..vocabulary as i64).contains(id))
+}
+
+/// A folder must work as it is, so its answers must be able to end.
+pub(super) fn refuse_end(impossible: Option<i64>) -> Result<()> {
+    impossible.map_or(Ok(()), |id| {
+        Err(invalid!(
+            "the end token {id} is not one of the model's; correct it in the checkpoint's settings, \
+             or give the right ones with --constant 'get_eos_ids=[...]'"
+        ))
+    })
+}
+
 pub(super) fn speech_constants(model: &Whisper) -> Constants {
     let constants = [
         ("decoder_start_token_id", model.start_token.into()),

@@ -118,9 +118,7 @@ impl Pipeline {
     ) -> Result<Cx> {
         let cx = compiler.clone().llm(true).chunk(WINDOW as u32).all_logits(true).method_context();
         match subject {
-            Subject::Checkpoint(decoder) => {
-                decoder.emit(&cx, Some(decoder.longest().min(WINDOW)), dtype)?
-            }
+            Subject::Checkpoint(decoder) => decoder.emit_to_measure(&cx, WINDOW, dtype)?,
             Subject::Lowered(lowered) => {
                 let mut program = lowered.program().clone();
                 lowered.check_language_signature()?;

@@ -47,6 +47,7 @@ pub struct Methods {
     derived: Constants,
     /// The checkpoint that they come from, whose tokenizer goes with the program.
     checkpoint: Option<PathBuf>,
+    impossible_end: Option<i64>,
     /// Those of `keep_on_cpu` that have named no op so far.
     idle_patterns: Vec<WildMatch>,
     /// What running the methods so far has settled, which holds for later ones too.
@@ -68,6 +69,7 @@ impl Methods {
             sources: Vec::new(),
             derived: Constants::new(),
             checkpoint: None,
+            impossible_end: None,
             tuned: Arc::default(),
             waiting: Vec::new(),
             holders: Holders::default(),
@@ -197,6 +199,7 @@ impl Methods {
             observer: self.pipeline.compiler.observer,
             sources: self.sources,
             checkpoint: self.checkpoint,
+            impossible_end: self.impossible_end,
         })
     }
 
@@ -224,6 +227,11 @@ impl Methods {
         self.add_built(name, cx, &compiler, Some(&decoder))?;
         if is_first || name == FORWARD {
             self.checkpoint = Some(path.into());
+            self.impossible_end = language::impossible_end(
+                &decoder.end_tokens,
+                decoder.vocabulary,
+                &compiler.constants,
+            );
             let tokens = language::token_constants(&decoder);
             self.derived.extend(tokens.filter(|(name, _)| !compiler.constants.contains_key(name)));
         }
@@ -244,6 +252,8 @@ impl Methods {
             self.add_program(method, cx, &compiler)?;
         }
         self.checkpoint = Some(path.into());
+        self.impossible_end =
+            language::impossible_end(&model.end_tokens, model.vocabulary(), &compiler.constants);
         let constants = language::speech_constants(model).into_iter();
         self.derived.extend(constants.filter(|(name, _)| !compiler.constants.contains_key(name)));
         Ok(())

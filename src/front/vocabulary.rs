@@ -62,7 +62,15 @@ impl Vocabulary {
 
     /// Decodes the tokens that will follow `before`.
     pub fn stream(&self, before: &[u32]) -> TextStream<'_> {
-        TextStream { tokenizer: &self.0, shown: before.to_vec(), held: Vec::new() }
+        let drops_space = before.is_empty() && self.keeps_added_space().unwrap_or(false);
+        TextStream { tokenizer: &self.0, shown: before.to_vec(), held: Vec::new(), drops_space }
+    }
+
+    /// SentencePiece puts a space before a text, which an output folder's decoder does not drop.
+    fn keeps_added_space(&self) -> tokenizers::Result<bool> {
+        let encoded = self.0.encode("a", false)?;
+        Ok(encoded.get_tokens().first().is_some_and(|first| first.starts_with('\u{2581}'))
+            && self.0.decode(encoded.get_ids(), true)?.starts_with(' '))
     }
 }
 
@@ -72,6 +80,8 @@ pub(crate) struct TextStream<'a> {
     /// The last tokens that were shown, since a token's text depends on whether it comes first.
     shown: Vec<u32>,
     held: Vec<u32>,
+    /// Whether the first space is yet to be dropped.
+    drops_space: bool,
 }
 
 impl TextStream<'_> {
@@ -82,7 +92,7 @@ impl TextStream<'_> {
         if text.is_empty() || text.ends_with(char::REPLACEMENT_CHARACTER) {
             return Ok(String::new());
         }
-        self.shown = mem::take(&mut self.held);
+        (self.shown, self.drops_space) = (mem::take(&mut self.held), false);
         Ok(text)
     }
 
@@ -91,7 +101,9 @@ impl TextStream<'_> {
         let decode = |tokens: &[u32]| self.tokenizer.decode(tokens, true).map_err(fault);
         let whole = decode(&[&self.shown[..], &self.held].concat())?;
         match whole.strip_prefix(&decode(&self.shown)?) {
-            Some(new) => Ok(new.into()),
+            Some(new) => {
+                Ok(new.strip_prefix(' ').filter(|_| self.drops_space).unwrap_or(new).into())
+            }
             // One bad byte spoils a whole run of byte tokens, those already shown too.
             None => decode(&self.held),
         }

@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 
+use crate::DType;
 use crate::front::checkpoint::Parameter;
 
 pub(super) type Steps = Vec<Step>;
@@ -14,6 +15,8 @@ pub(super) enum Step {
     Lookup(Parameter),
     Linear(Linear),
     Norm(Norm),
+    /// Leaves float16 for float32, until the next linear layer, where values outgrow its range.
+    Widen,
     Silu,
     Sigmoid,
     Tanh,
@@ -137,6 +140,27 @@ pub(super) fn residual(steps: impl IntoIterator<Item = Steps>) -> Step {
 /// `cap * tanh(x / cap)`.
 pub(super) fn soft_cap(cap: f64) -> Steps {
     vec![Step::Scale(cap.recip()), Step::Tanh, Step::Scale(cap)]
+}
+
+/// The types of the tables and linear layers. Routers are left out: like norms, they are often
+/// stored wider than the model computes.
+pub(super) fn weight_types(steps: &[Step]) -> Vec<DType> {
+    let of_all = |lists: &[Steps]| Vec::from_iter(lists.iter().flat_map(|it| weight_types(it)));
+    let of_step = |step: &Step| match step {
+        Step::Lookup(weight) | Step::Linear(Linear { weight, is_router: false, .. }) => {
+            Vec::from_iter(weight.dtype())
+        }
+        Step::Sum(branches) | Step::Product(branches) => of_all(branches),
+        Step::Attention(it) => {
+            let pair = it.key_and_value.as_ref().map(|pair| of_all(pair));
+            [weight_types(&it.query), pair.unwrap_or_default()].concat()
+        }
+        Step::DeltaRule(rule) => weight_types(&rule.inputs),
+        Step::Experts(experts) => weight_types(&experts.mlp),
+        Step::KeepLayerInputs(steps) => weight_types(steps),
+        _ => Vec::new(),
+    };
+    steps.iter().flat_map(of_step).collect()
 }
 
 /// How many tokens can pass before a step forgets one, if any step does.

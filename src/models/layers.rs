@@ -91,13 +91,11 @@ impl Reader {
 
     pub fn norm(&self, name: &str, width: usize) -> Result<Step> {
         let weight = Some(self.tensor(&format!("{name}.weight"), &[width])?);
-        Ok(Step::Norm(Norm { weight, offset: self.norm_offset, ..self.bare_norm()? }))
+        Ok(Step::Norm(Norm { weight, offset: self.norm_offset, ..self.bare_norm() }))
     }
 
-    pub fn bare_norm(&self) -> Result<Norm> {
-        let epsilon =
-            self.config.opt("norm_eps")?.map_or_else(|| self.config.get("rms_norm_eps"), Ok)?;
-        Ok(Norm { weight: None, offset: 0.0, epsilon })
+    pub fn bare_norm(&self) -> Norm {
+        Norm { weight: None, offset: 0.0, epsilon: self.epsilon }
     }
 
     pub fn convolution(

@@ -17,12 +17,12 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
-use self::description::Steps;
+use self::description::{Steps, weight_types};
 use self::reader::Reader;
 use self::text_model::TextModel;
 pub(crate) use self::whisper::Whisper;
 use crate::base::error::{ensure, invalid, unsupported};
-use crate::front::checkpoint::{Checkpoint, Config};
+use crate::front::checkpoint::{Checkpoint, Config, Parameter};
 use crate::ops::Cx;
 use crate::{DType, Result};
 
@@ -61,6 +61,9 @@ pub(crate) struct Decoder {
     length_limit: Option<usize>,
     pub start_token: Option<i64>,
     pub end_tokens: IndexSet<i64>,
+    /// How many tokens it has rows for.
+    pub vocabulary: usize,
+    tokenizer_size: usize,
     /// Its folder or file.
     pub path: PathBuf,
     files: Vec<Arc<Path>>,
@@ -71,7 +74,7 @@ impl Decoder {
         let Checkpoint {
             config,
             generation,
-            end_of_turn,
+            tokens,
             tensors,
             has_whole_norms,
             dtype,
@@ -80,13 +83,15 @@ impl Decoder {
         } = checkpoint;
         let text = TextModel::find(&config, tensors)?;
         let sources = [generation, config, text.settings.clone()].map(Config::new);
-        let family = text.family;
+        let (family, any_type) = (text.family, text.tensors.values().find_map(Parameter::dtype));
         let reader = Reader::new(text, has_whole_norms)?;
         let steps = (family.describe)(&reader)?;
         reader.refuse_unread()?;
+        // Floating-point codes have no type of their own, so the norms give it.
+        let widest = weight_types(&steps).into_iter().reduce(DType::promote).or(any_type);
         Ok(Self {
             steps,
-            stored: dtype.unwrap_or(reader.stored),
+            stored: dtype.or(widest.filter(|dtype| dtype.is_half())).unwrap_or(DType::F32),
             is_widened: dtype.is_some(),
             notes,
             trained_length: reader.config.get("max_position_embeddings")?,
@@ -94,20 +99,35 @@ impl Decoder {
             start_token: token_ids(&sources, "bos_token_id")?.first().copied(),
             end_tokens: token_ids(&sources, "eos_token_id")?
                 .into_iter()
-                .chain(end_of_turn)
+                .chain(tokens.ends)
                 .collect(),
+            vocabulary: reader.embedding.shape()[0],
+            tokenizer_size: tokens.count,
             path: path.into(),
             files,
         })
     }
 
-    /// The longest context that it is both made for and built for.
-    pub fn longest(&self) -> usize {
-        self.trained_length.min(self.length_limit.unwrap_or(usize::MAX))
+    /// Builds it into an empty program that is declared a language model.
+    ///
+    /// `TextLLMRunner` reads a logit for each of the tokenizer's tokens, so there are that many.
+    pub fn emit(&self, cx: &Cx, context: Option<usize>, dtype: Option<DType>) -> Result<()> {
+        self.emit_padded(cx, context, dtype, self.tokenizer_size)
     }
 
-    /// Builds it into an empty program that is declared a language model.
-    pub fn emit(&self, cx: &Cx, context: Option<usize>, dtype: Option<DType>) -> Result<()> {
+    /// The same with its own logits alone, which are all finite.
+    pub fn emit_to_measure(&self, cx: &Cx, window: usize, dtype: Option<DType>) -> Result<()> {
+        let longest = self.trained_length.min(self.length_limit.unwrap_or(usize::MAX));
+        self.emit_padded(cx, Some(longest.min(window)), dtype, 0)
+    }
+
+    fn emit_padded(
+        &self,
+        cx: &Cx,
+        context: Option<usize>,
+        dtype: Option<DType>,
+        width: usize,
+    ) -> Result<()> {
         self.notes.iter().for_each(|note| cx.warn(note));
         if self.is_widened && dtype.is_none() {
             cx.warn(
@@ -133,7 +153,7 @@ impl Decoder {
         }
         cx.program_mut().files.extend(self.files.iter().cloned());
         let logits = if dtype == DType::F32 { dtype } else { self.stored };
-        emit::decoder(cx, &self.steps, context, dtype, logits)
+        emit::decoder(cx, &self.steps, context, dtype, (logits, width))
     }
 }
 

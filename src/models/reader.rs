@@ -8,8 +8,8 @@ use wildmatch::WildMatch;
 use super::layers::FULL;
 use super::text_model::TextModel;
 use crate::base::error::{ensure, internal, invalid, over_limit};
-use crate::front::checkpoint::{Config, Parameter, mlx};
-use crate::{DType, Result};
+use crate::front::checkpoint::{Config, Parameter, Settings, mlx};
+use crate::{DType, Error, Result};
 
 const MAX_LAYERS: usize = 1024;
 
@@ -32,7 +32,8 @@ pub(super) struct Reader {
     pub hidden: usize,
     pub layer_count: usize,
     pub embedding: Parameter,
-    pub stored: DType,
+    /// Of its norms.
+    pub epsilon: f64,
     /// What the family adds to the weights of its norms.
     pub norm_offset: f64,
     /// The length past which the model computes what is not built.
@@ -46,9 +47,19 @@ impl Reader {
         TextModel { family, settings, mut tensors, prefix }: TextModel,
         has_whole_norms: bool,
     ) -> Result<Self> {
-        let defaults = serde_json::from_str(family.defaults)
+        let defaults: Settings = serde_json::from_str(family.defaults)
             .map_err(|error| internal!("the defaults of {}", family.types[0]).because(error))?;
+        let [own, other] = match defaults.contains_key("norm_eps") {
+            true => ["norm_eps", "rms_norm_eps"],
+            false => ["rms_norm_eps", "norm_eps"],
+        };
         let config = Config::new(settings).with_defaults(defaults);
+        let epsilon: f64 = config.get(own)?;
+        ensure!(
+            (0.0..=f32::MAX.into()).contains(&epsilon),
+            invalid!("the setting {own:?} is {epsilon:e}, and must be finite and 0 or more")
+        );
+        config.expect(other, epsilon)?;
         config.ignore(HARMLESS);
         config.ignore("max_position_embeddings");
         config.expect("is_causal", true)?;
@@ -57,9 +68,6 @@ impl Reader {
         ensure!(layer_count <= MAX_LAYERS, over_limit!("it has over {MAX_LAYERS} layers"));
         let shape = [config.size("vocab_size")?, hidden];
         let embedding = take(&mut tensors, prefix, "embed_tokens.weight", &shape)?;
-        // Floating-point codes have no type of their own, so the norms give it.
-        let stored = embedding.dtype().or_else(|| tensors.values().find_map(Parameter::dtype));
-        let stored = stored.filter(|dtype| dtype.is_half()).unwrap_or(DType::F32);
         let (norm_offset, length_limit, unread) =
             (if has_whole_norms { 0.0 } else { family.norm_offset }, None.into(), tensors.into());
         Ok(Self {
@@ -67,7 +75,7 @@ impl Reader {
             hidden,
             layer_count,
             embedding,
-            stored,
+            epsilon,
             norm_offset,
             length_limit,
             unread,
@@ -118,13 +126,17 @@ impl Reader {
         self.config.refuse_unread()?;
         self.ignore_tensors("*rotary_emb.inv_freq");
         match self.unread.borrow().values().next() {
-            Some(Parameter { name, .. }) => Err(invalid!(
-                "the tensor {name:?} is left over, so the weights are not those of the model in \
-                 its settings; if it is a variant, export it with torch.export"
-            )),
+            Some(Parameter { name, .. }) => Err(left_over(name)),
             None => Ok(()),
         }
     }
+}
+
+pub(super) fn left_over(name: &str) -> Error {
+    invalid!(
+        "the tensor {name:?} is left over, so the weights are not those of the model in its \
+         settings; if it is a variant, export it with torch.export"
+    )
 }
 
 pub(super) type Tensors = BTreeMap<String, Parameter>;

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde_json::Value as Json;
 
 use super::families::{FAMILIES, Family};
+use super::reader::{HARMLESS, left_over};
 use crate::Result;
-use crate::base::error::{invalid, unsupported};
+use crate::base::error::{ensure, invalid, unsupported};
 use crate::front::checkpoint::{Config, Parameter, Settings};
 
 /// Multimodal models that run their text model as it is on text alone, and its type if they name
@@ -20,6 +21,22 @@ const WRAPPERS: &[(&str, &str)] = &[
     ("mistral3", "mistral"),
     ("qwen3_5", "qwen3_5_text"),
     ("qwen3_5_moe", "qwen3_5_moe_text"),
+];
+
+/// A multimodal model's settings for pictures and sound, and sizes that its tensors show anyway.
+const OTHER_SETTINGS: &str = "*vision* *image* video_* audio_* mm_* *projector* spatial_merge_size \
+    downsample_factor encoder_patch_size max_num_patches max_pixels_tolerance *_tiles tile_size \
+    use_thumbnail ignore_index language_model_only vocab_size hidden_size tie_word_embeddings";
+
+/// How the names of its parts begin that text does not pass through. `mtp` only drafts tokens.
+const OTHER_PARTS: &[&str] = &[
+    "vision_",
+    "visual.",
+    "audio_",
+    "embed_vision.",
+    "embed_audio.",
+    "multi_modal_projector.",
+    "mtp.",
 ];
 
 /// Where the layers may lie, the most particular place first.
@@ -51,6 +68,7 @@ impl TextModel {
                         .filter(|tied| **tied == true)
                         .map(|tied| (TIED.into(), tied.clone())),
                 );
+                refuse_unknown(&outer, config, &settings)?;
             }
             let own = settings.get("model_type").and_then(Json::as_str).filter(|own| *own != kind);
             kind = own.unwrap_or(usual).into();
@@ -67,18 +85,31 @@ impl TextModel {
         let prefix = PREFIXES.iter().find(|at| tensors.contains_key(&format!("{at}{EMBEDDING}")));
         let prefix =
             *prefix.ok_or_else(|| invalid!("the tensor \"model.{EMBEDDING}\" is missing"))?;
-        let rename = |(name, tensor): (String, Parameter)| {
-            let head =
-                name.strip_prefix("language_model.").filter(|rest| rest.starts_with("lm_head."));
-            let is_outside = wrapper.is_some() && !name.starts_with("lm_head.");
-            let short = head.or(name.strip_prefix(prefix)).or((!is_outside).then_some(&name))?;
-            Some((short.to_owned(), tensor))
-        };
-        Ok(Self {
-            family,
-            settings,
-            tensors: tensors.into_iter().filter_map(rename).collect(),
-            prefix,
-        })
+        let mut renamed = BTreeMap::new();
+        for (name, tensor) in tensors {
+            let part = name.strip_prefix("language_model.").or(name.strip_prefix("model."));
+            let part = part.unwrap_or(&name);
+            if wrapper.is_some() && OTHER_PARTS.iter().any(|other| part.starts_with(other)) {
+                continue;
+            }
+            let short = match name.strip_prefix(prefix) {
+                _ if part.starts_with("lm_head.") => part,
+                Some(short) => short,
+                None if wrapper.is_some() => return Err(left_over(&name)),
+                None => &name,
+            };
+            ensure!(renamed.insert(short.to_owned(), tensor).is_none(), left_over(&name));
+        }
+        Ok(Self { family, settings, tensors: renamed, prefix })
     }
+}
+
+/// Of the settings around the text model's. Some tools repeat those there.
+fn refuse_unknown(outer: &Config, all: &Settings, text: &Settings) -> Result<()> {
+    outer.ignore(HARMLESS);
+    outer.ignore(OTHER_SETTINGS);
+    for (key, _) in all.iter().filter(|(key, value)| text.get(*key) == Some(value)) {
+        outer.opt::<Json>(key)?;
+    }
+    outer.refuse_unread()
 }

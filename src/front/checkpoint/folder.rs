@@ -1,20 +1,18 @@
 //! A folder as transformers or mlx-lm saves it.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::path::{Component, Path};
+use std::collections::BTreeMap;
+use std::path::Path;
 
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::{Checkpoint, Config, Parameter, SafetensorsFile, Settings, mlx, open_file};
+pub(crate) use super::shards::{INDEX, WEIGHTS, shards};
+use super::{Checkpoint, Parameter, SafetensorsFile, Settings, mlx, open_file};
 use crate::Result;
-use crate::base::error::{Within, ensure, invalid, over_limit, unsupported};
+use crate::base::error::{ensure, invalid, over_limit, unsupported};
+use crate::front::companions::{json, tokens_in};
 
 pub(crate) const CONFIG: &str = "config.json";
 const GENERATION: &str = "generation_config.json";
-pub(crate) const WEIGHTS: &str = "model.safetensors";
-pub(crate) const INDEX: &str = "model.safetensors.index.json";
 const MAX_JSON_BYTES: u64 = 64 << 20;
 
 pub(super) fn read(folder: &Path) -> Result<Checkpoint> {
@@ -39,35 +37,13 @@ pub(super) fn read(folder: &Path) -> Result<Checkpoint> {
         }
         files.push(file.path);
     }
-    let (end_of_turn, has_whole_norms) = (tokenizer_end(folder), mlx::has_whole_norms(&tensors));
+    let (tokens, has_whole_norms) = (tokens_in(folder), mlx::has_whole_norms(&tensors));
     let (dtype, notes) = (None, Vec::new());
-    Ok(Checkpoint {
-        config,
-        generation,
-        end_of_turn,
-        tensors,
-        has_whole_norms,
-        dtype,
-        notes,
-        files,
-    })
+    Ok(Checkpoint { config, generation, tokens, tensors, has_whole_norms, dtype, notes, files })
 }
 
-/// A program needs no tokenizer, so one that cannot be read is no error here.
-fn tokenizer_end(folder: &Path) -> Option<i64> {
-    #[derive(Deserialize)]
-    struct Tokenizer {
-        added_tokens: Vec<Token>,
-    }
-    #[derive(Deserialize)]
-    struct Token {
-        id: i64,
-        content: String,
-    }
-    let settings: Settings = read_json(folder, "tokenizer_config.json").ok()??;
-    let end = settings.get("eos_token").map(|end| end.get("content").unwrap_or(end))?;
-    let Tokenizer { added_tokens } = read_json(folder, "tokenizer.json").ok()??;
-    added_tokens.into_iter().find(|token| *end == token.content).map(|token| token.id)
+pub(crate) fn indexed_shards(folder: &Path) -> Result<std::collections::BTreeSet<String>> {
+    super::shards::indexed(folder, INDEX)
 }
 
 fn check_quantizer(config: &Settings) -> Result<()> {
@@ -85,59 +61,13 @@ fn check_quantizer(config: &Settings) -> Result<()> {
     }
 }
 
-fn read_json<T: DeserializeOwned>(folder: &Path, name: &str) -> Result<Option<T>> {
+pub(super) fn read_json<T: DeserializeOwned>(folder: &Path, name: &str) -> Result<Option<T>> {
     let path = folder.join(name);
     if !path.exists() {
         return Ok(None);
     }
     let file = open_file(&path)?;
     ensure!(file.len() <= MAX_JSON_BYTES, over_limit!("{name} is over {MAX_JSON_BYTES} bytes"));
-    let bytes = file.read_all()?;
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    serde_json::from_slice(text).map_err(|error| invalid!("{name} is not valid").because(error))
-}
-
-/// As in transformers, one whole file comes before an index.
-pub(crate) fn shards(folder: &Path) -> Result<BTreeSet<String>> {
-    if folder.join(WEIGHTS).exists() {
-        return Ok([WEIGHTS.into()].into());
-    }
-    let shards = indexed_shards(folder)?;
-    match shards.iter().find(|shard| !folder.join(shard).exists()) {
-        Some(shard) => {
-            Err(invalid!("{INDEX} names {shard:?}, which is missing; download or copy it again"))
-        }
-        None => Ok(shards),
-    }
-}
-
-/// The files that the folder's index names.
-pub(crate) fn indexed_shards(folder: &Path) -> Result<BTreeSet<String>> {
-    let index = read_json(folder, INDEX)?.ok_or_else(|| no_weights(folder))?;
-    let places: BTreeMap<String, String> = Config::new(index).get("weight_map").within(|| INDEX)?;
-    let shards: BTreeSet<String> = places.into_values().collect();
-    for shard in &shards {
-        ensure!(
-            Path::new(shard).components().all(|part| matches!(part, Component::Normal(_))),
-            invalid!("{INDEX} names {shard:?}, which is outside its folder")
-        );
-        ensure!(
-            shard.ends_with(".safetensors"),
-            invalid!("{INDEX} names {shard:?}, which is not a safetensors file")
-        );
-    }
-    Ok(shards)
-}
-
-fn no_weights(folder: &Path) -> crate::Error {
-    let is_pickle = |entry: fs::DirEntry| {
-        entry.path().extension().is_some_and(|end| ["bin", "pt", "pth"].iter().any(|e| end == *e))
-    };
-    match fs::read_dir(folder).into_iter().flatten().flatten().any(is_pickle) {
-        true => unsupported!(
-            "its weights are pickled, which could run code; save them as safetensors, with \
-             transformers' save_pretrained"
-        ),
-        false => invalid!("the folder has neither {WEIGHTS} nor {INDEX}"),
-    }
+    serde_json::from_slice(&json::standard(&file.read_all()?))
+        .map_err(|error| invalid!("{name} is not valid").because(error))
 }

@@ -7,6 +7,7 @@ pub(super) mod gguf;
 pub(crate) mod mlx;
 mod parameter;
 mod safetensors;
+pub(super) mod shards;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -17,6 +18,7 @@ pub(crate) use self::config::{Config, Settings};
 pub(crate) use self::parameter::{Packing, Parameter};
 pub(crate) use self::safetensors::SafetensorsFile;
 use crate::base::error::{Within, ensure, invalid};
+use crate::front::companions::Tokens;
 use crate::weights::Storage;
 use crate::{DType, Result};
 
@@ -28,8 +30,7 @@ pub(crate) struct Checkpoint {
     pub config: Settings,
     /// The settings for generating, which hold the end tokens.
     pub generation: Settings,
-    /// The token that the tokenizer ends a turn with, which those settings may leave out.
-    pub end_of_turn: Option<i64>,
+    pub tokens: Tokens,
     pub tensors: BTreeMap<String, Parameter>,
     /// Whether its norms' weights hold what a family would add to them.
     pub has_whole_norms: bool,

@@ -34,12 +34,13 @@ struct Emitter<'a> {
     experts: Option<Tensor>,
 }
 
+/// The logits have the given type, and are padded with -inf to at least the given width.
 pub(super) fn decoder(
     cx: &Cx,
     steps: &[Step],
     context: usize,
     dtype: DType,
-    logits: DType,
+    (logits, width): (DType, usize),
 ) -> Result<()> {
     ensure!(context >= 1, invalid!("a context needs at least one token"));
     ensure!(
@@ -70,7 +71,13 @@ pub(super) fn decoder(
         layer_inputs,
         experts,
     };
-    let output = cx.cast(emitter.run(steps, tokens)?, logits)?;
+    let mut output = emitter.run(steps, tokens)?;
+    let missing = Size::from(width) - cx.size(output, 2);
+    if missing.known_ge(1) {
+        let never = cx.full(&cx.resized(output, 2, missing), f64::NEG_INFINITY, dtype)?;
+        output = cx.concat(&[output, never], 2)?;
+    }
+    let output = cx.cast(output, logits)?;
     cx.program_mut().outputs.push(Output::Tensor(output));
     Ok(())
 }
@@ -87,6 +94,8 @@ impl Emitter<'_> {
             Step::Lookup(table) => cx.take(self.constant(table, Role::Parameter)?, 0, self.tokens),
             Step::Linear(linear) => self.linear(linear, x),
             Step::Norm(norm) => self.norm(norm, x),
+            Step::Widen if dtype == DType::F16 => cx.cast(x, DType::F32),
+            Step::Widen => Ok(x),
             Step::Silu => cx.emit(node!(SiluNode { x })),
             Step::Sigmoid => cx.emit(node!(SigmoidNode { x })),
             Step::Tanh => cx.emit(node!(TanhNode { x })),
@@ -143,6 +152,7 @@ impl Emitter<'_> {
 
     fn linear(&mut self, Linear { weight, bias, is_router }: &Linear, x: Tensor) -> Result<Tensor> {
         let (cx, role) = (self.cx, if *is_router { Role::Table } else { Role::Parameter });
+        let x = cx.cast(x, self.dtype)?;
         let weight = cx.transposed(self.constant(weight, role)?)?;
         let bias = bias.as_ref().map(|bias| self.constant(bias, Role::Table)).transpose()?;
         let Some(ids) = self.experts else { return cx.matmul_add(x, weight, bias) };
@@ -151,12 +161,13 @@ impl Emitter<'_> {
     }
 
     fn norm(&mut self, Norm { weight, offset, epsilon }: &Norm, x: Tensor) -> Result<Tensor> {
-        let cx = self.cx;
+        let (cx, dtype) = (self.cx, self.cx.dtype(x));
         let weight = weight.as_ref().map(|weight| match *offset {
-            0.0 => self.constant(weight, Role::Parameter),
+            0.0 if dtype == self.dtype => self.constant(weight, Role::Parameter),
+            0.0 => constant(cx, weight, Role::Parameter, dtype),
             _ => cx.cast(
                 cx.add(constant(self.cx, weight, Role::Parameter, DType::F32)?, *offset)?,
-                self.dtype,
+                dtype,
             ),
         });
         cx.emit(node!(RMSNormNode { x, weight: weight.transpose()?, eps: *epsilon as f32 }))

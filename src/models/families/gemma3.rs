@@ -59,8 +59,11 @@ fn rope(model: &Reader, kind: &str, heads: Heads) -> Result<Rope> {
     model.rope(settings, heads.width)
 }
 
+/// The norms after the blocks have weights so large that their results, and the sum of those,
+/// overflow float16.
 pub(super) fn norm(model: &Reader, layer: usize, name: &str) -> Result<Steps> {
-    Ok(vec![model.norm(&format!("layers.{layer}.{name}"), model.hidden)?])
+    let norm = model.norm(&format!("layers.{layer}.{name}"), model.hidden)?;
+    Ok(if name.starts_with("post_") { vec![Step::Widen, norm] } else { vec![norm] })
 }
 
 pub(super) fn capped(model: &Reader, mut steps: Steps) -> Result<Steps> {

@@ -136,7 +136,7 @@ fn attention(model: &Reader, layer: usize, cache: usize, window: Option<usize>) 
         let key = project("k_proj", heads.shared)?;
         let mut value =
             if values_are_keys { key.clone() } else { project("v_proj", heads.shared)? };
-        value.push(Step::Norm(model.bare_norm()?));
+        value.push(Step::Norm(model.bare_norm()));
         Some([[key, norm("k_norm")?].concat(), value])
     } else {
         // Some checkpoints keep what a layer with a shared cache never uses.
@@ -159,7 +159,7 @@ fn experts(model: &Reader, layer: usize, activation: &[Step]) -> Result<Step> {
     let weight = Some(model.tensor(&at("router.scale"), &[model.hidden])?);
     Ok(Step::Experts(Box::new(Experts {
         router: vec![
-            Step::Norm(Norm { weight, ..model.bare_norm()? }),
+            Step::Norm(Norm { weight, ..model.bare_norm() }),
             model.router(&at("router.proj"), count, false)?,
             Step::Scale((model.hidden as f64).powf(-0.5)),
         ],

@@ -97,7 +97,7 @@ fn delta_rule(model: &Reader, at: &str, activation: &[Step]) -> Result<Steps> {
     };
     // This norm alone adds nothing to its weight.
     let weight = Some(model.tensor(&format!("{at}.norm.weight"), &[value_width])?);
-    let norm = Step::Norm(Norm { weight, ..model.bare_norm()? });
+    let norm = Step::Norm(Norm { weight, ..model.bare_norm() });
     let outputs = vec![Step::DeltaRule(rule.into()), norm, Step::JoinHeads];
     Ok(vec![
         Step::Product(vec![outputs, vec![input("z", values)?, Step::Silu]]),

@@ -86,6 +86,8 @@ impl Whisper {
         ensure!(bins <= MAX_MEL_BINS, over_limit!("it has over {MAX_MEL_BINS} mel bins"));
         let (shape, is_tied) =
             ([config.size("vocab_size")?, width], config.or("tie_word_embeddings", true)?);
+        let matrices = tensors.values().filter(|tensor| tensor.data.shape().len() > 1);
+        let widest = matrices.filter_map(Parameter::dtype).reduce(DType::promote);
         let mut reader = Reader { config, tensors, width };
         let embedding = reader.tensor("model.decoder.embed_tokens.weight", &shape)?;
         let head = match is_tied && !reader.tensors.contains_key("proj_out.weight") {
@@ -99,7 +101,7 @@ impl Whisper {
                 reader.affine("model.encoder.conv1", &[width, bins, 3], true)?,
                 reader.affine("model.encoder.conv2", &[width, width, 3], true)?,
             ],
-            stored: embedding.dtype().filter(|dtype| dtype.is_half()).unwrap_or(DType::F32),
+            stored: widest.filter(|dtype| dtype.is_half()).unwrap_or(DType::F32),
             head: if head.is_copy_of(&embedding)? { embedding.clone() } else { head },
             embedding,
             start_token: reader.config.get("decoder_start_token_id")?,

@@ -3,8 +3,6 @@
 mod audio;
 mod model;
 mod speech;
-mod template;
-mod to_json;
 
 use std::fmt::{self, Debug, Display, Formatter};
 use std::path::Path;
@@ -12,13 +10,12 @@ use std::time::{Duration, Instant};
 
 use self::model::Model;
 pub use self::speech::Transcriber;
-use self::template::ChatTemplate;
 use crate::Result;
 use crate::base::error::{Within, ensure, invalid, over_limit};
 use crate::base::sampling;
 use crate::base::text::counted;
 use crate::compile::folder::PROGRAM;
-use crate::front::companions;
+use crate::front::companions::{self, ChatTemplate};
 use crate::front::vocabulary::Vocabulary;
 
 /// Answers prompts with a folder that [`Compiled::save_folder`](crate::Compiled::save_folder)
@@ -73,7 +70,7 @@ impl Generator {
         let template = ChatTemplate::find(&files).within(place)?;
         let mut model = Model::open(&program)?;
         if model.end_tokens.is_empty() {
-            let named = template::special_tokens(&files).within(place)?;
+            let named = companions::special_tokens(&files).within(place)?;
             model.end_tokens.extend(named.get("eos_token").and_then(|text| vocabulary.id(text)));
         }
         let random = fastrand::Rng::new();
@@ -166,7 +163,7 @@ impl Generator {
             let system = self.system.as_deref().map(|text| ("system", text));
             let messages = system.into_iter().chain([("user", prompt)]);
             let messages = messages.map(|(role, text)| (role, self.vocabulary.escape(text)));
-            self.vocabulary.encode(&template.render(messages)?, false)?
+            self.vocabulary.encode(&template.render(messages, true)?, false)?
         } else {
             ensure!(
                 self.system.is_none(),

@@ -8,10 +8,10 @@ use tempfile::TempDir;
 use super::fixture::{Fixture, WEIGHTS, compiler, write};
 use crate::cli::aten_mlx;
 
-const INDEX: &str = "model.safetensors.index.json";
+pub const INDEX: &str = "model.safetensors.index.json";
 
 #[track_caller]
-fn refused(folder: &TempDir, fragment: &str) {
+pub fn refused(folder: &TempDir, fragment: &str) {
     aten_mlx(folder, &[&"compile", &".", &"-o", &"out.pte"]).failed_with(1, fragment);
     assert!(!folder.path().join("out.pte").exists());
 }
@@ -30,6 +30,9 @@ fn settings_that_are_unknown_or_absurd() {
         ("llama", "hidden_size", json!(u64::MAX), "\"hidden_size\" is over"),
         ("llama", "num_hidden_layers", json!(1 << 20), "over 1024 layers"),
         ("llama", "num_attention_heads", json!(0), "\"num_attention_heads\" is 0"),
+        ("llama", "rms_norm_eps", json!(-1e-6), "must be finite and 0 or more"),
+        ("lfm2", "norm_eps", json!(-1), "must be finite and 0 or more"),
+        ("llama", "norm_eps", json!(0.5), "\"norm_eps\" is 0.5"),
         ("llama", "num_key_value_heads", json!(3), "cannot share 3 heads"),
         ("gemma3_text", "use_bidirectional_attention", json!(true), "use_bidirectional_attention"),
         ("gemma4_text", "num_kv_shared_layers", json!(1), "no earlier cache"),

@@ -18,7 +18,7 @@ fn add_tokenizer(folder: &TempDir) {
     write(folder, "tokenizer_config.json", json!({"eos_token": "11"}));
 }
 
-fn constant(model: &mut Interpreter, name: &str) -> Vec<i64> {
+pub fn constant(model: &mut Interpreter, name: &str) -> Vec<i64> {
     let outputs = model.run(name, &[]).unwrap();
     outputs.iter().flat_map(|array| array.to_f64().unwrap()).map(|value| value as i64).collect()
 }

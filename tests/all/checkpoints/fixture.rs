@@ -56,9 +56,13 @@ impl Fixture {
     }
 
     pub fn folder_in(&self, dtype: DType) -> TempDir {
+        self.folder_of(|name, shape| weight(name, shape, dtype))
+    }
+
+    pub fn folder_of(&self, tensor: impl Fn(&str, &[usize]) -> Array) -> TempDir {
         let folder = tempfile::tempdir().unwrap();
         write(&folder, "config.json", &self.config);
-        let tensors = self.shapes.iter().map(|(name, shape)| (name, weight(name, shape, dtype)));
+        let tensors = self.shapes.iter().map(|(name, shape)| (name, tensor(name, shape)));
         save(&folder.path().join(WEIGHTS), tensors);
         folder
     }
@@ -139,7 +143,7 @@ pub fn save(path: &Path, tensors: impl IntoIterator<Item = (impl ToString, Array
 }
 
 /// The recording script's formula.
-fn weight(name: &str, shape: &[usize], dtype: DType) -> Array {
+pub fn weight(name: &str, shape: &[usize], dtype: DType) -> Array {
     let seed = u64::from(crc32fast::hash(name.as_bytes()));
     let mix = |x: u64| (x ^ x >> 15) * 1103515245 % (1 << 31);
     let noise = (0..shape.iter().product::<usize>() as u64)

@@ -5,7 +5,10 @@ mod calibration;
 mod commands;
 mod fixture;
 mod formats;
+mod identity;
 mod positions;
+mod runners;
+mod tokenizers;
 mod whisper;
 
 use aten_mlx::{DType, Target};

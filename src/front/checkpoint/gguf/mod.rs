@@ -53,7 +53,7 @@ pub(super) fn read(path: &Path) -> Result<Checkpoint> {
     Ok(Checkpoint {
         config,
         generation: tokenizer::special_ids(&metadata),
-        end_of_turn: None,
+        tokens: tokenizer::tokens(&metadata),
         tensors,
         has_whole_norms: true,
         dtype: Some(DType::F32),

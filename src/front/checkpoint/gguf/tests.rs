@@ -156,3 +156,53 @@ fn both_kinds_of_vocabulary_become_tokenizers() {
         "tokens": ["<s>", "<0x21>", "▁", "a", "b", "▁a", "ab"], "scores": [0, 0, 0, 0, 0, -2, -1]});
     assert_eq!(ids(pieces, "ab a!").unwrap(), [0, 2, 6, 5, 1]);
 }
+
+#[cfg(feature = "generate")]
+fn chat_model(name: &str) -> Settings {
+    let metadata = json!({"general.name": name, "tokenizer.ggml.model": "llama",
+        "tokenizer.chat_template": "{% for m in messages %}{{ m.content }}<over>{% endfor %}",
+        "tokenizer.ggml.tokens": ["<s>", "</s>", "<over>", "\u{2581}", "\n", "a"],
+        "tokenizer.ggml.token_type": [3, 4, 3], "tokenizer.ggml.scores": [0, 0, 0, 0, 0, 0],
+        "tokenizer.ggml.bos_token_id": 0, "tokenizer.ggml.eos_token_id": 1});
+    serde_json::from_value(metadata).unwrap()
+}
+
+#[cfg(feature = "generate")]
+#[test]
+fn a_folder_gets_the_settings_that_hosts_read() {
+    let metadata = chat_model("Llama");
+    let files = tokenizer::files(&metadata).unwrap();
+    let file = |name| -> Json {
+        serde_json::from_slice(crate::front::companions::find(&files, name).unwrap()).unwrap()
+    };
+    assert_eq!(file("generation_config.json"), json!({"bos_token_id": 0, "eos_token_id": [1, 2]}));
+    assert_eq!(file("tokenizer_config.json")["chat_template"], metadata["tokenizer.chat_template"]);
+    assert_eq!(file("tokenizer.json").get("pre_tokenizer"), Some(&Json::Null));
+}
+
+#[cfg(feature = "generate")]
+#[test]
+fn only_phi3s_tokens_swallow_white_space() {
+    let ids = |name| {
+        let files = tokenizer::files(&chat_model(name)).unwrap();
+        let vocabulary = crate::front::vocabulary::Vocabulary::new(&files).unwrap();
+        vocabulary.encode("<s>\n<over>\na</s>\n", false).unwrap()
+    };
+    assert_eq!(ids("Phi-3-mini"), [0, 3, 4, 2, 3, 5, 1]);
+    assert_eq!(ids("Llama"), [0, 3, 4, 2, 3, 4, 5, 1, 3, 4]);
+}
+
+#[test]
+fn granite_may_say_that_its_rope_was_tuned() {
+    let translated = |more: Option<(String, Json)>| {
+        let metadata = json!({"general.architecture": "granite", "granite.embedding_length": 4,
+            "granite.attention.head_count": 1});
+        let mut metadata: Settings = serde_json::from_value(metadata).unwrap();
+        metadata.extend(more);
+        let file = opened(&written(&json!({}), &[("w", 0, 1, vec![0; 4])])).unwrap();
+        let table = Parameter::new("w", file.tensors["w"].data.clone());
+        settings::translate(&metadata, &mut [("token_embd.weight".into(), table)].into()).unwrap()
+    };
+    let tuned = ("granite.rope.scaling.finetuned".into(), true.into());
+    assert_eq!(translated(Some(tuned)), translated(None));
+}

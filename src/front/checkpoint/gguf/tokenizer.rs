@@ -2,16 +2,17 @@
 
 use std::collections::HashMap;
 
-use serde::Serialize;
+use indexmap::IndexSet;
 use serde_json::{Value as Json, json};
 
 use crate::Result;
 use crate::base::error::{ensure, invalid, unsupported};
 use crate::front::checkpoint::Settings;
-use crate::front::companions::Companions;
+use crate::front::companions::bpe::{self, File, Model};
+use crate::front::companions::tokens::{Added, is_usual_end, template_ends};
+use crate::front::companions::{Companions, Tokens};
 
 /// The types of token.
-const NORMAL: i64 = 1;
 const UNKNOWN: i64 = 2;
 const CONTROL: i64 = 3;
 const USER_DEFINED: i64 = 4;
@@ -19,18 +20,6 @@ const USER_DEFINED: i64 = 4;
 const SPACE: &str = "\u{2581}";
 /// Splitting a token every way takes the square of its length.
 const MAX_MERGED_BYTES: usize = 256;
-/// The spellings that end a turn, whatever the file names as its end.
-const ENDS: [&str; 9] = [
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|im_end|>",
-    "<|end|>",
-    "<|endoftext|>",
-    "<|return|>",
-    "<|call|>",
-    "<end_of_turn>",
-    "<turn|>",
-];
 
 struct Vocabulary<'a> {
     metadata: &'a Settings,
@@ -41,10 +30,7 @@ struct Vocabulary<'a> {
 pub(super) fn special_ids(metadata: &Settings) -> Settings {
     let it = Vocabulary::of(metadata);
     let named = ["eos", "eot", "eom"].into_iter().filter_map(|name| it.id(name));
-    // Where `<|return|>` ends a turn, `<|end|>` only ends a part of it.
-    let has_parts = it.tokens.contains(&"<|return|>");
-    let is_end =
-        |&id: &usize| ENDS.contains(&it.tokens[id]) && !(has_parts && it.tokens[id] == "<|end|>");
+    let is_end = |&id: &usize| is_usual_end(it.tokens[id], |other| it.tokens.contains(&other));
     let ends = Vec::from_iter(named.chain((0..it.tokens.len()).filter(is_end)));
     Settings::from_iter([
         ("bos_token_id".into(), it.id("bos").into()),
@@ -52,90 +38,30 @@ pub(super) fn special_ids(metadata: &Settings) -> Settings {
     ])
 }
 
+pub(super) fn tokens(metadata: &Settings) -> Tokens {
+    let it = Vocabulary::of(metadata);
+    let added = it.added().map(|(id, special)| Added {
+        id: id as i64,
+        content: it.tokens[id].into(),
+        special,
+    });
+    Tokens { count: it.tokens.len(), ends: template_ends(&it.settings(), &Vec::from_iter(added)) }
+}
+
 pub(super) fn files(metadata: &Settings) -> Result<Companions> {
     let it = Vocabulary::of(metadata);
     if it.tokens.is_empty() {
         return Ok(Vec::new());
     }
-    let mut settings = json!({"tokenizer_class": "PreTrainedTokenizerFast"});
-    for (key, name) in [("bos_token", "bos"), ("eos_token", "eos"), ("pad_token", "padding")] {
-        settings[key] = it.id(name).and_then(|id| it.tokens.get(id).copied()).into();
-    }
-    let mut files = vec![
-        ("tokenizer.json", it.tokenizer()?),
-        ("tokenizer_config.json", settings.to_string().into()),
-    ];
-    let template = metadata.get("tokenizer.chat_template").and_then(Json::as_str);
-    files.extend(template.map(|text| ("chat_template.jinja", text.into())));
+    let mut generation = special_ids(metadata);
+    let listed =
+        generation["eos_token_id"].as_array().into_iter().flatten().filter_map(Json::as_i64);
+    let ends = IndexSet::<_>::from_iter(listed.chain(tokens(metadata).ends));
+    generation.insert("eos_token_id".into(), Json::from_iter(ends));
+    let mut files = it.settings();
+    files.push(("generation_config.json", Json::from(generation).to_string().into()));
+    files.push(("tokenizer.json", it.tokenizer()?));
     Ok(files)
-}
-
-/// How a text is cut before merging, whether a whole piece may skip the merges, and whether a text
-/// starts with a token unless the file says.
-fn splitting(name: &str) -> Result<(Json, bool, bool)> {
-    const CLITIC: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)";
-    const LEAD: &str = r"[^\r\n\p{L}\p{N}]?";
-    const UPPER: &str = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]";
-    const LOWER: &str = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]";
-    let pattern = |words: String, digits: u8, letters: &str, trailing: &str| {
-        format!(
-            r"{words}|\p{{N}}{{1,{digits}}}| ?[^\s{letters}\p{{N}}]+[\r\n{trailing}]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-        )
-    };
-    let plain =
-        |letters, digits| pattern(format!("{CLITIC}|{LEAD}[{letters}]+"), digits, letters, "");
-    let cased = |end: &str, digits| {
-        pattern(
-            format!("{LEAD}{UPPER}*{LOWER}+{end}|{LEAD}{UPPER}+{LOWER}*{end}"),
-            digits,
-            r"\p{L}",
-            "/",
-        )
-    };
-    let bytes = |use_regex| json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": use_regex});
-    let sequence = |first: Json, use_regex| json!({"type": "Sequence", "pretokenizers": [first, bytes(use_regex)]});
-    let split = |pattern: String| {
-        let first = json!({"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": false});
-        sequence(first, false)
-    };
-    Ok(match name {
-        "gpt-2" => (bytes(true), false, false),
-        "smollm" | "refact" | "starcoder" => {
-            (sequence(json!({"type": "Digits", "individual_digits": true}), true), false, false)
-        }
-        "llama3" | "llama-v3" | "llama-bpe" | "falcon3" | "lfm2" | "pixtral" => {
-            (split(plain(r"\p{L}", 3)), true, true)
-        }
-        "dbrx" | "smaug-bpe" => (split(plain(r"\p{L}", 3)), false, false),
-        "qwen2" | "deepseek-r1-qwen" => (split(plain(r"\p{L}", 1)), false, false),
-        "qwen35" => (split(plain(r"\p{L}\p{M}", 1)), false, false),
-        "gpt-4o" => (split(cased(&format!("{CLITIC}?"), 3)), false, false),
-        "tekken" => (split(cased("", 1)), true, true),
-        _ => {
-            return Err(unsupported!(
-                "its pre-tokenizer {name:?} is not built; name a .pte file as the output, and take \
-                 tokenizer.json from the original model"
-            ));
-        }
-    })
-}
-
-/// `tokenizer.json`. The two long tables borrow their text.
-#[derive(Serialize)]
-struct File<'a> {
-    #[serde(flatten)]
-    steps: Json,
-    model: Model<'a>,
-}
-
-#[derive(Serialize)]
-struct Model<'a> {
-    r#type: &'static str,
-    byte_fallback: bool,
-    ignore_merges: bool,
-    unk_token: Option<&'a str>,
-    vocab: indexmap::IndexMap<&'a str, usize>,
-    merges: Vec<(&'a str, &'a str)>,
 }
 
 impl<'a> Vocabulary<'a> {
@@ -157,24 +83,56 @@ impl<'a> Vocabulary<'a> {
         self.get(&format!("{name}_token_id")).as_u64().map(|id| id as usize)
     }
 
+    /// The tokenizer's settings and chat template. Hosts differ in where they look for that.
+    fn settings(&self) -> Companions {
+        let mut settings = json!({"tokenizer_class": "PreTrainedTokenizerFast"});
+        for (key, name) in [("bos_token", "bos"), ("eos_token", "eos"), ("pad_token", "padding")] {
+            if let Some(&text) = self.id(name).and_then(|id| self.tokens.get(id)) {
+                settings[key] = text.into();
+            }
+        }
+        let mut files = Companions::new();
+        if let Some(template) = self.metadata.get("tokenizer.chat_template").and_then(Json::as_str)
+        {
+            settings["chat_template"] = template.into();
+            files.push(("chat_template.jinja", template.into()));
+        }
+        files.push(("tokenizer_config.json", settings.to_string().into()));
+        files
+    }
+
+    /// The tokens that are matched whole, and whether each is special.
+    fn added(&self) -> impl Iterator<Item = (usize, bool)> {
+        let kinds = self.list("token_type").iter().take(self.tokens.len()).map(Json::as_i64);
+        kinds.enumerate().filter_map(|(id, kind)| match kind? {
+            UNKNOWN | CONTROL => Some((id, true)),
+            USER_DEFINED => Some((id, false)),
+            _ => None,
+        })
+    }
+
+    /// Phi-3's tokens swallow the white space after them. The file does not say so, and llama.cpp
+    /// goes by the model's name.
+    fn strips_after(&self, token: &str) -> bool {
+        let name = self.metadata.get("general.name").and_then(Json::as_str).unwrap_or_default();
+        ["phi-3", "phi3"].iter().any(|phi| name.to_lowercase().contains(phi))
+            && !["<unk>", "<s>", "<|endoftext|>"].contains(&token)
+    }
+
     fn tokenizer(&self) -> Result<Vec<u8>> {
-        let kinds = self.list("token_type");
-        let kind = |id: usize| kinds.get(id).and_then(Json::as_i64).unwrap_or(NORMAL);
-        let added = (0..self.tokens.len())
-            .filter(|&id| [UNKNOWN, CONTROL, USER_DEFINED].contains(&kind(id)));
-        let added = added.map(|id| {
-            json!({"id": id, "content": self.tokens[id], "special": kind(id) != USER_DEFINED,
-                "single_word": false, "lstrip": false, "rstrip": false, "normalized": false})
+        let added = self.added().map(|(id, is_special)| {
+            let mut token = bpe::added_token(id, self.tokens[id], is_special);
+            token["rstrip"] = self.strips_after(self.tokens[id]).into();
+            token
         });
-        let mut steps =
-            json!({"version": "1.0", "added_tokens": Vec::from_iter(added), "normalizer": null});
+        let mut steps = bpe::no_steps(added.collect());
         let name = self.get("model").as_str().unwrap_or_default();
         let (mut ignore_merges, mut starts) = (false, true);
         match name {
             "gpt2" => {
                 (steps["pre_tokenizer"], ignore_merges, starts) =
-                    splitting(self.get("pre").as_str().unwrap_or("default"))?;
-                steps["decoder"] = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": true});
+                    bpe::splitting(self.get("pre").as_str().unwrap_or("default"))?;
+                steps["decoder"] = bpe::byte_level(true);
             }
             "llama" | "gemma4" => {
                 let replace = |old, new| json!({"type": "Replace", "pattern": {"String": old}, "content": new});
@@ -200,16 +158,9 @@ impl<'a> Vocabulary<'a> {
         let first =
             self.id("bos").filter(|_| self.get("add_bos_token").as_bool().unwrap_or(starts));
         if let Some((id, &text)) = first.and_then(|id| Some((id, self.tokens.get(id)?))) {
-            let (start, part) = (
-                json!({"SpecialToken": {"id": text, "type_id": 0}}),
-                |id| json!({"Sequence": {"id": id, "type_id": 0}}),
-            );
-            steps["post_processor"] = json!({"type": "TemplateProcessing", "single": [start, part("A")],
-                "pair": [start, part("A"), start, part("B")],
-                "special_tokens": {text: {"id": text, "ids": [id], "tokens": [text]}}});
+            steps["post_processor"] = bpe::starting_with(id, text);
         }
         let model = Model {
-            r#type: "BPE",
             byte_fallback: name != "gpt2",
             ignore_merges,
             unk_token: self
@@ -219,8 +170,7 @@ impl<'a> Vocabulary<'a> {
             vocab: self.tokens.iter().copied().zip(0..).collect(),
             merges: if name == "llama" { self.merges_by_score()? } else { self.merges()? },
         };
-        serde_json::to_vec(&File { steps, model })
-            .map_err(|error| invalid!("its tokenizer").because(error))
+        File { steps, model }.bytes()
     }
 
     fn merges(&self) -> Result<Vec<(&'a str, &'a str)>> {

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, ErrorKind, Value, context};
-use serde_json::Value as Json;
 
+use super::Companions;
+use super::settings::{chat_template, special_tokens};
 use super::to_json::to_json;
 use crate::base::error::invalid;
-use crate::front::companions::{self, Companions};
 use crate::{Error, Result};
 
 const NAME: &str = "chat template";
@@ -16,11 +16,11 @@ const NAME: &str = "chat template";
 /// Instructions for one rendering. Real templates take a few thousand.
 const FUEL: u64 = 1_000_000;
 
-pub(super) struct ChatTemplate(Environment<'static>);
+pub(crate) struct ChatTemplate(Environment<'static>);
 
 impl ChatTemplate {
     pub fn find(files: &Companions) -> Result<Option<Self>> {
-        let Some(source) = source(files)? else { return Ok(None) };
+        let Some(source) = chat_template(files)? else { return Ok(None) };
         Self::new(&source, special_tokens(files)?).map(Some).map_err(fault)
     }
 
@@ -43,12 +43,15 @@ impl ChatTemplate {
         Ok(Self(jinja))
     }
 
-    /// The text of these roles' messages, up to where the model's answer begins.
-    pub fn render<'a>(&self, messages: impl Iterator<Item = (&'a str, String)>) -> Result<String> {
+    /// The text of these roles' messages. With `opens_answer`, up to where the next answer begins.
+    pub fn render<'a>(
+        &self,
+        messages: impl Iterator<Item = (&'a str, String)>,
+        opens_answer: bool,
+    ) -> Result<String> {
         let messages: Vec<Value> =
             messages.map(|(role, content)| context! { role => role, content => content }).collect();
-        let variables =
-            context! { messages, add_generation_prompt => true, tools => (), documents => () };
+        let variables = context! { messages, add_generation_prompt => opens_answer, tools => (), documents => () };
         self.0.get_template(NAME).and_then(|template| template.render(variables)).map_err(fault)
     }
 }
@@ -62,53 +65,6 @@ fn fault(error: minijinja::Error) -> Error {
         ErrorKind::OutOfFuel => invalid!("the chat template does not end within {FUEL} steps"),
         _ => invalid!("the chat template fails").because(error),
     }
-}
-
-/// A file's JSON, or null if there is no such file.
-fn json(files: &Companions, name: &str) -> Result<Json> {
-    companions::find(files, name).map_or(Ok(Json::Null), |bytes| {
-        serde_json::from_slice(bytes)
-            .map_err(|error| invalid!("{name} is malformed").because(error))
-    })
-}
-
-fn source(files: &Companions) -> Result<Option<String>> {
-    if let Some(bytes) = companions::find(files, "chat_template.jinja") {
-        let text = String::from_utf8(bytes.to_vec());
-        return text.map(Some).map_err(|_| invalid!("chat_template.jinja is not UTF-8"));
-    }
-    for name in ["tokenizer_config.json", "chat_template.json"] {
-        let settings = json(files, name)?;
-        let template = match &settings["chat_template"] {
-            Json::Null => continue,
-            Json::Array(named) => named
-                .iter()
-                .find(|entry| entry["name"] == "default")
-                .map(|entry| &entry["template"]),
-            template => Some(template),
-        };
-        return template.and_then(Json::as_str).map(|text| Some(text.into())).ok_or_else(|| {
-            invalid!("{name}: chat_template is neither text nor a list with one named \"default\"")
-        });
-    }
-    Ok(None)
-}
-
-/// The text of `bos_token`, `eos_token` and the like.
-pub(super) fn special_tokens(files: &Companions) -> Result<BTreeMap<String, String>> {
-    let mut tokens = BTreeMap::new();
-    for name in ["special_tokens_map.json", "tokenizer_config.json"] {
-        let settings = json(files, name)?;
-        let groups = [&settings, &settings["extra_special_tokens"]];
-        for (key, token) in groups.into_iter().filter_map(Json::as_object).flatten() {
-            if key.ends_with("_token")
-                && let Some(text) = token.as_str().or(token["content"].as_str())
-            {
-                tokens.insert(key.clone(), text.into());
-            }
-        }
-    }
-    Ok(tokens)
 }
 
 /// `{% generation %}` marks the model's own words for training, and renders as its contents.

@@ -1,0 +1,97 @@
+//! The small files that go with a language model: its tokenizer, chat template and settings.
+
+pub(super) mod bpe;
+pub(crate) mod json;
+mod pairs;
+mod runners;
+mod settings;
+#[cfg(feature = "generate")]
+mod template;
+#[cfg(feature = "generate")]
+mod to_json;
+pub(super) mod tokens;
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+
+pub(crate) use self::runners::for_runners;
+pub(crate) use self::tokens::Tokens;
+#[cfg(feature = "generate")]
+pub(crate) use self::{settings::special_tokens, template::ChatTemplate};
+use super::checkpoint::gguf;
+use crate::Result;
+use crate::base::error::{Within, ensure, invalid};
+
+/// Those that ExecuTorch's runners read, and those that transformers reads to load a tokenizer.
+pub(crate) const NAMES: [&str; 13] = [
+    "config.json",
+    "generation_config.json",
+    "preprocessor_config.json",
+    "tokenizer.json",
+    "tokenizer.model",
+    "tekken.json",
+    "vocab.json",
+    "merges.txt",
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "chat_template.json",
+];
+
+const TOKENIZER: &str = "tokenizer.json";
+const SETTINGS: &str = "tokenizer_config.json";
+
+/// Each file's name and contents.
+pub(crate) type Companions = Vec<(&'static str, Vec<u8>)>;
+
+/// Reads those that a folder or a GGUF file has. Another file is taken for a `tokenizer.json`.
+pub(crate) fn read(folder: &Path) -> Result<Companions> {
+    if !folder.is_dir() && gguf::is_at(folder) {
+        return gguf::companions(folder).within(|| folder.display());
+    }
+    if !folder.is_dir() {
+        let bytes = fs::read(folder).within(|| folder.display())?;
+        return Ok(vec![(TOKENIZER, json::standard(&bytes))]);
+    }
+    let files = NAMES.iter().filter_map(|name| read_file(folder, name).transpose());
+    completed(files.collect::<Result<_>>()?).within(|| folder.display())
+}
+
+/// A program needs no tokenizer, so a file that cannot be read is no error here.
+pub(super) fn tokens_in(folder: &Path) -> Tokens {
+    let files = NAMES.iter().filter_map(|name| read_file(folder, name).ok()?).collect();
+    completed(files).and_then(|files| Tokens::of(&files)).unwrap_or_default()
+}
+
+fn read_file(folder: &Path, name: &'static str) -> Result<Option<(&'static str, Vec<u8>)>> {
+    let path = folder.join(name);
+    let place = || format!("cannot read {}", path.display());
+    let metadata = match path.metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => return Ok(None),
+        outcome => outcome.within(place)?,
+    };
+    ensure!(metadata.is_file(), invalid!("{} is not a file", path.display()));
+    let bytes = fs::read(&path).within(place)?;
+    ensure!(
+        !bytes.starts_with(b"version https://git-lfs"),
+        invalid!("{} is a Git LFS pointer; fetch the file with `git lfs pull`", path.display())
+    );
+    let is_json = name.ends_with(".json");
+    Ok(Some((
+        name,
+        if is_json { json::standard(&bytes) } else { json::without_mark(&bytes).into() },
+    )))
+}
+
+fn completed(mut files: Companions) -> Result<Companions> {
+    if find(&files, TOKENIZER).is_none() {
+        files.extend(pairs::tokenizer(&files)?.map(|json| (TOKENIZER, json)));
+    }
+    Ok(files)
+}
+
+pub(crate) fn find<'a>(files: &'a Companions, name: &str) -> Option<&'a [u8]> {
+    files.iter().find(|(known, _)| *known == name).map(|(_, bytes)| &bytes[..])
+}

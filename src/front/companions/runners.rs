@@ -1,0 +1,64 @@
+//! Makes sure that the files which go into an output folder work there.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+use serde::de::IgnoredAny;
+use serde_json::Value as Json;
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::settings::{chat_template, parsed};
+use super::{Companions, TOKENIZER, Tokens, read};
+use crate::Result;
+use crate::base::error::{Within, ensure, invalid};
+
+/// A checkpoint's companions, as an output folder holds them.
+pub(crate) fn for_runners(checkpoint: &Path) -> Result<Companions> {
+    let mut files = read(checkpoint)?;
+    check(&files).within(|| checkpoint.display())?;
+    if let Some((_, json)) = files.iter_mut().find(|(name, _)| *name == TOKENIZER) {
+        keep_spaces(json).map_err(|error| invalid!("{TOKENIZER} is damaged").because(error))?;
+    }
+    Ok(files)
+}
+
+fn check(files: &Companions) -> Result<()> {
+    ensure!(
+        Tokens::of(files)?.count > 0,
+        invalid!(
+            "it has no tokenizer that runners read; add its {TOKENIZER}, or name a .pte file as the \
+             output"
+        )
+    );
+    for (name, _) in files.iter().filter(|(name, _)| name.ends_with(".json")) {
+        parsed::<IgnoredAny>(files, name)?;
+    }
+    #[cfg(feature = "generate")]
+    if super::find(files, TOKENIZER).is_some() {
+        crate::front::vocabulary::Vocabulary::new(files)?;
+    }
+    chat_template(files).map(drop)
+}
+
+/// SentencePiece's decoder drops a text's first space. `TextLLMRunner` decodes each token as a text
+/// of its own, so it would drop them all.
+fn keep_spaces(json: &mut Vec<u8>) -> serde_json::Result<()> {
+    let mut parts: IndexMap<String, &RawValue> = serde_json::from_slice(json)?;
+    let Some(given) = parts.get("decoder") else { return Ok(()) };
+    let given: Json = serde_json::from_str(given.get())?;
+    let decoder = without_strips(given.clone());
+    if decoder != given {
+        let decoder = to_raw_value(&decoder)?;
+        parts.insert("decoder".into(), &decoder);
+        *json = serde_json::to_vec(&parts)?;
+    }
+    Ok(())
+}
+
+fn without_strips(mut decoder: Json) -> Json {
+    if let Some(steps) = decoder.get_mut("decoders").and_then(Json::as_array_mut) {
+        steps.retain(|step| !(step["type"] == "Strip" && step["content"] == " "));
+        *steps = steps.drain(..).map(without_strips).collect();
+    }
+    decoder
+}
