@@ -24,6 +24,7 @@ class Options(TypedDict, total=False):
     share_state: bool
     state_inputs: str | Sequence[str]
     float_activations: bool
+    narrow_float64: bool
     unplanned_inputs: bool
     unplanned_outputs: bool
     llm: bool

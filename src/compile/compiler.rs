@@ -267,6 +267,13 @@ impl Compiler {
         self
     }
 
+    /// Computes an exported program's float64 values in float32, which can change its results. By
+    /// default constants are computed in float64, and what float32 could get wrong is refused.
+    pub fn narrow_float64(mut self, narrow: bool) -> Self {
+        self.fallback.narrows_float64 = narrow;
+        self
+    }
+
     /// Generates a Metal kernel for each long chain of element-wise nodes, and for the gated delta
     /// rule. It is off by default: no such kernel has run on Metal yet, and MLX's CPU back end runs none.
     pub fn metal_kernels(mut self, generate: bool) -> Self {

@@ -29,6 +29,11 @@ pub(super) fn warnings(compiler: &Compiler, report: &Report, has_exports: bool) 
             "no op rounds activations",
         ),
         (
+            "--narrow-float64",
+            compiler.fallback.narrows_float64 && !warned("--narrow-float64"),
+            "nothing is computed in float64",
+        ),
+        (
             "--metal-kernels",
             compiler.has_metal_kernels && !report.nodes.contains_key("MetalKernel"),
             "no chain of nodes would gain by a kernel",

@@ -18,6 +18,7 @@ mod delta_rule;
 mod examples;
 mod experts;
 mod fallback;
+mod float64;
 mod fusions;
 #[cfg(feature = "cli")]
 mod generate;

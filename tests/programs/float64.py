@@ -50,7 +50,7 @@ def rotary_table_in_regions() -> Program:
 
 def complex_rotary_table() -> Program:
     def model(x: Tensor) -> Tensor:
-        angles = torch.einsum("i,j->ij", torch.arange(x.shape[0]).double(), _frequencies())
+        angles = torch.einsum("...i,j->...ij", torch.arange(x.shape[0]).double(), _frequencies())
         turns = torch.polar(torch.ones_like(angles), angles)
         return torch.view_as_real(torch.view_as_complex(x.double()) * turns).float()
 
@@ -68,6 +68,17 @@ def position_encoding() -> Program:
 
     calls = [(torch.randn(n, 8),) for n in (5, 12)]
     return Program(model, calls, dynamic_shapes=[{0: Dim("steps", max=12)}], core=True)
+
+
+def grid_encoding() -> Program:
+    def model(x: Tensor) -> Tensor:
+        rows, columns = torch.meshgrid([torch.arange(n, dtype=F64) for n in x.shape], indexing="ij")
+        angles = torch.einsum("...,d->...d", rows + columns / 3, _frequencies())
+        return x[..., None] + angles.sin().float()
+
+    calls = [(torch.randn(*shape),) for shape in ((3, 2), (2, 5))]
+    shapes = [{0: Dim("rows", max=4), 1: Dim("columns", max=6)}]
+    return Program(model, calls, dynamic_shapes=shapes)
 
 
 def constants_keep_their_digits() -> Program:
@@ -110,6 +121,7 @@ def within_rounding() -> Program:
         wide = x.double()
         floats = [
             wide * 0.1,
+            1 - wide / 2,
             wide - wide.flip(0),
             wide.abs().sum(1),
             wide.square().sum(),

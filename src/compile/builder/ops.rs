@@ -170,6 +170,10 @@ impl Guarded {
     pub fn value(&self, arg: Arg) -> Result<Value> {
         arg.scopes.iter().try_for_each(|&scope| self.check_scope(scope))?;
         sizes_in(&arg.value).iter().try_for_each(|size| self.check_size(size))?;
+        // Handlers would take it for the narrower type.
+        if let Value::DType(dtype @ (DType::F64 | DType::Complex128)) = arg.value {
+            dtype.code()?;
+        }
         Ok(arg.value)
     }
 

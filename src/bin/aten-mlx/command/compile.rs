@@ -80,6 +80,9 @@ pub struct Options {
     /// Do not round activations where the graph does; faster, but not PyTorch's answer
     #[arg(long)]
     float_activations: bool,
+    /// Compute float64 in float32, also where that can change a result
+    #[arg(long)]
+    narrow_float64: bool,
     /// Reserve no memory for inputs: the method reads the caller's own tensors
     #[arg(long)]
     unplanned_inputs: bool,
@@ -105,7 +108,8 @@ impl Options {
         self.precision.check().unwrap_or_else(|usage| usage.exit());
         let compiler = Compiler::new().target(self.target).optimize(!self.no_optimize);
         let compiler = self.share_state.into_iter().fold(compiler, Compiler::share_state);
-        let compiler = compiler.float_activations(self.float_activations);
+        let compiler =
+            compiler.float_activations(self.float_activations).narrow_float64(self.narrow_float64);
         let compiler =
             self.state_inputs.iter().fold(compiler, |it, pattern| it.state_inputs(pattern));
         let compiler = compiler.metal_kernels(self.metal_kernels);

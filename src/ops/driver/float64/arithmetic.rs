@@ -77,7 +77,7 @@ fn elementwise(name: &str) -> Option<Elementwise> {
         "le" => (TWO, |[a, b, _]| (a <= b).into()),
         "gt" => (TWO, |[a, b, _]| (a > b).into()),
         "ge" => (TWO, |[a, b, _]| (a >= b).into()),
-        "pow" => (&[("self", 0.0), ("exponent", 0.0)], |[a, b, _]| libm::pow(a, b)),
+        "pow" | "float_power" => (&[("self", 0.0), ("exponent", 0.0)], |[a, b, _]| libm::pow(a, b)),
         "clamp" | "clip" | "clamp_min" | "clamp_max" => (
             &[("self", 0.0), ("min", f64::NEG_INFINITY), ("max", f64::INFINITY)],
             |[x, min, max]| minimum(maximum(x, min), max),
@@ -248,15 +248,22 @@ impl Work<'_> {
         self.contract(&[a, b], &format!("{}IK,{}KJ->{}IJ", of(a)?, of(b)?, labels(0..batch)))
     }
 
-    /// An einsum that names each axis and its result.
+    /// An einsum that names its result.
     fn contract(&self, operands: &[&Constant], equation: &str) -> Option<Vec<f64>> {
         let equation = equation.replace(' ', "");
-        let (inputs, output) = equation.split_once("->").filter(|_| !equation.contains('.'))?;
+        let (inputs, output) = equation.split_once("->")?;
+        let named = |term: &str| term.replace("...", "").chars().count();
+        let batch = self.shape.len().saturating_sub(named(output));
+        let spelt = |term: &str, rank: usize| {
+            let unnamed = rank.saturating_sub(named(term));
+            Some(term.replace("...", &labels(batch.checked_sub(unnamed)?..batch)))
+        };
+        let output = spelt(output, self.shape.len())?;
         let mut order: Vec<char> = output.chars().collect();
         let mut sizes = vec![1; order.len()];
         let mut axes_of = Vec::new();
-        for (x, labels) in operands.iter().zip(inputs.split(',')) {
-            let mut axes = Vec::new();
+        for (x, term) in operands.iter().zip(inputs.split(',')) {
+            let (labels, mut axes) = (spelt(term, x.bounds.len())?, Vec::new());
             for ((label, size), &bound) in labels.chars().zip(&x.shape).zip(&x.bounds) {
                 if !order.contains(&label) {
                     order.push(label);
@@ -288,8 +295,9 @@ fn wrapped(dim: f64, rank: usize) -> usize {
     (dim as i64).rem_euclid(rank.max(1) as i64) as usize
 }
 
+/// One that no equation of the user's has.
 fn label(axis: usize) -> char {
-    char::from_u32(u32::from('a') + axis as u32).unwrap_or_default()
+    char::from_u32(u32::from('α') + axis as u32).unwrap_or_default()
 }
 
 fn labels(axes: std::ops::Range<usize>) -> String {

@@ -181,7 +181,7 @@ impl Call {
             "matmul" | "mm" | "bmm" | "einsum" | "sum" | "mean" => self.way == Way::Wide,
             name => {
                 let others = "arange outer polar expand unsqueeze permute transpose t stack alias \
-                    clone contiguous detach";
+                    clone contiguous detach meshgrid";
                 is_among(name, others) || arithmetic::is_elementwise(name)
             }
         }

@@ -12,6 +12,8 @@ const MAX_EXPONENT: f64 = 8.0;
 #[derive(Clone, Copy, Debug)]
 pub(in crate::ops) struct Fit {
     pub is_exact: bool,
+    /// Exact unless it has overflowed or underflowed, as `2 * x` is.
+    has_all_digits: bool,
     is_whole: bool,
     may_be_negative: bool,
     /// Bounds on the magnitudes that are finite and not zero.
@@ -24,7 +26,14 @@ impl Fit {
     pub const EXACT: Self = Self::exact(f32::from_bits(1) as f64, f32::MAX as f64);
 
     const fn rounded(may_be_negative: bool, least: f64, greatest: f64) -> Self {
-        Self { is_exact: false, is_whole: false, may_be_negative, least, greatest }
+        Self {
+            is_exact: false,
+            has_all_digits: false,
+            is_whole: false,
+            may_be_negative,
+            least,
+            greatest,
+        }
     }
 
     const fn exact(least: f64, greatest: f64) -> Self {
@@ -61,6 +70,7 @@ impl Fit {
     pub fn of_any(fits: impl IntoIterator<Item = Self>) -> Self {
         fits.into_iter().fold(Self::of_number(0.0), |a, b| Self {
             is_exact: a.is_exact && b.is_exact,
+            has_all_digits: [a, b].iter().all(|it| it.is_exact || it.has_all_digits),
             is_whole: a.is_whole && b.is_whole,
             may_be_negative: a.may_be_negative || b.may_be_negative,
             least: a.least.min(b.least),
@@ -96,22 +106,37 @@ impl Fit {
         let Self { is_exact, is_whole, may_be_negative, least, .. } = Self::of_any([self, other]);
         let least = if may_be_negative { least / MAX_WHOLE } else { least };
         let sum = Self::rounded(may_be_negative, least, self.greatest + other.greatest);
-        (is_exact || !may_be_negative).then(|| sum.whole_if(is_whole))
+        // A moderate term brings back no overflow, and hides any underflow.
+        let is_shift = |a: Self, b: Self| {
+            a.has_all_digits && b.is_exact && b.least >= 1.0 / MAX_WHOLE && b.greatest <= MAX_WHOLE
+        };
+        (is_exact || !may_be_negative || is_shift(self, other) || is_shift(other, self))
+            .then(|| sum.whole_if(is_whole))
     }
 
     /// Of a sum of at most `count` elements.
     pub fn total(self, count: f64) -> Option<Self> {
-        let sum = Self { greatest: self.greatest * count.max(1.0), ..self }.whole_if(self.is_whole);
+        let sum = Self::rounded(self.may_be_negative, self.least, self.greatest * count.max(1.0))
+            .whole_if(self.is_whole);
         (sum.is_exact || !self.may_be_negative).then_some(sum)
     }
 
     pub fn times(self, other: Self) -> Option<Self> {
-        (self.is_in_range() && other.is_in_range()).then(|| self.product(other))
+        let has_all_digits = self.is_scaled_by(other) || other.is_scaled_by(self);
+        (self.is_in_range() && other.is_in_range())
+            .then(|| Self { has_all_digits, ..self.product(other) })
     }
 
     pub fn over(self, other: Self) -> Option<Self> {
         let inverse = other.power(-1.0)?;
-        self.is_in_range().then(|| self.product(inverse))
+        let has_all_digits = self.is_scaled_by(other);
+        self.is_in_range().then(|| Self { has_all_digits, ..self.product(inverse) })
+    }
+
+    /// Whether both are exact, and the factor is a power of two.
+    fn is_scaled_by(self, factor: Self) -> bool {
+        let is_power = factor.least == factor.greatest && libm::frexp(factor.least).0 == 0.5;
+        self.is_exact && factor.is_exact && is_power
     }
 
     fn product(self, other: Self) -> Self {

@@ -22,7 +22,7 @@ const CHOICES: &str = "where masked_fill index_fill fill zero full full_like new
 const STEPS: &str = "eq ne lt le gt ge floor ceil round trunc frac sign signbit isnan isinf \
     isfinite max min argmax argmin sort argsort topk any all nonzero count_nonzero logical_not \
     logical_and logical_or logical_xor searchsorted bucketize";
-const FUNCTIONS: &str = "pow expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh \
+const FUNCTIONS: &str = "pow float_power expm1 log log2 log10 log1p sin cos tan asin acos atan atan2 sinh \
     tanh asinh acosh atanh erf hypot polar hann_window hamming_window";
 const POSITIVE_FUNCTIONS: &str = "exp exp2 cosh sigmoid softmax _softmax";
 /// These read nothing of a tensor's values. `item` passes its operand's fit on to a Python float.
@@ -127,7 +127,9 @@ impl Question<'_> {
             "sqrt" => all.power(0.5),
             "rsqrt" => all.power(-0.5),
             "reciprocal" => all.power(-1.0),
-            "pow" if let Some(power) = self.exponent().and_then(|by| fit("self")?.power(by)) => {
+            "pow" | "float_power"
+                if let Some(power) = self.exponent().and_then(|by| fit("self")?.power(by)) =>
+            {
                 Some(power)
             }
             "sum" => all.total(self.count),
