@@ -15,8 +15,6 @@ pub(super) enum Step {
     Lookup(Parameter),
     Linear(Linear),
     Norm(Norm),
-    /// Leaves float16 for float32, until the next linear layer, where values outgrow its range.
-    Widen,
     Silu,
     Sigmoid,
     Tanh,
@@ -65,6 +63,8 @@ pub(super) struct Norm {
     /// What is added to the weight.
     pub offset: f64,
     pub epsilon: f64,
+    /// Whether its result outgrows float16. That is then float32, as is all up to the next norm.
+    pub is_vast: bool,
 }
 
 /// Causal attention. It gives its heads joined.

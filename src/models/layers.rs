@@ -95,7 +95,7 @@ impl Reader {
     }
 
     pub fn bare_norm(&self) -> Norm {
-        Norm { weight: None, offset: 0.0, epsilon: self.epsilon }
+        Norm { weight: None, offset: 0.0, epsilon: self.epsilon, is_vast: false }
     }
 
     pub fn convolution(

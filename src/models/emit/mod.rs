@@ -94,8 +94,6 @@ impl Emitter<'_> {
             Step::Lookup(table) => cx.take(self.constant(table, Role::Parameter)?, 0, self.tokens),
             Step::Linear(linear) => self.linear(linear, x),
             Step::Norm(norm) => self.norm(norm, x),
-            Step::Widen if dtype == DType::F16 => cx.cast(x, DType::F32),
-            Step::Widen => Ok(x),
             Step::Silu => cx.emit(node!(SiluNode { x })),
             Step::Sigmoid => cx.emit(node!(SigmoidNode { x })),
             Step::Tanh => cx.emit(node!(TanhNode { x })),
@@ -150,27 +148,35 @@ impl Emitter<'_> {
         Ok(x)
     }
 
+    fn constant_in(&mut self, parameter: &Parameter, role: Role, dtype: DType) -> Result<Tensor> {
+        match dtype == self.dtype {
+            true => self.constant(parameter, role),
+            false => constant(self.cx, parameter, role, dtype),
+        }
+    }
+
     fn linear(&mut self, Linear { weight, bias, is_router }: &Linear, x: Tensor) -> Result<Tensor> {
         let (cx, role) = (self.cx, if *is_router { Role::Table } else { Role::Parameter });
-        let x = cx.cast(x, self.dtype)?;
-        let weight = cx.transposed(self.constant(weight, role)?)?;
+        let weight = cx.transposed(self.constant_in(weight, role, cx.dtype(x))?)?;
         let bias = bias.as_ref().map(|bias| self.constant(bias, Role::Table)).transpose()?;
         let Some(ids) = self.experts else { return cx.matmul_add(x, weight, bias) };
         let product = cx.expert_product(x, weight, ids)?;
         bias.map_or(Ok(product), |bias| cx.add(product, cx.take(bias, 0, ids)?))
     }
 
-    fn norm(&mut self, Norm { weight, offset, epsilon }: &Norm, x: Tensor) -> Result<Tensor> {
-        let (cx, dtype) = (self.cx, self.cx.dtype(x));
+    fn norm(&mut self, norm: &Norm, x: Tensor) -> Result<Tensor> {
+        let (cx, Norm { weight, offset, epsilon, is_vast }) = (self.cx, norm);
+        let result = if *is_vast && self.dtype == DType::F16 { DType::F32 } else { self.dtype };
+        let dtype = cx.dtype(x).promote(result);
         let weight = weight.as_ref().map(|weight| match *offset {
-            0.0 if dtype == self.dtype => self.constant(weight, Role::Parameter),
-            0.0 => constant(cx, weight, Role::Parameter, dtype),
+            0.0 => self.constant_in(weight, Role::Parameter, dtype),
             _ => cx.cast(
                 cx.add(constant(self.cx, weight, Role::Parameter, DType::F32)?, *offset)?,
                 dtype,
             ),
         });
-        cx.emit(node!(RMSNormNode { x, weight: weight.transpose()?, eps: *epsilon as f32 }))
+        let (x, weight) = (cx.cast(x, dtype)?, weight.transpose()?);
+        cx.cast(cx.emit(node!(RMSNormNode { x, weight, eps: *epsilon as f32 }))?, result)
     }
 
     fn mixture(&mut self, experts: &Experts, x: Tensor) -> Result<Tensor> {

@@ -62,8 +62,9 @@ fn rope(model: &Reader, kind: &str, heads: Heads) -> Result<Rope> {
 /// The norms after the blocks have weights so large that their results, and the sum of those,
 /// overflow float16.
 pub(super) fn norm(model: &Reader, layer: usize, name: &str) -> Result<Steps> {
-    let norm = model.norm(&format!("layers.{layer}.{name}"), model.hidden)?;
-    Ok(if name.starts_with("post_") { vec![Step::Widen, norm] } else { vec![norm] })
+    let weight = Some(model.tensor(&format!("layers.{layer}.{name}.weight"), &[model.hidden])?);
+    let (offset, is_vast) = (model.norm_offset, name.starts_with("post_"));
+    Ok(vec![Step::Norm(Norm { weight, offset, is_vast, ..model.bare_norm() })])
 }
 
 pub(super) fn capped(model: &Reader, mut steps: Steps) -> Result<Steps> {
