@@ -20,6 +20,7 @@ class Options(TypedDict, total=False):
     keep_on_cpu: str | Sequence[str]
     kernel: str | Sequence[str]
     metal_kernels: bool
+    trust_indices: bool
     # Unlike the other switches, False is an answer: each method keeps its own state.
     share_state: bool
     state_inputs: str | Sequence[str]

@@ -41,6 +41,7 @@ pub struct Compiler {
     pub(crate) state_inputs: Vec<wildmatch::WildMatch>,
     pub(crate) has_float_activations: bool,
     pub(crate) has_metal_kernels: bool,
+    pub(crate) trusts_indices: bool,
     pub(crate) is_llm: bool,
     pub(crate) language: Language,
     pub(crate) context: Option<usize>,
@@ -281,6 +282,13 @@ impl Compiler {
         self
     }
 
+    /// Drops the checks on indices and integer divisors. A bad one then reads stray memory or ends
+    /// the process, where it would have failed the call.
+    pub fn trust_indices(mut self, trust: bool) -> Self {
+        self.trusts_indices = trust;
+        self
+    }
+
     /// Whether the host reserves memory for a method's inputs, and for its outputs, as it does by
     /// default. If not, the method uses the caller's own tensors.
     pub fn plan_memory(mut self, inputs: bool, outputs: bool) -> Self {
@@ -348,7 +356,9 @@ impl Compiler {
     }
 
     pub(crate) fn empty_program(&self) -> Cx {
-        Cx::new(self.handlers.0.clone(), self.target, self.read.default_bound)
+        let mut cx = Cx::new(self.handlers.0.clone(), self.target, self.read.default_bound);
+        cx.trusts_indices = self.trusts_indices;
+        cx
     }
 
     /// Makes a method of each named program.

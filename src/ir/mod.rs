@@ -78,6 +78,8 @@ pub(crate) struct Program {
     pub replacements: Vec<(Tensor, Tensor)>,
     /// The results of the IndexCopy nodes whose ops, in PyTorch, refuse a negative position.
     pub forward_writes: HashSet<Tensor>,
+    /// The symbols that hold verdicts, each read for one check and nothing else.
+    pub verdicts: HashSet<u32>,
     /// Whether lowering drops the rounding of activations, and what each set of codes was made from.
     pub has_float_activations: bool,
     pub unrounded: HashMap<Tensor, Tensor>,

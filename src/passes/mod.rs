@@ -12,6 +12,7 @@ mod constants;
 mod cse;
 mod experts;
 mod fold;
+mod forward_writes;
 mod heads;
 mod indices;
 mod kernels;
@@ -35,6 +36,7 @@ mod siblings;
 mod simplify;
 mod sorted;
 mod stored;
+mod verdicts;
 mod workarounds;
 
 use std::fmt;
@@ -91,6 +93,7 @@ const PASSES: &[Pass] = &[
     optional("experts", experts::run),
     optional("simplify", simplify::run),
     optional("caches", caches::run),
+    always("forward-writes", forward_writes::run),
     optional("indices", indices::run),
     optional("norms", norms::run),
     optional("activations", activations::run),
@@ -109,6 +112,7 @@ const PASSES: &[Pass] = &[
     optional(SIBLINGS, siblings::run),
     optional("clean-up", simplify::run),
     optional("sorted", sorted::run),
+    always("verdicts", verdicts::run),
     always("workarounds", workarounds::run),
     always("kernels", kernels::run),
     optional("schedule", schedule::run),

@@ -96,3 +96,24 @@ fn a_full_cache_says_so_even_where_export_asserted_it_first() {
     call(3).unwrap();
     assert!(call(4).unwrap_err().to_string().ends_with("the cache is full: 6 positions"));
 }
+
+fn waits(compiler: Compiler, name: &str) -> u64 {
+    let pte = bytes(&compiler.compile(program("indices", name).pt2()).unwrap());
+    delegate(&pte)["host_waits"].as_u64().unwrap()
+}
+
+#[test]
+fn all_the_indices_and_divisors_of_a_program_cost_one_wait() {
+    for name in ["computed", "zero_divisors", "offsets_of_bags", "in_a_loop", "state_is_kept"] {
+        assert_eq!(waits(Compiler::new(), name), 1, "{name}");
+        assert_eq!(waits(Compiler::new().optimize(false), name), 1, "{name}");
+        assert_eq!(waits(Compiler::new().trust_indices(true), name), 0, "{name}");
+    }
+}
+
+#[test]
+fn an_index_that_is_proved_or_that_the_host_knows_costs_no_wait() {
+    for name in ["proved_in_range", "range_past_a_table"] {
+        assert_eq!(waits(Compiler::new(), name), 0, "{name}");
+    }
+}

@@ -84,7 +84,8 @@ fn a_cache_is_written_by_slices_after_one_wait() {
             assert!(call.starts_with(&format!("dst={slot} ")), "{line}");
         }
     }
-    assert_eq!(["IndexCopy", "Where"].map(|kind| count("cache_with_gaps", kind)), [2, 1]);
+    // One Where fills masked rows, and one moves negative positions out of range.
+    assert_eq!(["IndexCopy", "Where"].map(|kind| count("cache_with_gaps", kind)), [2, 2]);
 }
 
 #[test]

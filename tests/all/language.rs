@@ -95,8 +95,8 @@ fn a_cast_model_holds_its_cache_in_the_half_type() {
         assert!(program.error(compiled(&compiler, "first_position").unwrap()) < 0.05);
     }
     let pte = compiled(&llm().dtype(DType::BF16), "first_position").unwrap();
-    // One reads the position, and one widens the logits.
-    assert_eq!(nodes(&pte).iter().filter(|node| *node == "AsType").count(), 2);
+    // It widens the logits.
+    assert_eq!(nodes(&pte).iter().filter(|node| *node == "AsType").count(), 1);
     for line in instructions(&pte) {
         if let Some((slot, call)) = line.split_once(" = SliceUpdate ") {
             assert!(call.starts_with(&format!("dst={slot} ")), "{line}");

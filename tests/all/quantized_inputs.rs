@@ -22,7 +22,8 @@ fn products_read_the_packed_weights() {
 
 #[test]
 fn a_tied_table_is_stored_once_and_only_its_chosen_rows_are_dequantised() {
-    let pte = program("quantized", "tied").compile();
+    let compiler = aten_mlx::Compiler::new().trust_indices(true);
+    let pte = crate::support::bytes(&compiler.compile(program("quantized", "tied").pt2()).unwrap());
     assert_eq!(nodes(&pte), ["Take", "Take", "Take", "Dequantize", "QuantizedMatmul"]);
     let (codes, scales_and_biases) = (10 * 64 / 2, 2 * 10 * 2 * 4);
     assert_eq!(delegate(&pte)["constant_bytes"], codes + scales_and_biases);

@@ -25,7 +25,10 @@ pub(super) fn results(program: &Program, node: &OpNode) -> Result<SmallVec<[Type
     Ok(match node {
         OpNode::SymSize(n) => infer.axis(n.a, n.dim).map(|_| smallvec![])?,
         OpNode::ItemInt(n) => infer
-            .require(infer.dtype(n.x) == DType::I32, "reads only int32")
+            .require(
+                matches!(infer.dtype(n.x), DType::I32 | DType::I64),
+                "reads only int32 and int64",
+            )
             .map(|_| smallvec![])?,
         OpNode::Split(n) => infer.split(n)?,
         OpNode::MetalKernel(n) => infer.metal_kernel(n)?,

@@ -91,7 +91,10 @@ impl Emitter<'_> {
         let (cx, dtype, last) = (self.cx, self.dtype, self.cx.rank(x) - 1);
         let number = |value: f64| cx.cast(value, dtype);
         match step {
-            Step::Lookup(table) => cx.take(self.constant(table, Role::Parameter)?, 0, self.tokens),
+            Step::Lookup(table) => {
+                let table = self.constant(table, Role::Parameter)?;
+                cx.take(table, 0, cx.forward_index(self.tokens, &cx.size(table, 0), "embedding")?)
+            }
             Step::Linear(linear) => self.linear(linear, x),
             Step::Norm(norm) => self.norm(norm, x),
             Step::Silu => cx.emit(node!(SiluNode { x })),

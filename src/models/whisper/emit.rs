@@ -62,6 +62,7 @@ impl Emitter<'_> {
         let mut heard = self.heard(audio, &start)?.into_iter();
         let embedding = self.parameter(&model.embedding)?;
         let positions = cx.slice(self.table(&stack.positions)?, 0, &start, &end)?;
+        let tokens = cx.forward_index(tokens, &cx.size(embedding, 0), "embedding")?;
         let mut x = cx.add(cx.take(embedding, 0, tokens)?, positions)?;
         for (index, layer) in stack.layers.iter().enumerate() {
             let normed = self.norm(&layer.own.norm, x)?;

@@ -100,7 +100,7 @@ fn count(cx: &Cx, args: &Args, columns: &[Tensor], edges: &[Tensor]) -> Result<T
 }
 
 fn segment_reduce(cx: &Cx, args: &Args) -> Result<Tensor> {
-    args.ignore(&["unsafe"]);
+    let is_checked = !args.or("unsafe", false)?;
     let (data, initial) = (args.tensor("data")?, args.opt::<f64>("initial")?);
     let rank = cx.rank_at_least(data, 1)?;
     let axis = args.axis_or("axis", rank, 0)?;
@@ -109,7 +109,14 @@ fn segment_reduce(cx: &Cx, args: &Args) -> Result<Tensor> {
     ensure!(cx.rank(given) == axis + 1, invalid!("the segments must lie on their last axis"));
     let offsets = match offsets {
         Some(offsets) => offsets,
-        None => cx.pad(cx.cumsum(given, axis)?, &[(axis, Size::ONE, Size::ZERO)], 0)?,
+        None => {
+            if is_checked {
+                let adds_up = cx.eq(cx.sum(given, &[axis], true)?, cx.size(data, axis))?;
+                let fits = cx.concat(&[cx.ge(given, 0)?, adds_up], axis)?;
+                cx.require(fits, "segment_reduce: the lengths are negative, or miss the data's")?;
+            }
+            cx.pad(cx.cumsum(given, axis)?, &[(axis, Size::ONE, Size::ZERO)], 0)?
+        }
     };
     // Two more segments take the elements before the first offset and after the last.
     let (len, bounds) = (cx.size(data, axis), cx.size(offsets, axis));

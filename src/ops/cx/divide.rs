@@ -1,8 +1,9 @@
 //! Whole quotients and remainders, exact for every integer.
 //!
 //! The runtime divides only in float32, but its remainders and products of integers are exact.
-//! An integer divisor that is zero only during a call is not detected.
+//! A handler passes its caller's divisor through [`Cx::nonzero_divisor`].
 
+use super::spans::Span;
 use crate::ops::prelude::*;
 
 /// Keeps a rounded quotient inside the range of its integer type.
@@ -47,14 +48,19 @@ impl Cx {
         let a = self.cast(a, dtype)?;
         let fixed = if let Value::Int(size) = &b { size.fixed() } else { None };
         let (least, greatest) = dtype.integer_range();
-        match fixed.filter(|divisor| (least..=greatest).contains(divisor)) {
-            Some(1) => Ok(a),
+        let fixed = fixed.filter(|divisor| (least..=greatest).contains(divisor));
+        let quotient = match fixed {
+            Some(1) => return Ok(a),
             // A multiple of an odd number is divided by multiplying with its modular inverse.
             Some(odd) if odd % 2 != 0 && dtype.size() >= 4 => {
                 self.mul(self.sub(a, self.remainder(a, odd)?)?, modular_inverse(odd))
             }
             _ => self.floor_integers(a, b),
+        }?;
+        if let (Some(divisor @ 1..), Some((low, high))) = (fixed, self.span(a).both()) {
+            self.note_span(quotient, Span::new(low.floor_div(divisor), high.floor_div(divisor)));
         }
+        Ok(quotient)
     }
 
     /// The quotient rounded towards zero.
@@ -65,6 +71,12 @@ impl Cx {
             return self.trunc(self.div(a, b)?);
         }
         let a = self.cast(a, dtype)?;
+        if self.span(a).is_at_least(0)
+            && b.fixed().is_some_and(|divisor| divisor > 0.0)
+            && dtype == DType::I64
+        {
+            return self.floor_divide(a, b);
+        }
         self.add(self.floor_divide(a, &b)?, self.was_floored(a, self.remainder(a, &b)?)?)
     }
 

@@ -48,7 +48,7 @@ fn one_line(message: impl Display) -> String {
 }
 
 /// Proofs trust a symbol's bounds, so those are checked on a copy that has none.
-fn unbounded(symbol: Symbol) -> Size {
+pub(crate) fn unbounded(symbol: Symbol) -> Size {
     Symbol { min: i32::MIN.into(), max: i32::MAX.into(), ..symbol }.into()
 }
 
@@ -95,7 +95,9 @@ impl Cx {
     pub fn read_int(&self, x: Tensor, min: i64, max: i64) -> Result<Size> {
         let size = Size::from(self.new_symbol(min, max));
         if size.fixed().is_none() {
-            let (x, out) = (self.cast(x, DType::I32)?, self.program_mut().intern(size.clone()));
+            // The node reads the low word of an int64, which within these bounds is all of it.
+            let x = if self.dtype(x) == DType::I64 { x } else { self.cast(x, DType::I32)? };
+            let out = self.program_mut().intern(size.clone());
             self.emit_all(node!(ItemIntNode { x, out }))?;
         }
         Ok(size)

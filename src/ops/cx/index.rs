@@ -1,4 +1,5 @@
-//! Reads at computed positions. The runtime does not check them, and wraps negative ones once.
+//! Reads at computed positions. The runtime wraps negative ones once and checks none, so a handler
+//! passes its caller's through `verdicts`.
 
 use crate::ops::prelude::*;
 use crate::wire::OpNode;

@@ -24,7 +24,9 @@ mod regions;
 mod scatter;
 mod shapes;
 mod sort;
+mod spans;
 mod state;
+mod verdicts;
 mod views;
 
 use std::cell::{Ref, RefCell, RefMut};
@@ -36,7 +38,7 @@ use indexmap::IndexSet;
 use smallvec::SmallVec;
 
 pub(crate) use self::attention::Mask;
-pub(crate) use self::dynamic::{MAX_INT, Past};
+pub(crate) use self::dynamic::{MAX_INT, Past, unbounded};
 pub(crate) use self::language::LAST_POSITION;
 pub(crate) use self::quantized::Packed;
 pub(crate) use self::views::dense_strides;
@@ -54,6 +56,9 @@ pub(crate) struct Cx {
     target: Target,
     /// The bound that the user gave for sizes that have none.
     pub(super) default_bound: Option<i64>,
+    /// Whether indices and divisors go unchecked.
+    pub trusts_indices: bool,
+    spans: RefCell<HashMap<Tensor, spans::Span>>,
     /// The 0-d constants so far, by dtype and bytes.
     scalars: RefCell<HashMap<(DType, [u8; 8]), Tensor>>,
     warnings: RefCell<IndexSet<String, RandomState>>,
@@ -61,8 +66,17 @@ pub(crate) struct Cx {
 
 impl Cx {
     pub fn new(registry: Arc<Registry>, target: Target, default_bound: Option<i64>) -> Self {
-        let (program, scalars, warnings) = Default::default();
-        Self { program, registry, target, default_bound, scalars, warnings }
+        let (program, spans, scalars, warnings) = Default::default();
+        Self {
+            program,
+            registry,
+            target,
+            default_bound,
+            trusts_indices: false,
+            spans,
+            scalars,
+            warnings,
+        }
     }
 
     /// The program and its warnings.
@@ -72,7 +86,8 @@ impl Cx {
 
     /// Moves the program into a context with other handlers, until [`Cx::take_back`].
     pub fn lend(&self, registry: Arc<Registry>) -> Cx {
-        let borrower = Cx::new(registry, self.target, self.default_bound);
+        let mut borrower = Cx::new(registry, self.target, self.default_bound);
+        borrower.trusts_indices = self.trusts_indices;
         self.swap(&borrower);
         borrower
     }
@@ -83,6 +98,7 @@ impl Cx {
 
     fn swap(&self, other: &Cx) {
         self.program.swap(&other.program);
+        self.spans.swap(&other.spans);
         self.scalars.swap(&other.scalars);
         self.warnings.swap(&other.warnings);
     }

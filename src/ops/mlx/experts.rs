@@ -28,8 +28,10 @@ fn by_expert(cx: &Cx, args: &Args, x: Tensor, experts: Tensor) -> Result<Tensor>
     cx.rank_at_least(x, 2)?;
     ensure!(cx.dtype(chosen).is_integer(), invalid!("the indices of experts must be integers"));
     ensure!(cx.dtype(experts) == dtype, invalid!("the experts are not {dtype}, as the rows are"));
-    let is_in_range = count.fixed().is_some_and(|count| cx.are_positions_below(chosen, count));
-    let rhs_indices = Some(if is_in_range { chosen } else { cx.wrap_indices(chosen, &count)? });
+    let rhs_indices = Some(match cx.lies_in(chosen, &Size::ZERO, &count) {
+        true => chosen,
+        false => cx.wrap_indices(cx.wrapping_index(chosen, &count, args.op())?, &count)?,
+    });
     cx.emit(node!(GatherMmNode { a: x, b: experts, rhs_indices }))
 }
 
@@ -76,6 +78,7 @@ fn scatter_outputs(cx: &Cx, args: &Args) -> Result<Tensor> {
         order =
             cx.choose(cx.truth(cx.reshape(flag, &[])?)?, order, cx.iota(&count, DType::I32)?)?;
     }
+    let order = cx.wrapping_index(order, &count, args.op())?;
     cx.reshape(cx.take(down, 0, order)?, &shape![count.floor_div(top_k), top_k, width])
 }
 

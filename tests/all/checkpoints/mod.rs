@@ -9,6 +9,7 @@ mod identity;
 mod positions;
 mod runners;
 mod tokenizers;
+mod tokens;
 mod whisper;
 
 use aten_mlx::{DType, Target};

@@ -21,6 +21,7 @@ const CASES: &[(&str, &str, &str)] = &[
     ),
     ("simplify", "fusions.views_and_casts fusions.repeated_work", "fusions.lossy_cast"),
     ("caches", "fusions.cache rounding.cache_written_across_its_end", "fusions.cache_with_gaps"),
+    ("forward-writes", "indices.index_copy", "indices.index_put_of_rows"),
     ("indices", "fusions.position_table", "fusions.table_read_from_the_end"),
     (
         "norms",
@@ -80,6 +81,11 @@ const CASES: &[(&str, &str, &str)] = &[
     ("siblings", "siblings.fan", "siblings.shared_weight"),
     ("clean-up", "casting.half_output", "siblings.shared_weight"),
     ("sorted", "experts.put_back_by_copying", "experts.rows_that_mix"),
+    (
+        "verdicts",
+        "indices.computed indices.in_a_branch indices.in_a_loop indices.state_is_kept",
+        "indices.proved_in_range",
+    ),
     ("workarounds", "fusions.scan_of_one_step", "fusions.repeated_work"),
     ("kernels", "fusions.activations", "fusions.repeated_work"),
     ("schedule", "fusions.early_work", "fusions.repeated_work"),

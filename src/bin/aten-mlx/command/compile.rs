@@ -71,6 +71,9 @@ pub struct Options {
     /// Generate Metal kernels for element-wise chains; none has run on Metal yet
     #[arg(long)]
     metal_kernels: bool,
+    /// Do not check indices and integer divisors; a bad one then reads stray memory
+    #[arg(long)]
+    trust_indices: bool,
     /// Make one state of the methods' buffers of one name; with =false, give each its own
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     share_state: Option<bool>,
@@ -112,7 +115,7 @@ impl Options {
             compiler.float_activations(self.float_activations).narrow_float64(self.narrow_float64);
         let compiler =
             self.state_inputs.iter().fold(compiler, |it, pattern| it.state_inputs(pattern));
-        let compiler = compiler.metal_kernels(self.metal_kernels);
+        let compiler = compiler.metal_kernels(self.metal_kernels).trust_indices(self.trust_indices);
         let compiler = self.keep_on_cpu.iter().fold(compiler, Compiler::keep_on_cpu);
         let compiler =
             self.kernel.iter().fold(compiler, Compiler::kernel).fallback(!self.no_fallback);

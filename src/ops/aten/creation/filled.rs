@@ -46,7 +46,7 @@ fn one_hot(cx: &Cx, args: &Args) -> Result<Tensor> {
     ensure!(cx.dtype(x).is_integer(), invalid!("expected integers, not {}", cx.dtype(x)));
     ensure!(classes != -1, unsupported!("its width depends on the data; pass num_classes"));
     ensure!(!classes.known_lt(1), invalid!("there are {classes} classes"));
-    mark(cx, x, classes, DType::I64)
+    mark(cx, cx.forward_index(x, &classes, args.op())?, classes, DType::I64)
 }
 
 /// Adds a last axis that is 1 at each index and 0 elsewhere.

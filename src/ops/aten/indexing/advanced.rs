@@ -42,6 +42,14 @@ impl Selection {
         Ok(Self { axes, indices })
     }
 
+    /// With indices that fail the call if they are out of range.
+    pub fn checked(mut self, cx: &Cx, x: Tensor, op: &str) -> Result<Self> {
+        for (&axis, index) in self.axes.iter().zip(&mut self.indices) {
+            *index = cx.wrapping_index(*index, &cx.size(x, axis), op)?;
+        }
+        Ok(self)
+    }
+
     /// The indices' axes replace the indexed ones if those are adjacent, and otherwise come first.
     pub fn place(&self) -> usize {
         if self.axes.windows(2).all(|pair| pair[1] == pair[0] + 1) { self.axes[0] } else { 0 }
@@ -106,7 +114,7 @@ fn read(cx: &Cx, x: Tensor, given: &[Option<Tensor>]) -> Result<Tensor> {
         let merged = cx.merge_axes(x, axis..axis + cx.rank(mask))?;
         return cx.take(merged, axis, cx.true_positions(mask)?);
     }
-    let selection = Selection::new(cx, x, given)?;
+    let selection = Selection::new(cx, x, given)?.checked(cx, x, "index")?;
     if let [only] = *selection.indices {
         return cx.take(x, selection.place(), only);
     }

@@ -19,6 +19,13 @@ pub(super) fn register(ops: &mut Registry) {
     ops.aten("masked_scatter", |cx, args| {
         let (x, mask) = broadcast_with_mask(cx, args)?;
         let source = cx.flatten(cx.cast(args.tensor("source")?, cx.dtype(x))?)?;
+        let wanted = cx.sum(cx.flatten(cx.truth(mask)?)?, &[0], false)?;
+        if !cx.numel(source).known_ge(cx.numel(mask)) {
+            cx.require(
+                cx.le(wanted, cx.numel(source))?,
+                "masked_scatter: the source is too short",
+            )?;
+        }
         cx.choose(mask, spread(cx, source, 0, mask)?, x)
     });
 }

@@ -45,8 +45,11 @@ fn write(
         && cx.rank(index) == 1
         && cx.numel(values) != 1
     {
-        return copy_slices(cx, x, axis, index, full);
+        return copy_slices(cx, x, axis, index, full, |size| {
+            cx.wrapping_index(index, size, "index_put")
+        });
     }
+    let selection = selection.checked(cx, x, "index_put")?;
     let updates = cx.merge_axes(if is_uniform { values } else { full }, places)?;
     let index = cx.on_axis(selection.flat_index(cx, x)?, axis, rank)?;
     let written = match accumulate {
@@ -79,6 +82,13 @@ fn write_masked(
     values = if cx.size(values, axis) == 1 {
         cx.reshape_axes(values, axis..axis + 1, &vec![Size::ONE; covered])?
     } else {
+        let (given, wanted) =
+            (cx.size(values, axis), cx.sum(cx.flatten(cx.truth(mask)?)?, &[0], false)?);
+        let fits = cx.or(cx.eq(wanted, &given)?, Value::Bool(given.is_eq(1)))?;
+        cx.require(
+            fits,
+            "index_put: the mask does not select as many elements as there are values",
+        )?;
         spread(cx, values, axis, mask)?
     };
     let trailing = vec![Size::ONE; shape.len() - axis - covered];
@@ -88,7 +98,15 @@ fn write_masked(
 }
 
 /// Replaces the slices of an axis that a vector names. The last of several writes wins.
-fn copy_slices(cx: &Cx, x: Tensor, axis: usize, index: Tensor, update: Tensor) -> Result<Tensor> {
+/// `checked` gives the vector for an axis of some size, where the runtime does not check it.
+fn copy_slices(
+    cx: &Cx,
+    x: Tensor,
+    axis: usize,
+    index: Tensor,
+    update: Tensor,
+    checked: impl FnOnce(&Size) -> Result<Tensor>,
+) -> Result<Tensor> {
     let (index, count) = (cx.cast(index, DType::I64)?, cx.numel(index));
     let update = cx.broadcast_to(cx.cast(update, cx.dtype(x))?, &cx.resized(x, axis, &count))?;
     if count == 0 {
@@ -98,7 +116,8 @@ fn copy_slices(cx: &Cx, x: Tensor, axis: usize, index: Tensor, update: Tensor) -
         return cx.take(update, axis, cx.ascending_order(order, 0)?);
     }
     if cx.rank(x) < 3 && count.upper_bound() > MAX_COPIED_ROWS {
-        let index = cx.wrap_indices(index, &cx.size(x, axis))?;
+        let size = cx.size(x, axis);
+        let index = cx.wrap_indices(cx.cast(checked(&size)?, DType::I64)?, &size)?;
         return cx.scatter(x, axis, cx.on_axis(index, axis, cx.rank(x))?, update);
     }
     // The runtime reads the indices as dense memory.
@@ -113,7 +132,9 @@ fn copy_slices(cx: &Cx, x: Tensor, axis: usize, index: Tensor, update: Tensor) -
 fn index_copy(cx: &Cx, args: &Args) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let (axis, index) = (args.axis("dim", cx.rank(x))?, index_vector(cx, args)?);
-    let copied = copy_slices(cx, cx.with_rank(x, 1)?, axis, index, args.tensor("source")?)?;
+    let checked = |size: &Size| cx.forward_index(index, size, args.op());
+    let copied =
+        copy_slices(cx, cx.with_rank(x, 1)?, axis, index, args.tensor("source")?, checked)?;
     cx.program_mut().forward_writes.insert(copied);
     cx.reshape(copied, &cx.shape(x))
 }

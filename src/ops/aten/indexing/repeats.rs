@@ -1,5 +1,6 @@
 //! Repeats each element a number of times.
 
+use crate::ops::MAX_INT;
 use crate::ops::prelude::*;
 
 pub(super) fn register(ops: &mut Registry) {
@@ -33,13 +34,18 @@ fn repeat_interleave(cx: &Cx, args: &Args) -> Result<Tensor> {
 fn sources(cx: &Cx, args: &Args, counts: Tensor) -> Result<Tensor> {
     let (dtype, [len]) = (cx.dtype(counts), cx.dims(counts)?);
     ensure!(dtype.is_integer(), invalid!("counts must be integers, not {dtype}"));
+    let counts = cx.in_range(counts, &Size::ZERO, &(MAX_INT + 1).into(), args.op())?;
     let total = match args.opt::<Size>("output_size")? {
-        Some(total) => total,
+        Some(total) => {
+            let adds_up = cx.eq(cx.sum(counts, &[0], false)?, &total)?;
+            cx.require(adds_up, "repeat_interleave: output_size is not the result's size")?;
+            total
+        }
         None if len == 0 => Size::ZERO,
         None => cx.read_length(cx.sum(counts, &[0], false)?, &Size::ZERO, args.op())?,
     };
     // An element comes from the position that counts the runs that have ended before it.
     let ends = cx.clamp(cx.cumsum(counts, 0)?, Some(0.into()), Some((&total).into()))?;
     let ended = cx.slice(cx.count_hits(&(&total + 1), 0, ends)?, 0, 0, total)?;
-    cx.cast(cx.cumsum(ended, 0)?, dtype)
+    cx.cast(cx.minimum(cx.cumsum(ended, 0)?, len - 1)?, dtype)
 }

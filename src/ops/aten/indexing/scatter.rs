@@ -41,6 +41,7 @@ fn scatter(cx: &Cx, args: &Args, how: Combine) -> Result<Tensor> {
     if cx.is_empty(index) {
         return Ok(whole);
     }
+    let index = cx.forward_index(index, &cx.size(x, axis), args.op())?;
     let mut updates = cx.with_rank(cx.cast(&source, cx.dtype(x))?, rank)?;
     ensure!(
         cx.rank(index) == rank && cx.rank(updates) == rank,
@@ -73,6 +74,7 @@ fn write_slices(cx: &Cx, args: &Args, how: Combine) -> Result<Tensor> {
         updates = cx.mul(updates, cx.cast(alpha, dtype)?)?;
     }
     let updates = cx.broadcast_to(updates, &cx.resized(x, axis, cx.numel(index)))?;
+    let index = cx.forward_index(index, &cx.size(x, axis), args.op())?;
     let index = cx.on_axis(index, axis, cx.rank(x))?;
     let written = combine(cx, x, axis, index, updates, how, args.or("include_self", true)?)?;
     cx.reshape(written, &cx.shape(whole))
@@ -81,6 +83,7 @@ fn write_slices(cx: &Cx, args: &Args, how: Combine) -> Result<Tensor> {
 fn index_fill(cx: &Cx, args: &Args) -> Result<Tensor> {
     let (x, index) = (args.tensor("self")?, index_vector(cx, args)?);
     let axis = args.axis("dim", cx.rank(x))?;
+    let index = cx.wrapping_index(index, &cx.size(x, axis), args.op())?;
     let hit = cx.on_axis(cx.count_hits(&cx.size(x, axis), 0, index)?, axis, cx.rank(x))?;
     cx.choose(hit, cx.reshape(cx.cast(args.value("value")?, cx.dtype(x))?, &[])?, x)
 }

@@ -110,7 +110,7 @@ impl<'a> Lu<'a> {
         let expected = [&cx.shape(both)[..it.axis], &[it.steps().into()]].concat();
         ensure!(cx.shape(pivots)[..] == expected, invalid!("the pivots do not fit the factors"));
         let others =
-            cx.clamp(cx.sub(pivots, 1)?, Some(0.into()), Some((it.rows as i64 - 1).into()))?;
+            cx.sub(cx.in_range(pivots, &Size::ONE, &(it.rows + 1).into(), "LU's pivots")?, 1)?;
         let others = cx.unsqueeze(cx.cast(others, DType::I32)?, it.axis)?;
         let order = (0..it.steps()).try_fold(it.first_order(both)?, |order, k| {
             reordered(cx, order, it.swap(k, it.column(others, k)?)?)

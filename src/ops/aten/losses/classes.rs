@@ -85,7 +85,8 @@ fn by_label(
     let (axis, target) = (class_axis(cx, logs)?, labels(cx, args.tensor("target")?)?);
     let target = cx.reshape(target, &cx.resized(logs, axis, 1))?;
     let counts = cx.ne(target, args.or("ignore_index", Size::from(-100))?)?;
-    let target = cx.choose(counts, target, 0)?;
+    let target =
+        cx.forward_index(cx.choose(counts, target, 0)?, &cx.size(logs, axis), args.op())?;
     let weight = class_weights(cx, args, logs)?;
     let picked = weight.map(|weight| cx.take_along(weight, axis, target)).transpose()?;
     let mut gains = weighted(cx, cx.widen(cx.take_along(logs, axis, target)?)?, picked)?;

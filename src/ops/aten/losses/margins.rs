@@ -70,7 +70,8 @@ fn as_rows(cx: &Cx, x: Tensor) -> Result<Tensor> {
 
 fn multi_margin(cx: &Cx, args: &Args, [x]: [Tensor; 1]) -> Result<Tensor> {
     let (x, given) = (as_rows(cx, x)?, labels(cx, args.tensor("target")?)?);
-    let target = cx.reshape(given, &cx.resized(x, 1, 1))?;
+    let target = cx.forward_index(given, &cx.size(x, 1), args.op())?;
+    let target = cx.reshape(target, &cx.resized(x, 1, 1))?;
     let excess = cx.add(cx.sub(args.or("margin", 1.0)?, cx.take_along(x, 1, target)?)?, x)?;
     let counts = cx.and(cx.gt(excess, 0)?, cx.ne(cx.positions(x, 1, DType::I64)?, target)?)?;
     let terms = match args.or("p", 1.0)? {
@@ -88,6 +89,7 @@ fn multilabel(cx: &Cx, args: &Args, input: Tensor) -> Result<[Tensor; 2]> {
     let (x, given) = (as_rows(cx, input)?, labels(cx, args.tensor("target")?)?);
     let (target, classes) = (cx.reshape(given, &cx.shape(x))?, cx.size(x, 1));
     limit_pairs(&(cx.numel(x) * &classes))?;
+    let target = cx.in_range(target, &(-1).into(), &classes, args.op())?;
     let listed = cx.eq(cx.cumsum(cx.lt(target, 0)?, 1)?, 0)?;
     let target = cx.choose(listed, target, 0)?;
     let hits = cx.scatter_add(cx.full_like(x, 0, DType::I32)?, 1, target, listed)?;

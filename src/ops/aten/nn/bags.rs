@@ -24,9 +24,11 @@ fn bags(cx: &Cx, args: &Args, padding: Option<Size>) -> Result<[Option<Tensor>; 
     let ([_, width], [starts], len) = (cx.dims(table)?, cx.dims(offsets)?, cx.size(indices, 0));
     let count = starts - i64::from(args.or("include_last_offset", false)?);
     cx.check(count.is_ge(0), "embedding_bag: there is no last offset")?;
+    let indices = cx.forward_index(indices, &cx.size(table, 0), args.op())?;
+    let offsets = checked_offsets(cx, offsets, &len)?;
 
     // An index belongs to the last bag that has started. Padding goes to one more bag.
-    let started = cx.cumsum(cx.count_hits(&(&len + 1), 0, cx.minimum(offsets, &len)?)?, 0)?;
+    let started = cx.cumsum(cx.count_hits(&(&len + 1), 0, offsets)?, 0)?;
     let mut bag = cx.maximum(cx.sub(cx.slice(started, 0, 0, len)?, 1)?, 0)?;
     if let Some(padding) = padding {
         bag = cx.choose(cx.eq(indices, padding)?, &count, bag)?;
@@ -46,4 +48,18 @@ fn bags(cx: &Cx, args: &Args, padding: Option<Size>) -> Result<[Option<Tensor>; 
         other => return Err(invalid!("there is no mode {other}")),
     };
     Ok([Some(cx.cast(cx.slice(all, 0, 0, count)?, dtype)?), None, None, None])
+}
+
+fn checked_offsets(cx: &Cx, offsets: Tensor, len: &Size) -> Result<Tensor> {
+    let offsets = cx.forward_index(offsets, &(len + 1), "embedding_bag's offsets")?;
+    let count = cx.numel(offsets);
+    let part = |from: Size, to: Size| cx.slice(offsets, 0, from, to);
+    let (first, rest) = (count.at_most(1), (&count - 1).at_least(0));
+    let rises = cx.le(part(Size::ZERO, rest)?, part(first.clone(), count)?)?;
+    let starts_at_zero = cx.eq(part(Size::ZERO, first)?, 0)?;
+    cx.require(
+        cx.concat(&[starts_at_zero, rises], 0)?,
+        "embedding_bag: the offsets do not rise from 0",
+    )?;
+    Ok(offsets)
 }

@@ -5,16 +5,11 @@ use crate::ops::prelude::*;
 type Binary = fn(&Cx, Value, Value) -> Result<Tensor>;
 
 pub(super) fn register(ops: &mut Registry) {
-    let plain: [(&str, Binary); 5] = [
-        ("mul multiply", Cx::mul),
-        ("true_divide", Cx::div),
-        ("floor_divide", Cx::floor_divide),
-        ("remainder", Cx::remainder),
-        ("fmod", Cx::fmod),
-    ];
-    for (names, compute) in plain {
-        ops.aten(names, move |cx, args| compute(cx, args.value("self")?, args.value("other")?));
-    }
+    ops.aten("mul multiply", |cx, args| cx.mul(args.value("self")?, args.value("other")?));
+    ops.aten("true_divide", |cx, args| cx.div(args.value("self")?, args.value("other")?));
+    ops.aten("floor_divide", |cx, args| whole_division(cx, args, Cx::floor_divide));
+    ops.aten("remainder", |cx, args| whole_division(cx, args, Cx::remainder));
+    ops.aten("fmod", |cx, args| whole_division(cx, args, Cx::fmod));
     ops.aten("add", |cx, args| with_alpha(cx, args, ["self", "other"], Cx::add));
     ops.aten("sub subtract", |cx, args| with_alpha(cx, args, ["self", "other"], Cx::sub));
     ops.aten("rsub", |cx, args| with_alpha(cx, args, ["other", "self"], Cx::sub));
@@ -44,12 +39,17 @@ fn with_alpha(cx: &Cx, args: &Args, names: [&str; 2], combine: Binary) -> Result
     cx.cast(combine(cx, a.into(), cx.mul(b, alpha)?.into())?, dtype)
 }
 
+fn whole_division(cx: &Cx, args: &Args, divide: Binary) -> Result<Tensor> {
+    let a = args.value("self")?;
+    let b = cx.nonzero_divisor(&a, args.value("other")?)?;
+    divide(cx, a, b)
+}
+
 fn div(cx: &Cx, args: &Args) -> Result<Tensor> {
-    let (a, b) = (args.value("self")?, args.value("other")?);
     match args.opt::<String>("rounding_mode")?.as_deref() {
-        None => cx.div(a, b),
-        Some("floor") => cx.floor_divide(a, b),
-        Some("trunc") => cx.trunc_divide(a, b),
+        None => cx.div(args.value("self")?, args.value("other")?),
+        Some("floor") => whole_division(cx, args, Cx::floor_divide),
+        Some("trunc") => whole_division(cx, args, Cx::trunc_divide),
         Some(other) => Err(invalid!("no rounding mode {other:?}")),
     }
 }

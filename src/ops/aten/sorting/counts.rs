@@ -1,5 +1,6 @@
 //! Histograms.
 
+use crate::ops::MAX_INT;
 use crate::ops::prelude::*;
 
 pub(super) fn register(ops: &mut Registry) {
@@ -46,7 +47,8 @@ fn bincount(cx: &Cx, args: &Args) -> Result<Tensor> {
     } else {
         // A negative value would be written out of bounds, so it asks for a size that fails.
         let values = cx.never_empty(x, 0)?;
-        let needed = cx.mul(cx.add(cx.amax(values, &[0], false)?, 1)?, len.at_most(1))?;
+        let greatest = cx.minimum(cx.amax(values, &[0], false)?, MAX_INT)?;
+        let needed = cx.mul(cx.add(greatest, 1)?, len.at_most(1))?;
         let negative = cx.lt(cx.amin(values, &[0], false)?, 0)?;
         let size = cx.choose(negative, -1, cx.maximum(needed, &least)?)?;
         cx.read_length(size, &least, args.op())?

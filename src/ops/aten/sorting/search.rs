@@ -31,7 +31,11 @@ fn searchsorted(cx: &Cx, args: &Args) -> Result<Tensor> {
         (Some(side), _) => return Err(invalid!("the side {side:?} is unknown or contradicted")),
     };
     if let Some(sorter) = args.opt("sorter")? {
-        sorted = cx.take_along(sorted, axis, sorter)?;
+        sorted = cx.take_along(
+            sorted,
+            axis,
+            cx.forward_index(sorter, &cx.size(sorted, axis), args.op())?,
+        )?;
     }
     let lanes = if axis == 0 { cx.flatten(values)? } else { values };
     ensure!(cx.rank(lanes) == axis + 1, invalid!("the values need {} axes", axis + 1));
