@@ -5,7 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use super::write_back;
-use crate::base::error::{ensure, invalid};
+use crate::base::error::{ensure, invalid, unsupported};
 use crate::base::text::bytes;
 use crate::front::functionalize::functionalize;
 use crate::front::graph::Graph;
@@ -91,6 +91,7 @@ impl Pipeline {
 
     pub fn build(&self, decoder: &Decoder, dtype: Option<DType>) -> Result<Cx> {
         let cx = self.compiler.clone().llm(true).method_context();
+        self.admit_float64(&cx, decoder.is_float64 && dtype.is_none())?;
         self.stage(Stage::Lower, || decoder.emit(&cx, self.compiler.context, dtype)).map(|()| cx)
     }
 
@@ -101,7 +102,23 @@ impl Pipeline {
             invalid!("--llm, --context, --chunk and --logits do not apply to Whisper")
         );
         let cx = self.compiler.method_context();
+        self.admit_float64(&cx, model.is_float64 && dtype.is_none())?;
         self.stage(Stage::Lower, || model.emit(&cx, method, dtype)).map(|()| cx)
+    }
+
+    /// A checkpoint is built in a narrower type than its own only if the user says so.
+    fn admit_float64(&self, cx: &Cx, is_narrowed: bool) -> Result<()> {
+        if is_narrowed {
+            ensure!(
+                self.compiler.fallback.narrows_float64,
+                unsupported!(
+                    "its weights are float64, which the MLX delegate lacks; pass --narrow-float64 \
+                     or --dtype to build it in a narrower type"
+                )
+            );
+            cx.warn("as --narrow-float64 asks, the float64 checkpoint is built in float32");
+        }
+        Ok(())
     }
 
     pub fn run_passes(&self, cx: Cx, options: &passes::Options) -> Result<Cx> {

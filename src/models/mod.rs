@@ -53,6 +53,7 @@ pub(crate) struct Decoder {
     /// From the tokens to the logits.
     steps: Steps,
     stored: DType,
+    pub is_float64: bool,
     /// Whether that type is wider than the weights need.
     is_widened: bool,
     notes: Vec<String>,
@@ -92,6 +93,7 @@ impl Decoder {
         Ok(Self {
             steps,
             stored: dtype.or(widest.filter(|dtype| dtype.is_half())).unwrap_or(DType::F32),
+            is_float64: widest == Some(DType::F64),
             is_widened: dtype.is_some(),
             notes,
             trained_length: reader.config.get("max_position_embeddings")?,

@@ -135,6 +135,7 @@ pub fn save(path: &Path, tensors: impl IntoIterator<Item = (impl ToString, Array
             DType::I64 => Dtype::I64,
             DType::F16 => Dtype::F16,
             DType::BF16 => Dtype::BF16,
+            DType::F64 => Dtype::F64,
             _ => Dtype::F32,
         };
         (name.to_string(), TensorView::new(dtype, array.shape().into(), array.bytes()).unwrap())
@@ -159,6 +160,7 @@ pub fn weight(name: &str, shape: &[usize], dtype: DType) -> Array {
         _ if name.ends_with("_scales") => (DType::U8, noise.map(|byte| 121 + byte % 3).collect()),
         DType::F16 => (dtype, values.flat_map(|x| f16::from_f32(x).to_le_bytes()).collect()),
         DType::BF16 => (dtype, values.flat_map(|x| bf16::from_f32(x).to_le_bytes()).collect()),
+        DType::F64 => (dtype, values.flat_map(|x| f64::from(x).to_le_bytes()).collect()),
         _ => (dtype, values.flat_map(f32::to_le_bytes).collect()),
     };
     Array::new(dtype, shape, bytes).unwrap()

@@ -82,6 +82,16 @@ fn the_widest_layer_gives_the_type() {
 }
 
 #[test]
+fn float64_is_narrowed_only_when_that_is_asked_for() {
+    let fixture = Fixture::named("qwen3_moe");
+    let folder = fixture.folder_in(DType::F64);
+    refused(&folder, "--narrow-float64");
+    for compiler in [compiler().narrow_float64(true), compiler().dtype(DType::F32)] {
+        fixture.converse(&mut load(&compiler, &folder), TOLERANCE);
+    }
+}
+
+#[test]
 fn what_is_unknown_around_a_text_model_is_refused() {
     let mut fixture = Fixture::named("gemma3");
     fixture.config["head_dim"] = fixture.config["text_config"]["head_dim"].clone();
