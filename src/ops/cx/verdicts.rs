@@ -9,7 +9,12 @@ use crate::ops::prelude::*;
 impl Cx {
     /// Fails the call unless every element is true. Until then, nothing may rely on that.
     pub fn require(&self, holds: Tensor, what: impl Display) -> Result<()> {
-        if self.trusts_indices || self.is_empty(holds) {
+        if self.trusts_indices { Ok(()) } else { self.require_always(holds, what) }
+    }
+
+    /// As [`Cx::require`], for what trusting the indices does not cover.
+    pub fn require_always(&self, holds: Tensor, what: impl Display) -> Result<()> {
+        if self.is_empty(holds) {
             return Ok(());
         }
         let all = self.all(holds, &Vec::from_iter(0..self.rank(holds)), false)?;

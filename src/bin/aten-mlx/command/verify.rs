@@ -73,7 +73,9 @@ fn verify_archive(args: &Args, examples: &[Example]) -> Result<Verification> {
     if !args.options.all.calibration.runs_the_model()
         && let Ok(compiled) = compiler.compile(&args.model)
     {
-        super::warn(compiled.warnings().iter().cloned().chain(args.options.all.warnings()));
+        // Unlike a compile, this measures on a text.
+        let warnings = compiled.warnings().iter().filter(|it| !it.starts_with("--tokenizer"));
+        super::warn(warnings.cloned().chain(args.options.all.warnings()));
     }
     compiler.progress(Bar::new().callback()).verify(&args.model, &args.method, examples)
 }

@@ -12,6 +12,10 @@ const FUNCTIONS: &[(&str, Function)] = &[
     ("hypot", hypot),
     ("copysign", |cx, a, b| {
         let magnitude = cx.abs(a)?;
+        cx.require_always(
+            cx.or(cx.eq(b, b)?, cx.ne(a, a)?)?,
+            "copysign: the sign of a NaN cannot be read",
+        )?;
         cx.choose(cx.sign_bit(b)?, cx.neg(magnitude)?, magnitude)
     }),
     ("logaddexp", Cx::log_add_exp),

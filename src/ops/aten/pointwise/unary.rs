@@ -17,7 +17,12 @@ const FUNCTIONS: &[(&str, Function)] = &[
     ("abs absolute", Cx::abs),
     ("neg negative", Cx::neg),
     ("sign sgn", Cx::sign),
-    ("signbit", Cx::sign_bit),
+    ("signbit", |cx, x| {
+        if cx.dtype(x).is_float() {
+            cx.require_always(cx.eq(x, x)?, "signbit: the sign of a NaN cannot be read")?;
+        }
+        cx.sign_bit(x)
+    }),
     ("square", |cx, x| cx.square(cx.cast(x, cx.result_type(&[&x.into(), &2.into()])?)?)),
     ("sqrt", Cx::sqrt),
     ("rsqrt", Cx::rsqrt),
