@@ -120,13 +120,14 @@ pub fn compile(
             .iter()
             .map(|(name, format)| (name.clone(), format.to_string()));
         let (summary, formats) = (program.report().to_string(), formats.collect());
-        Ok(Compiled { program: program.into(), interrupt, warnings, summary, formats })
+        Ok(Compiled { program: program.into(), options, interrupt, warnings, summary, formats })
     })
 }
 
 #[pyclass(frozen)]
 pub struct Compiled {
     program: Arc<aten_mlx::Compiled>,
+    options: Options,
     interrupt: Interrupt,
     #[pyo3(get)]
     warnings: Vec<String>,
@@ -139,6 +140,9 @@ pub struct Compiled {
 #[pymethods]
 impl Compiled {
     fn save(&self, py: Python, path: PathBuf, weights: Option<PathBuf>) -> PyResult<()> {
+        for output in [&path].into_iter().chain(&weights) {
+            self.options.calibration.check_output(output).map_err(|error| raised(py, &error))?;
+        }
         let program = self.program.clone();
         self.interrupt.run(py, move || match weights {
             Some(weights) => program.save_split(path, weights),

@@ -15,7 +15,7 @@ pub struct Compiled {
     pub(crate) package: Package,
     pub(crate) report: Report,
     pub(crate) observer: Observer,
-    /// The files that it was compiled from, which saving must not replace.
+    /// The files and folders that it was compiled from, which saving must not replace.
     pub(crate) sources: Vec<PathBuf>,
     /// The checkpoint's folder, if it was compiled from one.
     pub(crate) checkpoint: Option<PathBuf>,
@@ -51,9 +51,9 @@ impl Compiled {
     }
 
     pub(super) fn check_destination(&self, path: &Path) -> Result<()> {
+        let is_in = |source: &PathBuf| is_same_place(source, path) || is_part_of(source, path);
         ensure!(
-            !self.sources.iter().any(|source| is_same_place(source, path))
-                && !self.checkpoint.as_ref().is_some_and(|folder| is_part_of(folder, path)),
+            !self.sources.iter().chain(&self.checkpoint).any(is_in),
             invalid!("{} is the model being compiled; name another output", path.display())
         );
         Ok(())

@@ -60,13 +60,14 @@ pub struct Methods {
 
 impl Methods {
     pub(crate) fn new(compiler: Compiler) -> Self {
+        let sources = Vec::from_iter(compiler.measuring.tokenizer.clone());
         let idle_patterns = compiler.fallback.keep_on_cpu.clone();
         Self {
             pipeline: Pipeline::new(compiler),
             idle_patterns,
             methods: Vec::new(),
             joins: MethodJoins::default(),
-            sources: Vec::new(),
+            sources,
             derived: Constants::new(),
             checkpoint: None,
             impossible_end: None,
@@ -217,6 +218,7 @@ impl Methods {
     }
 
     fn add_checkpoint(&mut self, name: &str, path: &Path) -> Result<()> {
+        self.sources.push(path.to_owned());
         let (compiler, is_first) = (self.pipeline.compiler.clone(), self.derived.is_empty());
         let decoder = match self.pipeline.read_checkpoint(path)? {
             Model::Language(decoder) => decoder,

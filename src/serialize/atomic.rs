@@ -117,25 +117,47 @@ fn beside<T>(
     tempfile::Builder::new().prefix(".aten-mlx-").suffix(".tmp").make_in(folder, make)
 }
 
-/// Gives complete files their names, all or none. [`abandon_saves`] cannot come between two.
+/// One step of [`apply`].
+pub(crate) enum Change<'a> {
+    Place(&'a Draft<'a>),
+    Remove(&'a Path),
+}
+
+/// Gives complete files their names, all or none.
 pub(crate) fn commit(drafts: &[Draft]) -> Result<()> {
+    apply(&Vec::from_iter(drafts.iter().map(Change::Place)))
+}
+
+/// Makes the changes in order, all or none. [`abandon_saves`] cannot come between two.
+pub(crate) fn apply(changes: &[Change]) -> Result<()> {
     let (mut temporaries, mut replaced) = (unfinished(), Vec::new());
-    let outcome = drafts.iter().enumerate().try_for_each(|(index, draft)| {
-        let Some(Rename { temporary, target }) = &draft.rename else { return Ok(()) };
-        let mut rename = || {
-            let at = temporaries.iter().position(|path| **path == **temporary);
-            let at = at.ok_or_else(|| io::Error::other("the save was abandoned"))?;
-            if index + 1 < drafts.len() {
-                replaced.push(Previous::keep(target)?);
-            }
-            temporaries.swap_remove(at).persist(target).map_err(io::Error::from)
-        };
-        rename().within(|| cannot_write(draft.path))
+    let outcome = changes.iter().enumerate().try_for_each(|(index, change)| match *change {
+        Change::Place(Draft { rename: None, .. }) => Ok(()),
+        Change::Place(Draft { rename: Some(Rename { temporary, target }), path, .. }) => {
+            let mut rename = || {
+                let at = temporaries.iter().position(|path| **path == **temporary);
+                let at = at.ok_or_else(|| io::Error::other("the save was abandoned"))?;
+                if index + 1 < changes.len() {
+                    replaced.push(Previous::keep(target)?);
+                }
+                temporaries.swap_remove(at).persist(target).map_err(io::Error::from)
+            };
+            rename().within(|| cannot_write(path))
+        }
+        Change::Remove(path) => Previous::set_aside(path)
+            .map(|previous| replaced.push(previous))
+            .within(|| format!("cannot remove the old {}", path.display())),
     });
     if outcome.is_err() {
-        replaced.into_iter().try_for_each(Previous::restore)?;
+        replaced.into_iter().rev().try_for_each(Previous::restore)?;
     }
     outcome
+}
+
+/// Waits until nobody else holds `file`, and holds it until it is closed.
+pub(crate) fn wait_for_lock(file: &File) {
+    // Any other error means that the file system has no locks.
+    while file.lock().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {}
 }
 
 /// What was at a path, for as long as a later rename may fail.
@@ -151,11 +173,16 @@ impl<'a> Previous<'a> {
             return Ok(Self { target, spare: None });
         }
         // A link leaves the file in place meanwhile, but not every file system has links.
-        let spare = beside(target, |spare| fs::hard_link(target, spare)).or_else(|_| {
-            let spare = beside(target, |spare| File::create_new(spare).map(drop))?;
-            fs::rename(target, spare.path()).map(|()| spare)
-        })?;
-        Ok(Self { target, spare: Some(spare.into_temp_path()) })
+        match beside(target, |spare| fs::hard_link(target, spare)) {
+            Ok(spare) => Ok(Self { target, spare: Some(spare.into_temp_path()) }),
+            Err(_) => Self::set_aside(target),
+        }
+    }
+
+    fn set_aside(target: &'a Path) -> io::Result<Self> {
+        let spare = beside(target, |spare| File::create_new(spare).map(drop))?.into_temp_path();
+        fs::rename(target, &spare)?;
+        Ok(Self { target, spare: Some(spare) })
     }
 
     fn restore(self) -> Result<()> {
@@ -233,6 +260,18 @@ mod tests {
         fs::create_dir(&paths[2]).unwrap();
         assert!(commit(&drafts).unwrap_err().to_string().contains("blocked"));
         assert_eq!(fs::read(&paths[0]).unwrap(), b"old");
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
+    }
+
+    #[test]
+    fn a_failure_undoes_removals_and_a_file_that_was_placed_twice() {
+        let folder = tempfile::tempdir().unwrap();
+        let [twice, gone, missing] = ["twice", "gone", "missing"].map(|it| folder.path().join(it));
+        [&twice, &gone].iter().for_each(|path| fs::write(path, "old").unwrap());
+        let [first, second] = [&twice; 2].map(|path| Draft::new(path).unwrap());
+        let (place, remove) = (Change::Place, Change::Remove);
+        apply(&[place(&first), remove(&gone), place(&second), remove(&missing)]).unwrap_err();
+        assert_eq!([twice, gone].map(|path| fs::read(path).unwrap()), [b"old"; 2]);
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
     }
 

@@ -21,7 +21,7 @@ mod stream;
 pub(crate) mod tests;
 
 pub(crate) use crate::ir::Literal;
-pub(crate) use atomic::{Draft, commit, is_same_place};
+pub(crate) use atomic::{Change, Draft, apply, commit, is_same_place, wait_for_lock};
 pub use atomic::{abandon_saves, save_atomically};
 pub(crate) use checks::{check_message, failure_message};
 pub(crate) use method::{Method, Plan, PlanValue, Port, Step};
@@ -33,5 +33,7 @@ pub(crate) use slots::{can_be_output, lay_out, tensor_port};
 
 /// The name under which the MLX delegate registers with ExecuTorch.
 pub(crate) const BACKEND_ID: &str = "MLXBackend";
+/// The compile spec by which a program is known for ours. The runtime does not read it.
+pub(crate) const PRODUCER: (&str, &[u8]) = ("producer", b"aten-mlx");
 /// The planned memory in which ExecuTorch keeps the buffers that methods share.
 pub(crate) const SHARED_MEMORY: u32 = 2;

@@ -2,11 +2,13 @@
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::{BACKEND_ID, Literal, Plan, PlanValue, Port, SHARED_MEMORY, Step, limits, memory};
+use super::{
+    BACKEND_ID, Literal, PRODUCER, Plan, PlanValue, Port, SHARED_MEMORY, Step, limits, memory,
+};
 use crate::base::error::{Within, ensure, over_limit};
 use crate::weights::Weight;
 use crate::wire::program::{
-    self, AllocationDetails, BackendDelegate, BackendDelegateDataReference, Chain,
+    self, AllocationDetails, BackendDelegate, BackendDelegateDataReference, Chain, CompileSpec,
     ContainerMetadata, DataLocation, DelegateCall, EValue, ExecutionPlan, Instruction, KernelCall,
     KernelTypes, Operator, TensorShapeDynamism,
 };
@@ -65,7 +67,7 @@ pub(super) fn build(
     let delegate = |&index: &u32| BackendDelegate {
         id: Some(BACKEND_ID.into()),
         processed: Some(BackendDelegateDataReference { location: DataLocation::Segment, index }),
-        compile_specs: Vec::new(),
+        compile_specs: vec![CompileSpec { key: Some(PRODUCER.0.into()), value: PRODUCER.1.into() }],
     };
     Ok(ExecutionPlan {
         name: Some(plan.name.clone()),

@@ -4,6 +4,7 @@ mod bad_input;
 mod calibration;
 mod commands;
 mod fixture;
+mod folders;
 mod formats;
 mod identity;
 mod positions;

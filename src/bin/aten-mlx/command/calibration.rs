@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use aten_mlx::{Compiler, Report, Result};
+use aten_mlx::{Compiler, Error, ErrorKind, Report, Result};
 
 use super::compile::named_path;
 use super::either_file::fault;
@@ -35,6 +35,21 @@ impl Options {
             || self.calibrate
             || self.calibration_text.is_some()
             || !self.calibration_calls.is_empty()
+    }
+
+    /// The library is given what these files hold, so it cannot keep a save from replacing them.
+    pub fn check_output(&self, output: &Path) -> Result<()> {
+        let calls = self.calibration_calls.iter().map(|it| named_path(it).map_or(&**it, |it| it.1));
+        let mut inputs = calls.chain(self.calibration_text.as_deref());
+        let place = output.canonicalize().ok().filter(|place| place.is_file());
+        if place.is_some() && inputs.any(|input| input.canonicalize().ok() == place) {
+            let message = format!(
+                "{} is what the model is calibrated on; name another output",
+                output.display()
+            );
+            return Err(Error::new(ErrorKind::InvalidInput, message));
+        }
+        Ok(())
     }
 
     pub fn apply(&self, compiler: Compiler) -> Result<Compiler> {

@@ -155,6 +155,9 @@ pub fn run(args: Args) -> Result<()> {
         );
         return Err(Error::new(ErrorKind::InvalidInput, message));
     }
+    for output in [&args.output].into_iter().chain(&args.weights) {
+        args.options.calibration.check_output(output)?;
+    }
     let mut models = Vec::new();
     for model in &args.models {
         models.push(match named_path(model) {

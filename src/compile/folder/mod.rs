@@ -1,0 +1,71 @@
+//! Saves a program with its tokenizer and chat template beside it.
+
+mod files;
+mod record;
+mod unrecorded;
+
+use std::fs;
+use std::path::Path;
+
+use self::files::{Contents, Folder};
+use crate::base::error::{Within, ensure, invalid};
+use crate::front::companions;
+use crate::serialize::is_same_place;
+use crate::{Compiled, Result};
+
+/// The program's name in a folder.
+pub(crate) const PROGRAM: &str = "model.pte";
+
+impl Compiled {
+    /// Writes `model.pte` into `folder`, which is made if need be, with the checkpoint's tokenizer,
+    /// chat template and configuration. A failure leaves the folder as it was.
+    ///
+    /// What an earlier save wrote there is replaced or removed. Any other file in the way is an
+    /// error. A program that does not come from a checkpoint is refused, as it has no tokenizer.
+    pub fn save_folder(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let folder = folder.as_ref();
+        let place = || format!("cannot write {}", folder.display());
+        let checkpoint = self.checkpoint.as_deref().ok_or_else(|| {
+            invalid!("it names a folder, which only a checkpoint can fill; name a .pte file")
+        });
+        let checkpoint = checkpoint.within(place)?;
+        let is_own = is_same_place(folder, checkpoint);
+        ensure!(
+            is_own || !holds_checkpoint(folder),
+            invalid!("it holds another checkpoint; name another folder").within(place())
+        );
+        super::language::refuse_end(self.impossible_end).within(place)?;
+        let companions = companions::for_runners(checkpoint).within(place)?;
+        let write = |out: &mut dyn std::io::Write| self.write(out);
+        let small = companions.iter().map(|(name, bytes)| (*name, Contents::Bytes(bytes)));
+        let files = Vec::from_iter(small.chain([(PROGRAM, Contents::Stream(&write))]));
+        let reserved: &[&str] = if is_own { &[] } else { &companions::NAMES };
+        let folder = Folder::open(folder).within(place)?;
+        folder.replace(&files, reserved, |path| self.check_destination(path))
+    }
+}
+
+/// Whether it has weights under a name that transformers, mlx-lm or Meta's own code loads.
+fn holds_checkpoint(folder: &Path) -> bool {
+    const STARTS: [&str; 5] = ["model", "pytorch_model", "tf_model", "flax_model", "consolidated"];
+    const ENDS: [&str; 7] =
+        [".safetensors", ".index.json", ".bin", ".pt", ".pth", ".h5", ".msgpack"];
+    names_in(folder).any(|name| {
+        STARTS.iter().any(|it| name.starts_with(it))
+            && ENDS.iter().any(|it| name.ends_with(it))
+            && !name.ends_with(".io.safetensors")
+    })
+}
+
+/// Whether saving to `path` would replace the weights, tokenizer or settings of a checkpoint.
+pub(super) fn is_part_of(checkpoint: &Path, path: &Path) -> bool {
+    names_in(checkpoint).any(|name| {
+        (companions::NAMES.contains(&&*name) || name.contains(".safetensors"))
+            && is_same_place(&checkpoint.join(name), path)
+    })
+}
+
+fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
+    let entries = fs::read_dir(Path::new(".").join(folder)).into_iter().flatten().flatten();
+    entries.map(|entry| entry.file_name().to_string_lossy().into_owned())
+}
