@@ -68,7 +68,7 @@ pub fn raised(py: Python, error: &Error) -> PyErr {
         ErrorKind::InvalidInput => "InvalidInputError",
         ErrorKind::Unsupported => "UnsupportedError",
         ErrorKind::Limit => "LimitError",
-        ErrorKind::Io => "FileError",
+        ErrorKind::Io | ErrorKind::Network => "FileError",
         _ => "InternalError",
     };
     let made = py

@@ -23,6 +23,8 @@ pub enum ErrorKind {
     Io,
     /// A bug in this crate.
     Internal,
+    /// The Hub could not be reached, refused, or sent something damaged.
+    Network,
 }
 
 /// A failure, with a message that names its cause.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 
-pub(crate) use super::shards::{INDEX, WEIGHTS, shards};
+use super::shards::{INDEX, shards};
 use super::{Checkpoint, Parameter, SafetensorsFile, Settings, mlx, open_file};
 use crate::Result;
 use crate::base::error::{ensure, invalid, over_limit, unsupported};
@@ -40,10 +40,6 @@ pub(super) fn read(folder: &Path) -> Result<Checkpoint> {
     let (tokens, has_whole_norms) = (tokens_in(folder), mlx::has_whole_norms(&tensors));
     let (dtype, notes) = (None, Vec::new());
     Ok(Checkpoint { config, generation, tokens, tensors, has_whole_norms, dtype, notes, files })
-}
-
-pub(crate) fn indexed_shards(folder: &Path) -> Result<std::collections::BTreeSet<String>> {
-    super::shards::indexed(folder, INDEX)
 }
 
 fn check_quantizer(config: &Settings) -> Result<()> {

@@ -1,28 +1,28 @@
 //! Brings a checkpoint from the Hugging Face Hub into the standard cache.
 
+mod cache;
 mod choice;
+mod client;
+mod remote;
+mod settings;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt::{self, Debug, Formatter};
-use std::path::{Component, Path, PathBuf};
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
-use std::{env, fs, iter};
 
-use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
-use hf_hub::repository::RepoTreeEntry;
-use hf_hub::{HFClient, HFError, HFRepositorySync, RepoTypeModel};
-
-use super::checkpoint::folder::{CONFIG, INDEX, WEIGHTS, indexed_shards, shards};
+use self::cache::{Cache, has_size, is_inside};
+use self::client::{Client, Failure, Outcome, network, persist};
+use self::remote::Remote;
+use super::checkpoint::folder::CONFIG;
+use super::checkpoint::shards::{self, INDEX, WEIGHTS};
 use super::companions;
 use crate::base::error::{Within, ensure, invalid, unsupported};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A mirror may fetch a whole shard before it answers.
-const READ_TIMEOUT: Duration = Duration::from_secs(300);
+const ADAPTER: &str = "adapter_config.json";
 
-type Repository = HFRepositorySync<RepoTypeModel>;
 type Callback = Arc<dyn Fn(u64, u64) + Send + Sync>;
 
 /// A checkpoint on the Hugging Face Hub. It needs the `hub` feature.
@@ -73,55 +73,58 @@ impl HubModel {
     }
 
     /// Fetches what the cache lacks of the configuration, tokenizer and safetensors weights, and
-    /// gives their folder, or the GGUF file. If the Hub cannot be reached, the cached copy serves.
+    /// gives their folder, or the GGUF file. If the Hub cannot be reached or denies access, the
+    /// cached copy serves. Failing that, the error is of [`ErrorKind::Network`](crate::ErrorKind).
     pub fn download(&self) -> Result<PathBuf> {
-        self.locate().within(|| &self.id)
+        self.locate().within(|| match &*self.revision {
+            "main" => self.id.clone(),
+            revision => format!("{} at {revision:?}", self.id),
+        })
     }
 
     fn locate(&self) -> Result<PathBuf> {
-        let repository = self.repository()?;
-        // With no file to fetch, this only finds the revision's commit and notes it in the cache.
-        let snapshot = |is_offline| {
-            let request = repository.snapshot_download().revision(&self.revision);
-            request.allow_patterns(Vec::new()).local_files_only(is_offline).send()
+        ensure!(is_inside(&self.revision), invalid!("that is no branch, tag or commit"));
+        let cache = Cache::of(&self.id)?;
+        let cached =
+            cache.commit(&self.revision).and_then(|it| self.cached_in(cache.snapshot(&it)));
+        if settings::is_offline() {
+            return cached.ok_or_else(|| {
+                network("it is not in the cache, and HF_HUB_OFFLINE is set; unset it to download")
+            });
+        }
+        let client = Client::new()?;
+        let list = || Remote::list(&client, &self.id, &self.revision);
+        let remote = match (if cached.is_some() { list() } else { persist(list) }, &cached) {
+            (Ok(remote), _) => remote,
+            (Err(Failure::Outage(_) | Failure::Denied(_)), Some(cached)) => {
+                return Ok(cached.into());
+            }
+            (Err(Failure::Outage(error)), None) => {
+                return Err(error.within(
+                    "the cache has no whole copy, so check the network and HF_ENDPOINT, or \
+                     compile a folder that holds the checkpoint",
+                ));
+            }
+            (Err(failure), _) => return Err(failure.into()),
         };
-        let cached = || snapshot(true).ok().and_then(|folder| self.cached_in(folder));
-        if is_offline() {
-            return cached().ok_or_else(|| {
-                failure("it is not in the cache, and HF_HUB_OFFLINE is set; unset it to download")
-            });
+        let filled = match &self.tag {
+            Some(tag) => self.fill_gguf(&cache, &remote, tag),
+            None => self.fill(&cache, &remote),
+        };
+        match (filled, cached) {
+            (Ok(path), _) => {
+                // Only now, so that a failure leaves the revision at its whole copy. A read-only
+                // cache that has every file serves all the same.
+                cache.note(&self.revision, &remote.commit).ok();
+                Ok(path)
+            }
+            (Err(Failure::Denied(_)), Some(cached)) => Ok(cached),
+            (Err(failure), Some(cached)) if !cached.starts_with(cache.snapshot(&remote.commit)) => {
+                Err(Error::from(failure)
+                    .within("the Hub has a newer commit than the one that HF_HUB_OFFLINE=1 takes"))
+            }
+            (Err(failure), _) => Err(failure.into()),
         }
-        let listed = snapshot(false).and_then(|folder| {
-            let commit = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            let entries = repository.list_tree().revision(&commit).recursive(true).send()?;
-            let sizes = entries.into_iter().filter_map(|entry| match entry {
-                RepoTreeEntry::File { path, size, .. } => Some((path, size)),
-                RepoTreeEntry::Directory { .. } => None,
-            });
-            Ok(Snapshot { folder, commit, sizes: sizes.collect() })
-        });
-        match listed {
-            Ok(snapshot) => match &self.tag {
-                Some(tag) => self.fill_gguf(&repository, &snapshot, tag),
-                None => self.fill(&repository, &snapshot).map(|()| snapshot.folder),
-            },
-            Err(error) if is_outage(&error) => cached().ok_or_else(|| self.explain(error)),
-            Err(error) => Err(self.explain(error)),
-        }
-    }
-
-    fn repository(&self) -> Result<Repository> {
-        // The Hub's client has no timeouts of its own.
-        let http = reqwest::Client::builder()
-            .user_agent(concat!("aten-mlx/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(READ_TIMEOUT);
-        let client = http
-            .build()
-            .map_err(HFError::from)
-            .and_then(|http| HFClient::builder().client(http).retry_max_attempts(2).build_sync());
-        let (owner, name) = hf_hub::split_id(&self.id);
-        Ok(client.map_err(|error| self.explain(error))?.model(owner, name))
     }
 
     fn cached_in(&self, folder: PathBuf) -> Option<PathBuf> {
@@ -135,102 +138,61 @@ impl HubModel {
         files.iter().all(|name| folder.join(name).exists()).then(|| folder.join(&files[0]))
     }
 
-    fn fill_gguf(
-        &self,
-        repository: &Repository,
-        snapshot: &Snapshot,
-        tag: &str,
-    ) -> Result<PathBuf> {
-        let files = choice::files(&choice::models(snapshot.sizes.keys()), tag)?;
-        for name in &files {
-            ensure!(
-                snapshot.sizes.contains_key(name)
-                    && Path::new(name)
-                        .components()
-                        .all(|part| matches!(part, Component::Normal(_))),
-                invalid!("the repository lacks the part {name:?}")
-            );
-        }
-        self.fetch(repository, snapshot, files.iter().map(String::as_str))?;
-        Ok(snapshot.folder.join(&files[0]))
+    fn fill_gguf(&self, cache: &Cache, remote: &Remote, tag: &str) -> Outcome<PathBuf> {
+        let files = choice::files(&choice::models(remote.files.keys()), tag)?;
+        self.fetch(cache, remote, files.iter().map(String::as_str))?;
+        Ok(cache.snapshot(&remote.commit).join(&files[0]))
     }
 
-    fn fill(&self, repository: &Repository, snapshot: &Snapshot) -> Result<()> {
-        let has = |name: &str| snapshot.sizes.contains_key(name);
-        let weights = if has(WEIGHTS) {
-            BTreeSet::from([WEIGHTS.to_owned()])
-        } else if has(INDEX) {
-            self.fetch(repository, snapshot, [INDEX])?;
-            indexed_shards(&snapshot.folder)?
-        } else {
-            return Err(no_weights(snapshot));
-        };
-        ensure!(has(CONFIG), invalid!("it has no {CONFIG}, so it is no transformers checkpoint"));
-        if let Some(shard) = weights.iter().find(|name| !has(name)) {
-            return Err(invalid!("{INDEX} names {shard:?}, which the repository lacks"));
-        }
+    fn fill(&self, cache: &Cache, remote: &Remote) -> Outcome<PathBuf> {
+        let folder = cache.snapshot(&remote.commit);
+        let has = |name: &str| remote.files.contains_key(name);
+        let names = BTreeSet::from_iter(remote.files.keys().cloned());
+        let may_have_weights = has(INDEX) || names.iter().any(|it| it.ends_with(".safetensors"));
+        ensure!(may_have_weights, no_weights(&names).into());
+        ensure!(
+            has(CONFIG) || has(ADAPTER),
+            invalid!("it has no {CONFIG}, so it is no transformers checkpoint").into()
+        );
+        // These tell which files hold the weights.
+        self.fetch(cache, remote, [ADAPTER, CONFIG, INDEX].into_iter().filter(|name| has(name)))?;
+        let index = shards::named_weights(&folder)?.filter(|name| name.ends_with(".json"));
+        self.fetch(cache, remote, index.as_deref())?;
+        let weights = shards::choose(&folder, &names, has)?;
         // The weights come last, so a cache that has them has the rest.
         let small = companions::NAMES.into_iter().filter(|name| has(name));
-        self.fetch(repository, snapshot, small.chain(weights.iter().map(|name| name.as_str())))
+        self.fetch(cache, remote, small.chain(weights.iter().map(|name| name.as_str())))?;
+        Ok(folder)
     }
 
     fn fetch<'a>(
         &self,
-        repository: &Repository,
-        Snapshot { folder, commit, sizes }: &Snapshot,
+        cache: &Cache,
+        remote: &Remote,
         names: impl IntoIterator<Item = &'a str>,
-    ) -> Result<()> {
-        let lacking = names.into_iter().filter(|name| !folder.join(name).exists());
-        let lacking: Vec<_> = lacking.map(|name| (name, sizes[name])).collect();
-        let total = lacking.iter().fold(0, |sum: u64, (_, size)| sum.saturating_add(*size));
-        let mut before = 0;
-        for (name, size) in lacking {
-            let relay = Relay { callback: self.progress.clone(), before, total };
-            let request = repository.download_file().filename(name).revision(commit);
-            let path = request.progress(relay).send().map_err(|error| self.explain(error))?;
-            let arrived = fs::metadata(&path).within(|| path.display())?.len();
-            // The client would keep even an error page as the file, for good.
-            if arrived != size {
-                fs::remove_file(path.canonicalize()?)?;
-                fs::remove_file(path).ok();
-                return Err(failure(format!(
-                    "{name} came as {arrived} bytes of {size}; try again"
-                )));
+    ) -> Outcome<()> {
+        let (folder, mut lacking) = (cache.snapshot(&remote.commit), Vec::new());
+        for name in names {
+            let entry = remote.files.get(name).filter(|_| is_inside(name));
+            let entry = entry.ok_or_else(|| invalid!("the repository lacks {name:?}"))?;
+            if !has_size(&folder.join(name), entry.size) {
+                lacking.push((name, entry));
             }
-            before += size;
+        }
+        let total = lacking.iter().fold(0, |sum: u64, (_, entry)| sum.saturating_add(entry.size));
+        let mut before = 0u64;
+        for (name, entry) in lacking {
+            let progress = |bytes| (self.progress)(before.saturating_add(bytes), total);
+            let added = remote.etag(entry).and_then(|etag| {
+                cache.add((&folder, name), (&etag, entry.size), |out| {
+                    remote.download(entry, &etag, out, progress)
+                })
+            });
+            added.map_err(|failure| failure.map(|error| error.within(name)))?;
+            progress(entry.size);
+            before = before.saturating_add(entry.size);
         }
         Ok(())
-    }
-
-    fn explain(&self, error: HFError) -> Error {
-        const TOKEN: &str = "set HF_TOKEN to a token that may read it";
-        match answer(&error) {
-            Some((_, Some("GatedRepo"))) => failure(format!(
-                "the repository is gated; accept its terms on the Hub, and {TOKEN}"
-            )),
-            Some((_, Some("RevisionNotFound"))) => {
-                invalid!("it has no revision {:?}; name a branch, tag or commit", self.revision)
-            }
-            // The Hub does not tell a private repository from none.
-            Some((status @ (401 | 403 | 404), _)) => invalid!(
-                "the Hub shows no such model at revision {:?} (HTTP {status}); check the \
-                 spelling of the id or path, or if it is private or gated, {TOKEN}",
-                self.revision
-            ),
-            _ if is_outage(&error) => {
-                let first: &dyn std::error::Error = &error;
-                let root = iter::successors(Some(first), |error| error.source()).last();
-                failure(format!(
-                    "cannot reach the Hub ({}), and the cache has no whole copy; check the \
-                     network and HF_ENDPOINT, or compile a folder that holds the checkpoint",
-                    root.unwrap_or(first)
-                ))
-            }
-            _ if matches!(error, HFError::Url(_)) => {
-                invalid!("HF_ENDPOINT is not a URL").because(error)
-            }
-            _ => failure("cannot download it").because(error),
-        }
     }
 }
 
@@ -241,54 +203,19 @@ impl Debug for HubModel {
     }
 }
 
-/// One commit of a repository.
-struct Snapshot {
-    /// Its place in the cache.
-    folder: PathBuf,
-    commit: String,
-    /// Of each file on the Hub.
-    sizes: BTreeMap<String, u64>,
-}
-
-fn failure(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Io, message)
-}
-
-fn is_offline() -> bool {
-    let setting = env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
-    matches!(&*setting, "1" | "on" | "yes" | "true")
-}
-
-/// The HTTP status and the Hub's name for the error, if it answered.
-fn answer(error: &HFError) -> Option<(u16, Option<&str>)> {
-    let context = match error {
-        HFError::Http { context }
-        | HFError::AuthRequired { context }
-        | HFError::Forbidden { context }
-        | HFError::RateLimited { context, .. } => context,
-        HFError::RepoNotFound { context, .. } | HFError::RevisionNotFound { context, .. } => {
-            context.as_ref()?
-        }
-        _ => return None,
-    };
-    Some((context.status.as_u16(), context.error_code.as_deref()))
-}
-
-fn is_outage(error: &HFError) -> bool {
-    matches!(error, HFError::Request { .. }) || matches!(answer(error), Some((429 | 500.., _)))
-}
-
+/// Whether the compiler would find all that it looks at. An adapter settles it.
 fn is_complete(folder: &Path) -> bool {
-    folder.join(CONFIG).is_file() && shards(folder).is_ok()
+    folder.join(ADAPTER).is_file()
+        || folder.join(CONFIG).is_file() && shards::shards(folder).is_ok()
 }
 
-fn no_weights(snapshot: &Snapshot) -> Error {
+fn no_weights(names: &BTreeSet<String>) -> Error {
     let is_pickle = |name: &&String| {
         name.starts_with("pytorch_model") && name.ends_with(".bin")
             || [".pt", ".pth", ".ckpt"].iter().any(|end| name.ends_with(end))
     };
-    let models = choice::models(snapshot.sizes.keys());
-    match snapshot.sizes.keys().find(is_pickle) {
+    let models = choice::models(names);
+    match names.iter().find(is_pickle) {
         _ if !models.is_empty() => {
             invalid!("it holds GGUF files; choose one as in OWNER/NAME:Q4_K_M, from {models:?}")
         }
@@ -299,26 +226,5 @@ fn no_weights(snapshot: &Snapshot) -> Error {
         None => unsupported!(
             "it has neither {WEIGHTS} nor {INDEX}; choose a repository in transformers' format"
         ),
-    }
-}
-
-/// Turns the progress of one file into that of all.
-struct Relay {
-    callback: Callback,
-    before: u64,
-    total: u64,
-}
-
-impl ProgressHandler for Relay {
-    fn on_progress(&self, event: &ProgressEvent) {
-        let ProgressEvent::Download(event) = event else { return };
-        let bytes = match event {
-            DownloadEvent::Progress { files } => files.first().map(|file| file.bytes_completed),
-            DownloadEvent::AggregateProgress { bytes_completed, .. } => Some(*bytes_completed),
-            _ => None,
-        };
-        if let Some(bytes) = bytes {
-            (self.callback)(self.before.saturating_add(bytes), self.total);
-        }
     }
 }
