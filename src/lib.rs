@@ -40,12 +40,14 @@
 //! describes it. [`Compiler::verify`] compares it with PyTorch's outputs.
 
 mod base;
+mod builder;
 mod calibrate;
 mod compile;
 mod front;
 mod interpret;
 mod ir;
 mod models;
+mod nn;
 mod ops;
 mod passes;
 mod serialize;
@@ -59,10 +61,11 @@ pub use base::error::{Error, ErrorKind, Result, UnsupportedNode};
 pub use base::quantization::{Layer, Quantization};
 pub use base::size::Size;
 pub use base::target::Target;
-pub use compile::builder::{Arg, Builder, Call, MetalKernel, Ops, Safetensors, Tensor, TensorData};
+pub use builder::{Arg, Constant, MetalKernel, Ops, Safetensors, Tensor, TensorData};
+pub use compile::builder::Builder;
 pub use compile::compiled::Compiled;
 pub use compile::compiler::Compiler;
-pub use compile::constant::Constant;
+pub use compile::handler::Call;
 pub use compile::methods::Methods;
 pub use compile::report::{Progress, Report, Stage};
 #[cfg(feature = "hub")]

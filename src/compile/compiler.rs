@@ -6,19 +6,17 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use crate::compile::builder::Handlers;
+use crate::compile::handler::Handlers;
 use crate::compile::report::Observer;
 use crate::front::pt2::ReadOptions;
 use crate::ir::Language;
+use crate::models::{Request, Role};
 use crate::ops::Cx;
 use crate::passes;
 use crate::{
     Array, Builder, Compiled, Constant, DType, Layer, Methods, Progress, Quantization, Result,
     Target,
 };
-
-/// The method that ExecuTorch runs unless told otherwise.
-pub(crate) const FORWARD: &str = "forward";
 
 /// Compiles models, with the options set on it.
 ///
@@ -355,6 +353,31 @@ impl Compiler {
         cx
     }
 
+    pub(crate) fn request(&self) -> Request {
+        let has_language_options =
+            self.is_llm || self.language != Language::default() || self.context.is_some();
+        Request {
+            dtype: self.passes.dtype,
+            narrows_float64: self.fallback.narrows_float64,
+            context: self.context,
+            has_language_options,
+            is_measured: false,
+        }
+    }
+
+    /// The options that hold for a method of this role.
+    pub(crate) fn for_role(&self, role: Role) -> Self {
+        let mut own = self.clone();
+        match role {
+            Role::Plain => {}
+            Role::Language => own.is_llm = true,
+            Role::Exact => {
+                (own.passes, own.measuring) = (own.passes.without_rounding(), Default::default())
+            }
+        }
+        own
+    }
+
     pub(crate) fn empty_program(&self) -> Cx {
         let mut cx = Cx::new(self.handlers.0.clone(), self.target, self.read.default_bound);
         cx.trusts_indices = self.trusts_indices;
@@ -365,7 +388,9 @@ impl Compiler {
     #[cfg(test)]
     pub(crate) fn finish(&self, programs: Vec<(&str, Cx)>) -> Result<Compiled> {
         let mut methods = self.methods();
-        programs.into_iter().try_for_each(|(name, cx)| methods.add_program(name, cx, self))?;
+        programs.into_iter().try_for_each(|(name, cx)| {
+            methods.add(super::sources::Source::built(name, cx), None, self)
+        })?;
         methods.finish()
     }
 }

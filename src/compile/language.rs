@@ -1,15 +1,11 @@
 //! The constants that ExecuTorch's runners ask a language model for.
 
-use indexmap::IndexMap;
-
 use crate::base::error::{ensure, invalid};
 use crate::ir::{Facts, Input, Output};
-use crate::models::{Decoder, Whisper};
+use crate::models::Constants;
 use crate::ops::Cx;
 use crate::passes::{cache_capacities, computed_type};
 use crate::{Constant, DType, Result};
-
-pub(super) type Constants = IndexMap<String, Constant>;
 
 /// From a program as it was lowered. `cast` is the type that it will be cast to.
 pub(super) fn runner_constants(cx: &Cx, cast: Option<DType>) -> Result<Constants> {
@@ -41,29 +37,13 @@ pub(super) fn runner_constants(cx: &Cx, cast: Option<DType>) -> Result<Constants
     Ok(constants.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect())
 }
 
-/// A checkpoint's special tokens, which the user may overrule.
-pub(super) fn token_constants(decoder: &Decoder) -> impl Iterator<Item = (String, Constant)> {
-    let ends = Some(Vec::from_iter(decoder.end_tokens.clone())).filter(|ends| !ends.is_empty());
-    let constants = [
-        ("get_bos_id", decoder.start_token.map(Constant::from)),
-        ("get_eos_ids", ends.map(Constant::from)),
-    ];
-    constants.into_iter().filter_map(|(name, value)| Some((name.into(), value?)))
-}
-
-/// An end token that a model of so many logits can never choose. The user's go before its `own`.
-pub(super) fn impossible_end<'a>(
-    own: impl IntoIterator<Item = &'a i64>,
-    vocabulary: usize,
-    given: &Constants,
-) -> Option<i64> {
-    let id = |item: &Constant| if let Constant::Int(id) = item { Some(*id) } else { None };
-    let ends: Vec<i64> = match given.get("get_eos_ids") {
-        Some(Constant::List(items)) => items.iter().filter_map(id).collect(),
-        Some(one) => id(one).into_iter().collect(),
-        None => own.into_iter().copied().collect(),
-    };
-    ends.into_iter().find(|id| !(0..vocabulary as i64).contains(id))
+/// An end token that a model of so many logits can never choose.
+pub(super) fn impossible_end(ends: &Constant, vocabulary: usize) -> Option<i64> {
+    match ends {
+        Constant::List(items) => items.iter().find_map(|item| impossible_end(item, vocabulary)),
+        Constant::Int(id) => Some(*id).filter(|id| !(0..vocabulary as i64).contains(id)),
+        _ => None,
+    }
 }
 
 /// A folder must work as it is, so its answers must be able to end.
@@ -74,17 +54,6 @@ pub(super) fn refuse_end(impossible: Option<i64>) -> Result<()> {
              or give the right ones with --constant 'get_eos_ids=[...]'"
         ))
     })
-}
-
-pub(super) fn speech_constants(model: &Whisper) -> Constants {
-    let constants = [
-        ("decoder_start_token_id", model.start_token.into()),
-        ("get_eos_ids", model.end_tokens.clone().into()),
-        ("get_max_seq_len", (model.context() as i64).into()),
-        ("get_max_context_len", (model.context() as i64).into()),
-        ("get_vocab_size", (model.vocabulary() as i64).into()),
-    ];
-    constants.into_iter().map(|(name, value)| (name.into(), value)).collect()
 }
 
 /// Adds the constants that the user gave, unless one contradicts the graph.

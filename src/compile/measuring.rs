@@ -4,16 +4,15 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::compiler::FORWARD;
 use super::language::runner_constants;
-use super::pipeline::Pipeline;
+use super::pipeline::{Pipeline, Subject};
 use crate::base::error::{Within, ensure, invalid, unsupported};
 use crate::calibrate::texts::{CALIBRATION, Limits, WINDOW};
 use crate::calibrate::{self, Samples};
 use crate::front::companions;
 use crate::interpret::Kernels;
 use crate::ir::Input;
-use crate::models::Decoder;
+use crate::models::{FORWARD, Request, Role};
 use crate::ops::Cx;
 use crate::passes::{self, Tuned};
 use crate::serialize::{Package, PteFile};
@@ -33,13 +32,6 @@ pub(crate) struct Options {
     pub calls: HashMap<String, Arc<[Vec<Array>]>>,
     pub tokenizer: Option<PathBuf>,
     pub evaluation_text: Option<Arc<str>>,
-}
-
-/// A method as it was lowered, or the checkpoint that it is built from.
-#[derive(Clone, Copy)]
-pub(crate) enum Subject<'a> {
-    Lowered(&'a Cx),
-    Checkpoint(&'a Decoder),
 }
 
 impl Pipeline {
@@ -116,21 +108,18 @@ impl Pipeline {
         compiler: &Compiler,
         dtype: Option<DType>,
     ) -> Result<Cx> {
-        let cx = compiler.clone().llm(true).chunk(WINDOW as u32).all_logits(true).method_context();
-        match subject {
-            Subject::Checkpoint(decoder) => decoder.emit_to_measure(&cx, WINDOW, dtype)?,
-            Subject::Lowered(lowered) => {
-                let mut program = lowered.program().clone();
-                lowered.check_language_signature()?;
-                if let Some(language) = &mut program.language {
-                    language.has_all_logits = true;
-                }
-                *cx.program_mut() = program;
-                // An export may give the last token's alone, whatever is asked.
-                if cx.check_language_signature().is_err() {
-                    cx.program_mut().language = lowered.program().language.clone();
-                }
-            }
+        let (mut compiler, request) =
+            (compiler.clone(), Request { dtype, is_measured: true, ..compiler.request() });
+        if subject.method.role == Role::Language {
+            compiler = compiler.chunk(WINDOW as u32).all_logits(true);
+        }
+        let cx = subject.build(&compiler, &Request { has_language_options: false, ..request })?;
+        cx.check_language_signature()?;
+        let given = cx.program().language.clone();
+        cx.program_mut().language.iter_mut().for_each(|language| language.has_all_logits = true);
+        // An export may give the last token's alone, whatever is asked.
+        if cx.check_language_signature().is_err() {
+            cx.program_mut().language = given;
         }
         Ok(cx)
     }
@@ -145,10 +134,7 @@ impl Pipeline {
     ) -> Result<Vec<Vec<u32>>> {
         let cx = self.with_all_logits(subject, compiler, None)?;
         let limits = limits(&cx)?;
-        let own = match subject {
-            Subject::Checkpoint(decoder) => Some(&*decoder.path).filter(|path| has_tokenizer(path)),
-            Subject::Lowered(_) => None,
-        };
+        let own = subject.source.checkpoint.as_deref().filter(|path| has_tokenizer(path));
         if let Some(tokenizer) = compiler.measuring.tokenizer.as_deref().or(own) {
             return limits.cut(text.unwrap_or(usual), tokenizer, cut);
         }

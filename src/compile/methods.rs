@@ -8,19 +8,17 @@ use wildmatch::WildMatch;
 
 use super::holders::Holders;
 use super::idle;
-use super::joins::MethodJoins;
-use super::language::{self, Constants};
-use super::measuring::Subject;
-use super::pipeline::Pipeline;
+use super::language;
+use super::pipeline::{Pipeline, Subject};
+use super::sources::Source;
 use crate::base::error::{Within, ensure, invalid};
-use crate::compile::compiler::FORWARD;
 use crate::front::checkpoint::Checkpoint;
 use crate::front::graph::Graph;
 use crate::front::pt2::{Archive, graph_in_memory};
-use crate::models::{Decoder, Model, Whisper};
-use crate::ops::{Cx, portable};
+use crate::models::{Constants, FORWARD};
+use crate::ops::portable;
 use crate::serialize::{Package, Plan};
-use crate::{Builder, Compiled, Compiler, Result, Stage, TensorData, passes};
+use crate::{Builder, Compiled, Compiler, Ops, Result, Stage, TensorData, passes};
 
 /// Several models on their way into one file, where equal weights are stored once.
 ///
@@ -40,8 +38,8 @@ use crate::{Builder, Compiled, Compiler, Result, Stage, TensorData, passes};
 #[must_use]
 pub struct Methods {
     pipeline: Pipeline,
-    methods: Vec<Plan>,
-    joins: MethodJoins,
+    /// Each with its options, halfway through the passes.
+    methods: Vec<(String, Ops, Compiler)>,
     sources: Vec<PathBuf>,
     /// Those of `forward`, or else of the first language model.
     derived: Constants,
@@ -66,7 +64,6 @@ impl Methods {
             pipeline: Pipeline::new(compiler),
             idle_patterns,
             methods: Vec::new(),
-            joins: MethodJoins::default(),
             sources,
             derived: Constants::new(),
             checkpoint: None,
@@ -98,7 +95,11 @@ impl Methods {
     /// Adds an archive's one model as the method `name`.
     pub fn archive_as(mut self, name: &str, path: impl AsRef<Path>) -> Result<Self> {
         if Checkpoint::is_at(path.as_ref()) {
-            self.add_checkpoint(name, path.as_ref()).within(|| path.as_ref().display())?;
+            let (source, compiler) =
+                (self.pipeline.read_checkpoint(path.as_ref()), self.pipeline.compiler.clone());
+            source
+                .and_then(|source| self.add(source, Some(name), &compiler))
+                .within(|| path.as_ref().display())?;
             return Ok(self);
         }
         let archive = self.open(path.as_ref());
@@ -153,7 +154,7 @@ impl Methods {
             *self.pipeline.report().ops.entry(op).or_default() += count;
         }
         self.holders.add_built(name, &cx);
-        self.add_program(name, cx, &compiler)?;
+        self.add(Source::built(name, cx), None, &compiler)?;
         Ok(self)
     }
 
@@ -164,20 +165,21 @@ impl Methods {
             let (graphs, compiler) =
                 (std::mem::take(&mut self.waiting), self.pipeline.compiler.clone());
             for (name, cx) in self.pipeline.lower_sharing(graphs)? {
-                self.add_program(&name, cx, &compiler).within(|| format!("method {name:?}"))?;
+                self.add(Source::built(&name, cx), None, &compiler)
+                    .within(|| format!("method {name:?}"))?;
             }
         }
         self.pipeline.report().warnings.extend(self.idle_patterns.iter().map(|pattern| {
             format!("the pattern {:?} matches no op to keep on the CPU", pattern.pattern())
         }));
-        let (pipeline, mut methods) = (&self.pipeline, self.methods);
+        let mut methods = self.lay_out()?;
+        let pipeline = &self.pipeline;
         for name in pipeline.compiler.measuring.calls.keys() {
             ensure!(
                 methods.iter().any(|method| method.name == *name),
                 invalid!("there are calls to calibrate {name:?} on, but no such method")
             );
         }
-        self.joins.keep_sharing(&mut methods)?;
         for (name, value) in &language::merge(self.derived, &pipeline.compiler.constants)? {
             ensure!(!name.is_empty(), invalid!("a constant method needs a name"));
             let cx = pipeline.compiler.empty_program();
@@ -217,50 +219,6 @@ impl Methods {
         self.add_graph(name, graph)
     }
 
-    fn add_checkpoint(&mut self, name: &str, path: &Path) -> Result<()> {
-        self.sources.push(path.to_owned());
-        let (compiler, is_first) = (self.pipeline.compiler.clone(), self.derived.is_empty());
-        let decoder = match self.pipeline.read_checkpoint(path)? {
-            Model::Language(decoder) => decoder,
-            Model::Speech(model) => return self.add_speech(name, path, &model),
-        };
-        let cx = self.pipeline.build(&decoder, compiler.passes.dtype)?;
-        self.holders.add_built(name, &cx);
-        self.add_built(name, cx, &compiler, Some(&decoder))?;
-        if is_first || name == FORWARD {
-            self.checkpoint = Some(path.into());
-            self.impossible_end = language::impossible_end(
-                &decoder.end_tokens,
-                decoder.vocabulary,
-                &compiler.constants,
-            );
-            let tokens = language::token_constants(&decoder);
-            self.derived.extend(tokens.filter(|(name, _)| !compiler.constants.contains_key(name)));
-        }
-        Ok(())
-    }
-
-    fn add_speech(&mut self, name: &str, path: &Path, model: &Whisper) -> Result<()> {
-        ensure!(name == FORWARD, invalid!("Whisper's methods have names of their own; give none"));
-        let compiler = self.pipeline.compiler.clone();
-        for method in Whisper::METHODS {
-            let cx = self.pipeline.build_speech(model, method, compiler.passes.dtype)?;
-            // The front end has no weights to quantise.
-            let mut compiler = compiler.clone();
-            if method == Whisper::METHODS[0] {
-                (compiler.passes, compiler.measuring) =
-                    (compiler.passes.without_rounding(), Default::default());
-            }
-            self.add_program(method, cx, &compiler)?;
-        }
-        self.checkpoint = Some(path.into());
-        self.impossible_end =
-            language::impossible_end(&model.end_tokens, model.vocabulary(), &compiler.constants);
-        let constants = language::speech_constants(model).into_iter();
-        self.derived.extend(constants.filter(|(name, _)| !compiler.constants.contains_key(name)));
-        Ok(())
-    }
-
     pub(crate) fn add_graph(&mut self, name: &str, graph: Graph) -> Result<()> {
         let graph = self.pipeline.functionalize(graph)?;
         if !self.idle_patterns.is_empty() {
@@ -275,43 +233,88 @@ impl Methods {
             self.waiting.push((name.into(), graph));
             return Ok(());
         }
-        let cx = self.pipeline.lower(&graph)?;
-        drop(graph);
-        self.add_program(name, cx, &self.pipeline.compiler.clone())
+        self.add(self.pipeline.exported(name, graph), None, &self.pipeline.compiler.clone())
     }
 
-    pub(crate) fn add_program(&mut self, name: &str, cx: Cx, options: &Compiler) -> Result<()> {
-        self.add_built(name, cx, options, None)
-    }
-
-    fn add_built(
+    /// Adds a model's methods. One that is alone may get another `name`.
+    pub(crate) fn add(
         &mut self,
-        name: &str,
-        cx: Cx,
-        options: &Compiler,
-        decoder: Option<&Decoder>,
+        source: Source,
+        name: Option<&str>,
+        compiler: &Compiler,
     ) -> Result<()> {
-        self.check_name(name)?;
-        let derived = language::runner_constants(&cx, options.passes.dtype)?;
-        if self.derived.is_empty() || name == FORWARD {
-            self.derived = derived;
+        let (methods, name) = (source.model.methods(), name.filter(|name| *name != FORWARD));
+        ensure!(
+            name.is_none() || methods.len() == 1,
+            invalid!("its methods have names of their own; give none")
+        );
+        let leads = self.derived.is_empty()
+            || name.is_none() && methods.iter().any(|it| it.name == FORWARD);
+        let first = self.methods.len();
+        for method in &methods {
+            let (name, subject) =
+                (name.unwrap_or(&method.name), Subject { source: &source, method });
+            self.check_name(name)?;
+            let mut options = compiler.for_role(method.role);
+            let cx = self.pipeline.lower(subject, &options, compiler.passes.dtype)?;
+            if source.checkpoint.is_some() {
+                self.holders.add_built(name, &cx);
+            }
+            let derived = language::runner_constants(&cx, options.passes.dtype)?;
+            if leads {
+                self.derived = derived;
+            }
+            options.passes = self.pipeline.tune(name, subject, &options, &self.tuned)?;
+            self.tuned = options.passes.tuned.clone();
+            self.methods.push((name.into(), Ops::new(cx), options));
         }
-        self.sources.extend(cx.program().files.iter().map(|file| file.to_path_buf()));
-        let subject = decoder.map_or(Subject::Lowered(&cx), Subject::Checkpoint);
-        let passes = self.pipeline.tune(name, subject, options, &self.tuned)?;
-        self.tuned = passes.tuned.clone();
-        let options = &Compiler { passes, ..options.clone() };
-        let run_passes = || passes::run_noting_joins(&cx, &options.passes);
-        let joins = self.pipeline.stage(Stage::Passes, run_passes)?;
-        self.methods.push(self.pipeline.lay_out(name, cx, options.target)?);
-        self.joins.push(joins, options);
-        Ok(())
+        if leads {
+            self.lead_with(&source);
+        }
+        self.sources.extend(source.files);
+        drop(source.model);
+        self.methods[first..].iter().try_for_each(|(_, b, options)| {
+            self.pipeline
+                .stage(Stage::Passes, || passes::run_until_joining(&b.lock().cx, &options.passes))
+        })
+    }
+
+    /// Makes a model's constants and its tokenizer the program's.
+    fn lead_with(&mut self, Source { model, checkpoint, .. }: &Source) {
+        let (own, given) = (model.constants(), &self.pipeline.compiler.constants);
+        let ends = [given, &own].into_iter().find_map(|all| all.get("get_eos_ids"));
+        if checkpoint.is_some() {
+            self.checkpoint = checkpoint.clone();
+            self.impossible_end = ends
+                .zip(model.vocabulary())
+                .and_then(|(ends, count)| language::impossible_end(ends, count));
+        }
+        self.derived.extend(own.into_iter().filter(|(name, _)| !given.contains_key(name)));
+    }
+
+    /// Finishes the passes, which join only the layers that every method which has them can join.
+    fn lay_out(&mut self) -> Result<Vec<Plan>> {
+        let (methods, pipeline) = (std::mem::take(&mut self.methods), &self.pipeline);
+        let joins = methods
+            .iter()
+            .filter(|_| methods.len() > 1)
+            .map(|(_, b, options)| passes::joins(&b.lock().cx, &options.passes));
+        let sharing = Arc::new(passes::Sharing::between(&joins.collect::<Result<Vec<_>>>()?));
+        let finish = |(name, b, options): (String, Ops, Compiler)| {
+            let (cx, all) =
+                (b.into_context(), passes::Options { sharing: sharing.clone(), ..options.passes });
+            let finished = pipeline.stage(Stage::Passes, || passes::run_from_joining(&cx, &all));
+            finished
+                .and_then(|()| pipeline.lay_out(&name, cx, options.target))
+                .within(|| format!("method {name:?}"))
+        };
+        methods.into_iter().map(finish).collect()
     }
 
     fn check_name(&self, name: &str) -> Result<()> {
         ensure!(!name.is_empty(), invalid!("a method needs a name"));
         ensure!(
-            self.methods.iter().all(|method| method.name != name)
+            self.methods.iter().all(|(own, ..)| own != name)
                 && self.waiting.iter().all(|(own, _)| own != name),
             invalid!("two methods are named {name:?}; give each a name of its own")
         );

@@ -3,16 +3,16 @@
 pub(crate) mod builder;
 pub(crate) mod compiled;
 pub(crate) mod compiler;
-pub(crate) mod constant;
 mod fallback;
 pub(crate) mod folder;
+pub(crate) mod handler;
 mod holders;
 mod idle;
-mod joins;
 mod language;
 pub(crate) mod measuring;
 pub(crate) mod methods;
 pub(crate) mod pipeline;
 pub(crate) mod report;
 mod sharing;
+pub(crate) mod sources;
 mod write_back;

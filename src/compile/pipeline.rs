@@ -1,20 +1,18 @@
-//! The stages from a graph to a laid-out method. Every compile, check and verification runs these.
+//! The stages from a model to a laid-out method. Every compile, check and verification runs these.
 
-use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
+use super::sources::Source;
 use super::write_back;
-use crate::base::error::{ensure, invalid, unsupported};
 use crate::base::text::bytes;
 use crate::front::functionalize::functionalize;
 use crate::front::graph::Graph;
 use crate::front::{holding, twins};
-use crate::ir::Language;
-use crate::models::{Decoder, Model, Whisper};
-use crate::ops::{Cx, Registry, lower};
+use crate::models::{Method, Request};
+use crate::ops::{Cx, Registry};
 use crate::serialize::Plan;
-use crate::{Compiler, DType, Progress, Report, Result, Stage, Target, passes};
+use crate::{Compiler, DType, Ops, Progress, Report, Result, Stage, Target, passes};
 
 const MUCH_HOST_MEMORY: u64 = 256 << 20;
 
@@ -23,6 +21,20 @@ const MUCH_HOST_MEMORY: u64 = 256 << 20;
 pub(crate) struct Pipeline {
     pub compiler: Compiler,
     report: Mutex<Report>,
+}
+
+/// One method of a model.
+#[derive(Clone, Copy)]
+pub(crate) struct Subject<'a> {
+    pub source: &'a Source,
+    pub method: &'a Method,
+}
+
+impl Subject<'_> {
+    pub fn build(self, compiler: &Compiler, request: &Request) -> Result<Cx> {
+        let b = Ops::new(compiler.method_context());
+        self.source.model.build(&b, &self.method.name, request).map(|()| b.into_context())
+    }
 }
 
 impl Pipeline {
@@ -64,61 +76,11 @@ impl Pipeline {
         Ok(graph)
     }
 
-    pub fn lower(&self, graph: &Graph) -> Result<Cx> {
-        let cx = self.method_context([graph])?;
-        self.stage(Stage::Lower, || lower(&cx, graph, &self.compiler.fallback)).map(|()| cx)
-    }
-
-    pub fn method_context<'a>(&self, graphs: impl IntoIterator<Item = &'a Graph>) -> Result<Cx> {
-        ensure!(
-            self.compiler.context.is_none(),
-            invalid!(
-                "an exported model's cache has the size that it was exported with; leave out --context"
-            )
-        );
-        ensure!(
-            self.compiler.is_llm || self.compiler.language == Language::default(),
-            invalid!("--chunk and --logits need --llm")
-        );
-        let cx = self.compiler.method_context();
-        graphs.into_iter().flat_map(|graph| &graph.warnings).for_each(|warning| cx.warn(warning));
-        Ok(cx)
-    }
-
-    pub fn read_checkpoint(&self, path: &Path) -> Result<Model> {
-        self.stage(Stage::Read, || Model::read(path))
-    }
-
-    pub fn build(&self, decoder: &Decoder, dtype: Option<DType>) -> Result<Cx> {
-        let cx = self.compiler.clone().llm(true).method_context();
-        self.admit_float64(&cx, decoder.is_float64 && dtype.is_none())?;
-        self.stage(Stage::Lower, || decoder.emit(&cx, self.compiler.context, dtype)).map(|()| cx)
-    }
-
-    pub fn build_speech(&self, model: &Whisper, method: &str, dtype: Option<DType>) -> Result<Cx> {
-        let Compiler { is_llm, language, context, .. } = &self.compiler;
-        ensure!(
-            !is_llm && *language == Language::default() && context.is_none(),
-            invalid!("--llm, --context, --chunk and --logits do not apply to Whisper")
-        );
-        let cx = self.compiler.method_context();
-        self.admit_float64(&cx, model.is_float64 && dtype.is_none())?;
-        self.stage(Stage::Lower, || model.emit(&cx, method, dtype)).map(|()| cx)
-    }
-
-    /// A checkpoint is built in a narrower type than its own only if the user says so.
-    fn admit_float64(&self, cx: &Cx, is_narrowed: bool) -> Result<()> {
-        if is_narrowed {
-            ensure!(
-                self.compiler.fallback.narrows_float64,
-                unsupported!(
-                    "its weights are float64, which the MLX delegate lacks; pass --narrow-float64 \
-                     or --dtype to build it in a narrower type"
-                )
-            );
-            cx.warn("as --narrow-float64 asks, the float64 checkpoint is built in float32");
-        }
-        Ok(())
+    /// A method before any pass. `compiler` has the options for its role.
+    pub fn lower(&self, subject: Subject, compiler: &Compiler, dtype: Option<DType>) -> Result<Cx> {
+        self.stage(Stage::Lower, || {
+            subject.build(compiler, &Request { dtype, ..self.compiler.request() })
+        })
     }
 
     pub fn run_passes(&self, cx: Cx, options: &passes::Options) -> Result<Cx> {

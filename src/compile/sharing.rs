@@ -2,13 +2,14 @@
 
 use indexmap::IndexMap;
 
-use super::compiler::FORWARD;
 use super::pipeline::Pipeline;
+use super::sources::admit;
 use crate::base::error::{Within, ensure, invalid, unsupported};
 use crate::base::text::bytes;
 use crate::front::graph::{Graph, Input, ValueId};
 use crate::front::holding::{is_made_up, is_observed};
-use crate::ops::{Cx, Together, lower_together};
+use crate::models::FORWARD;
+use crate::ops::{Cx, Together, lower, lower_together};
 use crate::weights::Weight;
 use crate::{Result, Stage};
 
@@ -33,7 +34,8 @@ impl Pipeline {
                  sizes of its inputs",
                 together.names()
             ));
-            let cx = self.method_context(graphs.iter().map(|(_, graph)| graph))?;
+            let cx = self.compiler.method_context();
+            admit(&cx, graphs.iter().map(|(_, graph)| graph), &self.compiler.request())?;
             self.stage(Stage::Lower, || lower_together(&cx, &together, &self.compiler.fallback))?;
             return Ok(vec![(FORWARD.into(), cx)]);
         }
@@ -56,16 +58,19 @@ impl Pipeline {
                 bytes(len)
             ));
         }
-        let lower = |(name, mut graph): (String, Graph)| {
+        let lower_one = |(name, mut graph): (String, Graph)| {
             let taken: Vec<(ValueId, u64)> =
                 graph.held().filter_map(|it| Some((it.0, *offsets.get(it.1)?))).collect();
             graph.inputs.retain(|input| !matches!(input, Input::Held { name, .. } if offsets.contains_key(name.as_str())));
             graph.inputs.extend(taken.iter().map(|it| Input::User(it.0)));
-            let cx = self.lower(&graph).within(|| format!("method {name:?}"))?;
+            let cx = self.compiler.method_context();
+            admit(&cx, [&graph], &self.compiler.request())?;
+            self.stage(Stage::Lower, || lower(&cx, &graph, &self.compiler.fallback))
+                .within(|| format!("method {name:?}"))?;
             cx.program_mut().shared_inputs = (taken.iter().map(|it| it.1).collect(), len);
             Ok((name, cx))
         };
-        graphs.into_iter().map(lower).collect()
+        graphs.into_iter().map(lower_one).collect()
     }
 }
 

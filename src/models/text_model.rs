@@ -1,27 +1,14 @@
-//! Finds a checkpoint's family, and the text model within a multimodal one.
-
-use std::collections::BTreeMap;
+//! Finds a checkpoint's decoder, which may lie within a multimodal model or a GGUF file, and loads it.
 
 use serde_json::Value as Json;
 
-use super::families::{FAMILIES, Family};
-use super::reader::{HARMLESS, left_over};
-use crate::Result;
-use crate::base::error::{ensure, invalid, unsupported};
-use crate::front::checkpoint::{Config, Parameter, Settings};
-
-/// Multimodal models that run their text model as it is on text alone, and its type if they name
-/// none.
-const WRAPPERS: &[(&str, &str)] = &[
-    ("gemma3", "gemma3_text"),
-    ("gemma4", "gemma4_text"),
-    ("gemma4_unified", "gemma4_unified_text"),
-    ("lfm2_vl", "lfm2"),
-    ("llava", "llama"),
-    ("mistral3", "mistral"),
-    ("qwen3_5", "qwen3_5_text"),
-    ("qwen3_5_moe", "qwen3_5_moe_text"),
-];
+use super::decoder::{Decoder, Reader};
+use super::families::{DECODERS, Family, unknown};
+use super::settings::HARMLESS;
+use crate::base::error::{ensure, internal, invalid, unsupported};
+use crate::front::checkpoint::{Checkpoint, Config, Settings};
+use crate::nn::{Tensors, Weights, left_over};
+use crate::{DType, Result};
 
 /// A multimodal model's settings for pictures and sound, and sizes that its tensors show anyway.
 const OTHER_SETTINGS: &str = "*vision* *image* video_* audio_* mm_* *projector* spatial_merge_size \
@@ -45,63 +32,99 @@ const EMBEDDING: &str = "embed_tokens.weight";
 const TIED: &str = "tie_word_embeddings";
 
 pub(super) struct TextModel {
-    pub family: &'static Family,
+    pub decoder: Decoder,
     pub settings: Settings,
-    /// By their names within the text model, and `lm_head`.
-    pub tensors: BTreeMap<String, Parameter>,
-    /// What the checkpoint puts before those names.
-    pub prefix: &'static str,
+    pub stored: DType,
+    pub trained_length: usize,
+    /// The length past which positions are encoded in another way.
+    pub length_limit: Option<usize>,
 }
 
 impl TextModel {
-    pub fn find(config: &Settings, tensors: BTreeMap<String, Parameter>) -> Result<Self> {
-        let outer = Config::new(config.clone());
-        let mut kind: String = outer.get("model_type")?;
-        let mut settings = config.clone();
-        let wrapper = WRAPPERS.iter().find(|(wrapper, _)| *wrapper == kind);
-        if let Some((_, usual)) = wrapper {
-            if let Some(text) = outer.opt::<Settings>("text_config")? {
-                settings = text;
-                settings.extend(
-                    config
-                        .get(TIED)
-                        .filter(|tied| **tied == true)
-                        .map(|tied| (TIED.into(), tied.clone())),
-                );
-                refuse_unknown(&outer, config, &settings)?;
-            }
-            let own = settings.get("model_type").and_then(Json::as_str).filter(|own| *own != kind);
-            kind = own.unwrap_or(usual).into();
-        }
-        let family = FAMILIES.iter().find(|family| family.types.contains(&&*kind));
-        let family = family.ok_or_else(|| {
-            let known: Vec<_> = FAMILIES.iter().map(|family| family.types[0]).collect();
-            unsupported!(
-                "the model type {kind:?} is none of {}; export it with torch.export, and compile \
-                 the .pt2 file with --llm",
-                known.join(", ")
-            )
-        })?;
-        let prefix = PREFIXES.iter().find(|at| tensors.contains_key(&format!("{at}{EMBEDDING}")));
-        let prefix =
-            *prefix.ok_or_else(|| invalid!("the tensor \"model.{EMBEDDING}\" is missing"))?;
-        let mut renamed = BTreeMap::new();
-        for (name, tensor) in tensors {
-            let part = name.strip_prefix("language_model.").or(name.strip_prefix("model."));
-            let part = part.unwrap_or(&name);
-            if wrapper.is_some() && OTHER_PARTS.iter().any(|other| part.starts_with(other)) {
-                continue;
-            }
-            let short = match name.strip_prefix(prefix) {
-                _ if part.starts_with("lm_head.") => part,
-                Some(short) => short,
-                None if wrapper.is_some() => return Err(left_over(&name)),
-                None => &name,
-            };
-            ensure!(renamed.insert(short.to_owned(), tensor).is_none(), left_over(&name));
-        }
-        Ok(Self { family, settings, tensors: renamed, prefix })
+    /// Takes the checkpoint's tensors.
+    pub fn read(checkpoint: &mut Checkpoint) -> Result<Self> {
+        let (config, tensors) = (&checkpoint.config, std::mem::take(&mut checkpoint.tensors));
+        let (family, settings, tensors, is_wrapped) = if checkpoint.is_gguf {
+            let family = family_in_gguf(config)?;
+            let (settings, tensors) = family.gguf.read(config, tensors)?;
+            (family, settings, tensors, false)
+        } else {
+            let (family, settings, is_wrapped) = family_in_folder(config)?;
+            (family, settings, tensors, is_wrapped)
+        };
+        let defaults = serde_json::from_str(family.defaults)
+            .map_err(|error| internal!("the defaults of {}", family.types[0]).because(error))?;
+        // llama.cpp's converter adds to the norms' weights what a family would.
+        let reader = Reader::new(
+            settings.clone(),
+            defaults,
+            weights(tensors, is_wrapped)?,
+            checkpoint.is_gguf,
+        )?;
+        let decoder = (family.load)(&reader)?;
+        reader.refuse_unread_settings()?;
+        let trained_length = reader.config.get("max_position_embeddings")?;
+        Ok(Self {
+            decoder,
+            settings,
+            stored: reader.finish()?,
+            trained_length,
+            length_limit: reader.length_limit.get(),
+        })
     }
+}
+
+fn family_in_gguf(metadata: &Settings) -> Result<&'static Family> {
+    let name = metadata.get("general.architecture").and_then(Json::as_str).unwrap_or_default();
+    let has = |mark| metadata.get(&format!("{name}.{mark}")).is_some_and(|value| *value != 0);
+    let all = DECODERS.iter().filter(|family| !family.gguf.architecture.is_empty());
+    let fitting =
+        all.clone().filter(|it| it.gguf.architecture == name && it.gguf.mark.is_none_or(has));
+    fitting.max_by_key(|family| family.gguf.mark).ok_or_else(|| {
+        let known = all.filter(|it| it.gguf.mark.is_none()).map(|it| it.gguf.architecture);
+        unsupported!("the architecture {name:?} is none of {}", Vec::from_iter(known).join(", "))
+    })
+}
+
+/// The family, its settings, and whether those lie within a multimodal model's.
+fn family_in_folder(config: &Settings) -> Result<(&'static Family, Settings, bool)> {
+    let (outer, mut settings) = (Config::new(config.clone()), config.clone());
+    let mut kind: String = outer.get("model_type")?;
+    let usual = DECODERS.iter().find(|family| family.wrappers.contains(&&*kind));
+    if let Some(usual) = usual {
+        if let Some(text) = outer.opt::<Settings>("text_config")? {
+            settings = text;
+            let tied = config.get(TIED).filter(|tied| **tied == true);
+            settings.extend(tied.map(|tied| (TIED.into(), tied.clone())));
+            refuse_unknown(&outer, config, &settings)?;
+        }
+        let own = settings.get("model_type").and_then(Json::as_str).filter(|own| *own != kind);
+        kind = own.unwrap_or(usual.types[0]).into();
+    }
+    let family = DECODERS.iter().find(|family| family.types.contains(&&*kind));
+    Ok((family.ok_or_else(|| unknown(&kind))?, settings, usual.is_some()))
+}
+
+/// By their names within the text model, and `lm_head`.
+fn weights(tensors: Tensors, is_wrapped: bool) -> Result<Weights> {
+    let prefix = PREFIXES.iter().find(|at| tensors.contains_key(&format!("{at}{EMBEDDING}")));
+    let prefix = *prefix.ok_or_else(|| invalid!("the tensor \"model.{EMBEDDING}\" is missing"))?;
+    let mut renamed = Tensors::new();
+    for (name, tensor) in tensors {
+        let part = name.strip_prefix("language_model.").or(name.strip_prefix("model."));
+        let part = part.unwrap_or(&name);
+        if is_wrapped && OTHER_PARTS.iter().any(|other| part.starts_with(other)) {
+            continue;
+        }
+        let short = match name.strip_prefix(prefix) {
+            _ if part.starts_with("lm_head.") => part,
+            Some(short) => short,
+            None if is_wrapped => return Err(left_over(&name)),
+            None => &name,
+        };
+        ensure!(renamed.insert(short.to_owned(), tensor).is_none(), left_over(&name));
+    }
+    Ok(Weights::new(renamed, prefix))
 }
 
 /// Of the settings around the text model's. Some tools repeat those there.

@@ -46,7 +46,8 @@ pub(crate) use self::anchor::anchor_states;
 pub(crate) use self::caches::cache_capacities;
 pub(crate) use self::last_token::computed_type;
 pub(crate) use self::quantize::{Candidate, QuantizedUse, Tuned, isolate, quantize_beside};
-pub(crate) use self::sharing::{Joins, Sharing};
+pub(crate) use self::sharing::Sharing;
+pub(crate) use self::siblings::joins;
 use crate::base::error::Within;
 use crate::base::quantization::Policy;
 use crate::ir::Program;
@@ -62,6 +63,7 @@ pub(crate) struct Options {
     pub dtype: Option<DType>,
     pub quantization: Policy,
     pub tuned: Arc<Tuned>,
+    pub sharing: Arc<Sharing>,
     pub dump: Option<Dump>,
 }
 
@@ -132,27 +134,13 @@ pub(crate) fn run_until_quantizing(cx: &Cx, options: &Options) -> Result<()> {
     run_each(cx, options, PASSES.iter().take_while(|pass| pass.name != QUANTIZE))
 }
 
-/// As [`run`], for a method that may come to share weights with others.
-pub(crate) fn run_noting_joins(cx: &Cx, options: &Options) -> Result<Joins> {
-    run_each(cx, options, PASSES.iter().take_while(|pass| pass.name != SIBLINGS))?;
-    let joins = siblings::joins(cx, options)?;
-    run_each(cx, options, from_siblings()).map(|()| joins)
+/// The first half of [`run`]. What the second joins depends on the program's other methods.
+pub(crate) fn run_until_joining(cx: &Cx, options: &Options) -> Result<()> {
+    run_each(cx, options, PASSES.iter().take_while(|pass| pass.name != SIBLINGS))
 }
 
-/// Takes such a method up again in an empty context, and joins only what `sharing` allows.
-pub(crate) fn join_again(
-    cx: &Cx,
-    options: &Options,
-    joins: Joins,
-    sharing: &Sharing,
-) -> Result<()> {
-    *cx.program_mut() = joins.unjoined.unwrap_or_default();
-    siblings::join(cx, sharing)?;
-    run_each(cx, options, from_siblings().skip(1))
-}
-
-fn from_siblings() -> impl Iterator<Item = &'static Pass> {
-    PASSES.iter().skip_while(|pass| pass.name != SIBLINGS)
+pub(crate) fn run_from_joining(cx: &Cx, options: &Options) -> Result<()> {
+    run_each(cx, options, PASSES.iter().skip_while(|pass| pass.name != SIBLINGS))
 }
 
 fn run_each(cx: &Cx, options: &Options, passes: impl Iterator<Item = &'static Pass>) -> Result<()> {
@@ -186,8 +174,8 @@ impl Options {
 
 impl Default for Options {
     fn default() -> Self {
-        let (quantization, tuned) = Default::default();
-        Self { optimize: true, dtype: None, quantization, tuned, dump: None }
+        let (quantization, tuned, sharing) = Default::default();
+        Self { optimize: true, dtype: None, quantization, tuned, sharing, dump: None }
     }
 }
 

@@ -4,20 +4,16 @@
 
 use foldhash::HashMap;
 
-use crate::ir::Program;
 use crate::weights::Weight;
 
 /// A layer's weight as it is stored, and its axis of outputs.
 pub(super) type Member = (Weight, usize);
 
 /// What a method would join if it were alone.
-#[derive(Default)]
 pub(crate) struct Joins {
     pub(super) groups: Vec<Vec<Member>>,
     /// Every constant that it reads, joined or not.
     pub(super) constants: Vec<Weight>,
-    /// The program before the joins, if there are any.
-    pub(super) unjoined: Option<Program>,
 }
 
 /// How the methods use each weight, by the fingerprint under which the file stores it once.
@@ -35,9 +31,9 @@ struct Uses {
 }
 
 impl Sharing {
-    pub fn between<'a>(methods: impl Iterator<Item = &'a Joins>) -> Self {
+    pub fn between(methods: &[Joins]) -> Self {
         let mut weights = HashMap::<u64, Uses>::default();
-        for (method, joins) in methods.enumerate() {
+        for (method, joins) in methods.iter().enumerate() {
             for weight in &joins.constants {
                 weights.entry(weight.fingerprint()).or_default().methods.push(method);
             }
@@ -51,14 +47,6 @@ impl Sharing {
         }
         weights.retain(|_, uses| uses.methods.first() != uses.methods.last());
         Self(weights)
-    }
-
-    /// Whether the method must join otherwise than it would alone.
-    pub fn changes(&self, joins: &Joins) -> bool {
-        joins.groups.iter().any(|group| {
-            let parts = self.divide((0..group.len()).collect(), |&at| &group[at].0);
-            parts.len() > 1 || !parts[0].is_sorted()
-        })
     }
 
     /// Divides siblings into the sets that every method which has them can join alike.

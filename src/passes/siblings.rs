@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::Options;
 use super::rewrite::{Rewriter, rewrite, survey};
-use super::sharing::{Joins, Member, Sharing};
+use super::sharing::{Joins, Member};
 use super::stored::Stored;
 use crate::ir::{Tensor, node};
 use crate::ops::Cx;
@@ -15,24 +15,19 @@ use crate::{DType, Result};
 /// The most bytes of weights that are joined, far below what one Metal buffer holds.
 const MAX_JOINED_BYTES: usize = 1 << 30;
 
-pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
-    join(cx, &Sharing::default())
-}
-
-/// What [`run`] is about to do.
-pub(super) fn joins(cx: &Cx, options: &Options) -> Result<Joins> {
+/// What [`run`] would do to a method that is alone.
+pub(crate) fn joins(cx: &Cx, options: &Options) -> Result<Joins> {
     let groups = if options.optimize { groups(linears(cx)?) } else { Vec::new() };
     let members = |group: Vec<Linear>| group.into_iter().map(|linear| linear.member).collect();
     let uses = cx.program_mut().remove_dead_code();
     let used = (0..).zip(uses).filter(|&(_, uses)| uses > 0);
     Ok(Joins {
-        unjoined: (!groups.is_empty()).then(|| cx.program().clone()),
         groups: groups.into_iter().map(members).collect(),
         constants: used.filter_map(|(id, _)| cx.weight(Tid(id))).collect(),
     })
 }
 
-pub(super) fn join(cx: &Cx, sharing: &Sharing) -> Result<()> {
+pub(super) fn run(cx: &Cx, Options { sharing, .. }: &Options) -> Result<()> {
     let families = groups(linears(cx)?);
     let divided = families
         .iter()

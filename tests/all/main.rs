@@ -41,6 +41,7 @@ mod quantized_inputs;
 mod random;
 mod random_graphs;
 mod recorded;
+mod regions;
 mod sharing;
 mod stack;
 mod support;

@@ -20,6 +20,8 @@ const STACK: &[&str] = &[
     "ops",
     "passes",
     "calibrate",
+    "builder",
+    "nn",
     "models",
     "compile",
     "tools",

@@ -74,6 +74,10 @@ impl Config {
         Ok(number)
     }
 
+    pub fn opt_positive(&self, key: &str) -> Result<Option<f64>> {
+        self.opt::<f64>(key)?.map(|_| self.positive(key)).transpose()
+    }
+
     /// Refuses any other value of a setting than the one that the family always has.
     pub fn expect(&self, key: &str, only: impl Into<Json>) -> Result<()> {
         let only = only.into();

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::de::DeserializeOwned;
 
 use super::shards::{INDEX, shards};
-use super::{Checkpoint, Parameter, SafetensorsFile, Settings, mlx, open_file};
+use super::{Checkpoint, Parameter, SafetensorsFile, Settings, open_file};
 use crate::Result;
 use crate::base::error::{ensure, invalid, over_limit, unsupported};
 use crate::front::companions::{json, tokens_in};
@@ -32,14 +32,13 @@ pub(super) fn read(folder: &Path) -> Result<Checkpoint> {
     for shard in shards(folder)? {
         let file = SafetensorsFile::open(&folder.join(&shard))?;
         for name in file.names() {
-            let earlier = tensors.insert(mlx::renamed(name), Parameter::new(name, file.get(name)?));
+            let earlier = tensors.insert(name.to_owned(), Parameter::new(name, file.get(name)?));
             ensure!(earlier.is_none(), invalid!("the tensor {name:?} is in two shards"));
         }
         files.push(file.path);
     }
-    let (tokens, has_whole_norms) = (tokens_in(folder), mlx::has_whole_norms(&tensors));
-    let (dtype, notes) = (None, Vec::new());
-    Ok(Checkpoint { config, generation, tokens, tensors, has_whole_norms, dtype, notes, files })
+    let (tokens, notes) = (tokens_in(folder), Vec::new());
+    Ok(Checkpoint { config, generation, tokens, tensors, is_gguf: false, notes, files })
 }
 
 fn check_quantizer(config: &Settings) -> Result<()> {

@@ -1,25 +1,8 @@
-//! What mlx-lm changes when it saves a model.
-
-use std::collections::BTreeMap;
+//! The quantised tensors that mlx-lm saves.
 
 use super::{Packing, Parameter};
 use crate::base::error::{ensure, invalid};
 use crate::{DType, Result};
-
-type Tensors = BTreeMap<String, Parameter>;
-
-/// Its stacks of experts, under transformers' names.
-pub(super) fn renamed(name: &str) -> String {
-    name.replace(".switch_mlp.", ".experts.").replace(".experts.switch_glu.", ".experts.")
-}
-
-/// It adds Qwen 3.5's `1 +` to the norms when it turns the convolutions, and tells so by their shape.
-pub(super) fn has_whole_norms(tensors: &Tensors) -> bool {
-    let is_turned = |tensor: &Parameter| matches!(tensor.data.shape(), [_, (2..), 1]);
-    tensors
-        .iter()
-        .any(|(name, tensor)| name.ends_with("linear_attn.conv1d.weight") && is_turned(tensor))
-}
 
 /// Joins codes to their scales and biases. The shapes give the format, as they do in mlx-lm, once
 /// the `width` of a row is known.

@@ -1,5 +1,5 @@
-//! Published models: a configuration and named lazy weights, both in Hugging Face's spelling.
-//! Nothing here knows a family's graph, and no code from a checkpoint runs.
+//! Published models: a configuration and named lazy weights, as their format spells them.
+//! Nothing here knows a family, and no code from a checkpoint runs.
 
 mod config;
 pub(super) mod folder;
@@ -17,10 +17,10 @@ use std::sync::Arc;
 pub(crate) use self::config::{Config, Settings};
 pub(crate) use self::parameter::{Packing, Parameter};
 pub(crate) use self::safetensors::SafetensorsFile;
+use crate::Result;
 use crate::base::error::{Within, ensure, invalid};
 use crate::front::companions::Tokens;
 use crate::weights::Storage;
-use crate::{DType, Result};
 
 /// How Git LFS begins the small file that stands for one which was not fetched.
 const LFS_POINTER: &[u8] = b"version https://git-lfs";
@@ -32,10 +32,8 @@ pub(crate) struct Checkpoint {
     pub generation: Settings,
     pub tokens: Tokens,
     pub tensors: BTreeMap<String, Parameter>,
-    /// Whether its norms' weights hold what a family would add to them.
-    pub has_whole_norms: bool,
-    /// The type to compute in, where that is not the weights' own.
-    pub dtype: Option<DType>,
+    /// Whether `config` is GGUF's metadata, and the tensors have its names.
+    pub is_gguf: bool,
     /// What the user should know.
     pub notes: Vec<String>,
     /// What it was read from.

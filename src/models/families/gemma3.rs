@@ -4,48 +4,44 @@ use super::prelude::*;
 
 pub(super) const FAMILY: Family = Family {
     types: &["gemma3_text"],
+    wrappers: &["gemma3"],
     defaults: r#"{"vocab_size": 262208, "num_hidden_layers": 26, "hidden_size": 2304,
         "intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4,
         "head_dim": 256, "hidden_activation": "gelu_pytorch_tanh",
         "max_position_embeddings": 131072, "rms_norm_eps": 1e-06,
         "query_pre_attn_scalar": 256, "sliding_window": 4096, "sliding_window_pattern": 6}"#,
-    norm_offset: 1.0,
-    describe,
+    load,
+    gguf: Gguf { architecture: "gemma3", names: GGUF_NAMES, translate: from_gguf, ..Gguf::USUAL },
 };
 
-fn describe(model: &Reader) -> Result<Steps> {
-    let (config, heads, hidden) = (&model.config, model.heads()?, model.hidden);
+pub(super) const GGUF_NAMES: Names =
+    &[("ffn_norm", "pre_feedforward_layernorm"), ("post_ffw_norm", "post_feedforward_layernorm")];
+
+fn load(model: &Reader) -> Result<Decoder> {
+    let config = &model.config;
     // transformers reads neither for this family.
     config.ignore("attn_logit_softcapping hidden_act");
-    let (global, local) = (rope(model, FULL, heads)?, rope(model, SLIDING, heads)?);
+    model.add_one_to_norms();
+    let (global, local) = (rope(model, FULL)?, rope(model, SLIDING)?);
     let pattern = config.size("sliding_window_pattern")?;
     let windows = model.windows(|layer| (layer + 1) % pattern != 0)?;
-    let (width, activation) =
-        (config.size("intermediate_size")?, model.activation("hidden_activation")?);
-    let (scale, has_bias) =
-        (config.positive("query_pre_attn_scalar")?.powf(-0.5), config.flag("attention_bias")?);
-    let layer = |layer: usize| {
-        let (at, window) = (format!("layers.{layer}.self_attn"), windows[layer]);
-        let inputs = model.normed_projections(&at, heads, has_bias)?;
-        let rope = if window.is_some() { &local } else { &global };
+    let activation = model.activation("hidden_activation")?;
+    let scale = config.positive("query_pre_attn_scalar")?.powf(-0.5);
+    let decoder = model.decoder(|layer| {
+        let window = windows[layer];
         let attention =
-            Attention { window, scale, ..heads.attention(layer, inputs, Some(rope.clone())) };
-        let mixer = model.attend(&at, heads, attention, has_bias)?;
-        let mlp = model.mlp(&format!("layers.{layer}.mlp"), width, &activation, false)?;
-        let norm = |name| norm(model, layer, name);
-        Ok(vec![
-            residual([norm("input_layernorm")?, mixer, norm("post_attention_layernorm")?]),
-            residual([
-                norm("pre_feedforward_layernorm")?,
-                mlp,
-                norm("post_feedforward_layernorm")?,
-            ]),
-        ])
-    };
-    capped(model, model.decoder(vec![Step::Scale((hidden as f64).sqrt())], layer, "norm")?)
+            model.normed_attention(layer, if window.is_some() { &local } else { &global })?;
+        block(
+            model,
+            layer,
+            Attention { window, scale, ..attention },
+            model.mlp(layer, activation, false)?,
+        )
+    })?;
+    scaled(model, decoder)
 }
 
-fn rope(model: &Reader, kind: &str, heads: Heads) -> Result<Rope> {
+fn rope(model: &Reader, kind: &str) -> Result<Rope> {
     let config = &model.config;
     let mut settings: Settings =
         Config::new(config.or("rope_parameters", Settings::new())?).or(kind, Settings::new())?;
@@ -56,21 +52,61 @@ fn rope(model: &Reader, kind: &str, heads: Heads) -> Result<Rope> {
         config.or("rope_local_base_freq", 1e4)?
     };
     settings.entry("rope_theta").or_insert(base.into());
-    model.rope(settings, heads.width)
+    model.whole_rope(settings, model.heads()?.width)
 }
 
 /// The norms after the blocks have weights so large that their results, and the sum of those,
 /// overflow float16.
-pub(super) fn norm(model: &Reader, layer: usize, name: &str) -> Result<Steps> {
-    let weight = Some(model.tensor(&format!("layers.{layer}.{name}.weight"), &[model.hidden])?);
-    let (offset, is_vast) = (model.norm_offset, name.starts_with("post_"));
-    Ok(vec![Step::Norm(Norm { weight, offset, is_vast, ..model.bare_norm() })])
+pub(super) fn norm(model: &Reader, layer: usize, name: &str) -> Result<Norm> {
+    let norm = model.norm(&format!("layers.{layer}.{name}"), model.hidden)?;
+    Ok(Norm { is_wide: name.starts_with("post_"), ..norm })
 }
 
-pub(super) fn capped(model: &Reader, mut steps: Steps) -> Result<Steps> {
-    const CAP: &str = "final_logit_softcapping";
-    if model.config.opt::<f64>(CAP)?.is_some() {
-        steps.extend(soft_cap(model.config.positive(CAP)?));
+pub(super) fn block(
+    model: &Reader,
+    layer: usize,
+    attention: Attention,
+    mlp: impl Layer + 'static,
+) -> Result<Block> {
+    let norm = |name| norm(model, layer, name).map(Some);
+    Ok(Block(vec![
+        Residual {
+            after: norm("post_attention_layernorm")?,
+            ..Residual::new(norm("input_layernorm")?, attention)
+        },
+        Residual {
+            after: norm("post_feedforward_layernorm")?,
+            ..Residual::new(norm("pre_feedforward_layernorm")?, mlp)
+        },
+    ]))
+}
+
+/// With the factor on the embedding, and the cap on the logits.
+pub(super) fn scaled(model: &Reader, decoder: Decoder) -> Result<Decoder> {
+    let logit_cap = model.config.opt_positive("final_logit_softcapping")?;
+    Ok(Decoder { embedding_scale: (model.hidden as f64).sqrt(), logit_cap, ..decoder })
+}
+
+fn from_gguf(it: &mut Translation) -> Result<()> {
+    const LAYERS_OF_27B: usize = 62;
+    local_layers_from_gguf(it)?;
+    let width = match it.from.size("block_count")? {
+        LAYERS_OF_27B => {
+            it.from.size("embedding_length")? / it.from.size("attention.head_count")?
+        }
+        _ => it.head_width()?,
+    };
+    it.set("query_pre_attn_scalar", width);
+    if it.from.or("attention.sliding_window", 0)? == 0 {
+        it.set("sliding_window_pattern", 1);
     }
-    Ok(steps)
+    it.copy("attention.sliding_window_pattern=sliding_window_pattern")
+}
+
+pub(super) fn local_layers_from_gguf(it: &mut Translation) -> Result<()> {
+    let local = json!({"rope_theta": it.from.or("rope.freq_base_swa", 1e4)?});
+    it.rope = json!({FULL: it.rope, SLIDING: local});
+    let cap = it.from.opt::<f64>("final_logit_softcapping")?;
+    it.set("final_logit_softcapping", cap.filter(|&cap| cap != 0.0));
+    it.copy("attention.sliding_window=sliding_window")
 }

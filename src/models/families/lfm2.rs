@@ -4,14 +4,45 @@ use super::prelude::*;
 
 pub(super) const FAMILY: Family = Family {
     types: &["lfm2"],
+    wrappers: &["lfm2_vl"],
     defaults: r#"{"rope_theta": 1000000.0, "norm_eps": 1e-05, "num_key_value_heads": 8,
         "max_position_embeddings": 128000, "conv_L_cache": 3, "block_multiple_of": 256,
         "block_ffn_dim_multiplier": 1, "block_auto_adjust_ff_dim": true}"#,
-    norm_offset: 0.0,
-    describe,
+    load,
+    gguf: Gguf { architecture: "lfm2", names: GGUF_NAMES, translate: from_gguf, ..Gguf::USUAL },
 };
 
-fn describe(model: &Reader) -> Result<Steps> {
+const GGUF_NAMES: Names = &[
+    ("token_embd_norm", "embedding_norm"),
+    ("attn_norm", "operator_norm"),
+    ("attn_output", "self_attn.out_proj"),
+    ("attn_q_norm", "self_attn.q_layernorm"),
+    ("attn_k_norm", "self_attn.k_layernorm"),
+    ("ffn_norm", "ffn_norm"),
+    ("ffn_gate", "feed_forward.w1"),
+    ("ffn_down", "feed_forward.w2"),
+    ("ffn_up", "feed_forward.w3"),
+    ("shortconv.conv", "conv.conv"),
+    ("shortconv.in_proj", "conv.in_proj"),
+    ("shortconv.out_proj", "conv.out_proj"),
+];
+
+struct ShortConvolution {
+    input: Linear,
+    convolution: CausalConvolution,
+    output: Linear,
+}
+
+impl Layer for ShortConvolution {
+    fn forward(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor> {
+        let width = b.size(x, 2)?.upper_bound() as usize;
+        let [before, after, x] = split(b, self.input.forward(b, x, call)?, [width; 3])?;
+        let mixed = b.mul(after, self.convolution.forward(b, b.mul(before, x)?, call)?)?;
+        self.output.forward(b, call.cut(b, mixed)?, call)
+    }
+}
+
+fn load(model: &Reader) -> Result<Decoder> {
     let (config, heads, hidden) = (&model.config, model.heads()?, model.hidden);
     // Liquid's own training settings, which repeat the others or only initialise.
     config
@@ -19,41 +50,44 @@ fn describe(model: &Reader) -> Result<Steps> {
     config.ignore("theta");
     config.expect("block_use_swiglu", true)?;
     config.expect("use_pos_enc", true)?;
-    let (rope, width) = (model.rope(model.rope_settings()?, heads.width)?, mlp_width(config)?);
+    model.rename("embedding_norm.", "norm.")?;
+    let (rope, width, silu) = (model.rope()?, mlp_width(config)?, Activation::named("silu")?);
     let (taps, has_bias) = (config.size("conv_L_cache")?, config.flag("conv_bias")?);
     let full: Option<Vec<usize>> = config.opt("full_attn_idxs")?;
     let convolves = model
         .layers_of_type("conv", |layer| full.as_ref().is_some_and(|full| !full.contains(&layer)))?;
-    let layer = |layer: usize| {
+    model.decoder(|layer| {
         let at = |name| format!("layers.{layer}.{name}");
-        let linear = |name, sizes, has_bias| model.linear(&at(name), sizes, has_bias);
+        let norm = |name, width| model.norm(&at(name), width).map(Some);
         let mixer = if convolves[layer] {
-            let [before, after, x] =
-                [0, 1, 2].map(|third| vec![Step::Part(third * hidden..(third + 1) * hidden, 1)]);
-            let convolution = model.convolution(&at("conv.conv"), hidden, taps, has_bias)?;
-            vec![
-                linear("conv.in_proj", [hidden, 3 * hidden], has_bias)?,
-                Step::Product(vec![after, vec![Step::Product(vec![before, x]), convolution]]),
-                linear("conv.out_proj", [hidden, hidden], has_bias)?,
-            ]
+            let convolution = ShortConvolution {
+                input: model.linear(&at("conv.in_proj"), [hidden, 3 * hidden], has_bias)?,
+                convolution: model.causal_convolution(
+                    &at("conv.conv"),
+                    [hidden, taps],
+                    has_bias,
+                )?,
+                output: model.linear(&at("conv.out_proj"), [hidden, hidden], has_bias)?,
+            };
+            Residual::new(norm("operator_norm", hidden)?, convolution)
         } else {
-            let mut inputs = model.projections(&at("self_attn"), heads, false)?;
-            inputs[0].push(model.norm(&at("self_attn.q_layernorm"), heads.width)?);
-            inputs[1].push(model.norm(&at("self_attn.k_layernorm"), heads.width)?);
-            vec![
-                Step::Attention(heads.attention(layer, inputs, Some(rope.clone())).into()),
-                linear("self_attn.out_proj", [heads.count * heads.width, hidden], false)?,
-            ]
+            let names = ["q_proj", "k_proj", "v_proj", "out_proj"];
+            let attention = model.attention(&at("self_attn"), names, [false; 4], heads, hidden)?;
+            let [query, key] =
+                ["self_attn.q_layernorm", "self_attn.k_layernorm"].map(|it| norm(it, heads.width));
+            let attention =
+                Attention { norms: [query?, key?, None], rope: Some(rope.clone()), ..attention };
+            Residual::new(norm("operator_norm", hidden)?, attention)
         };
-        let widen = |name| linear(name, [hidden, width], false);
-        let mlp = vec![
-            gated(widen("feed_forward.w1")?, &[Step::Silu], widen("feed_forward.w3")?),
-            linear("feed_forward.w2", [width, hidden], false)?,
-        ];
-        let norm = |name| model.norm(&at(name), hidden).map(|norm| vec![norm]);
-        Ok(vec![residual([norm("operator_norm")?, mixer]), residual([norm("ffn_norm")?, mlp])])
-    };
-    model.decoder(vec![], layer, "embedding_norm")
+        let mlp = model.gated_mlp(
+            &at("feed_forward"),
+            ["w1", "w3", "w2"],
+            [hidden, width],
+            silu,
+            false,
+        )?;
+        Ok(Block(vec![mixer, Residual::new(norm("ffn_norm", hidden)?, mlp)]))
+    })
 }
 
 fn mlp_width(config: &Config) -> Result<usize> {
@@ -68,4 +102,12 @@ fn mlp_width(config: &Config) -> Result<usize> {
         Some(factor) => ((factor * reduced as f64) as u32 as usize).next_multiple_of(unit),
         None => reduced,
     })
+}
+
+fn from_gguf(it: &mut Translation) -> Result<()> {
+    let heads = it.by_layer("attention.head_count_kv")?;
+    it.set("full_attn_idxs", Vec::from_iter((0..heads.len()).filter(|&at| heads[at] > 0)));
+    it.set("num_key_value_heads", heads.into_iter().max());
+    it.set("block_auto_adjust_ff_dim", false);
+    it.copy("shortconv.l_cache=conv_L_cache attention.layer_norm_rms_epsilon=norm_eps")
 }

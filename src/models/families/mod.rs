@@ -1,4 +1,4 @@
-//! One file for each family. `docs/contributing.md` shows how to add one.
+//! The table of models, and a file for each decoder's family. `docs/contributing.md` shows how to add one.
 
 mod gemma3;
 mod gemma4;
@@ -14,8 +14,12 @@ mod qwen3_5;
 mod smollm3;
 
 use self::prelude::*;
+use super::{Model, whisper};
+use crate::Error;
+use crate::base::error::unsupported;
+use crate::front::checkpoint::Checkpoint;
 
-pub(super) const FAMILIES: &[Family] = &[
+pub(super) const DECODERS: &[Family] = &[
     gemma3::FAMILY,
     gemma4::FAMILY,
     gemma4::UNIFIED,
@@ -34,22 +38,39 @@ pub(super) const FAMILIES: &[Family] = &[
     smollm3::FAMILY,
 ];
 
+type Read = fn(Checkpoint) -> Result<Box<dyn Model>>;
+
+/// The models that are more than a decoder, by `model_type`.
+pub(super) const OTHERS: &[(&str, Read)] = &[("whisper", whisper::read)];
+
 pub(super) struct Family {
     /// The values of `model_type` that name it.
     pub types: &'static [&'static str],
+    /// Those of the multimodal models that run it as it is on text, unless they name another.
+    pub wrappers: &'static [&'static str],
     /// What transformers takes for the settings that are left out, as JSON.
     pub defaults: &'static str,
-    /// What it adds to the weights of its norms.
-    pub norm_offset: f64,
-    pub describe: fn(&Reader) -> Result<Steps>,
+    pub load: fn(&Reader) -> Result<Decoder>,
+    pub gguf: Gguf,
+}
+
+pub(super) fn unknown(kind: &str) -> Error {
+    let known = DECODERS.iter().map(|family| family.types[0]).chain(OTHERS.iter().map(|it| it.0));
+    unsupported!(
+        "the model type {kind:?} is none of {}; export it with torch.export, and compile \
+         the .pt2 file with --llm",
+        Vec::from_iter(known).join(", ")
+    )
 }
 
 mod prelude {
+    pub(super) use serde_json::json;
+
     pub(super) use super::Family;
-    pub(super) use crate::Result;
     pub(super) use crate::base::error::{ensure, invalid};
     pub(super) use crate::front::checkpoint::{Config, Packing, Parameter, Settings};
-    pub(super) use crate::models::description::*;
-    pub(super) use crate::models::layers::*;
-    pub(super) use crate::models::reader::Reader;
+    pub(super) use crate::models::decoder::{Decoder, FULL, Reader, SLIDING};
+    pub(super) use crate::models::gguf::{Gguf, Names, Translation, regroup};
+    pub(super) use crate::nn::*;
+    pub(super) use crate::{Ops, Result, Tensor};
 }

@@ -4,32 +4,26 @@ use super::prelude::*;
 
 pub(super) const FAMILY: Family = Family {
     types: &["qwen2"],
+    wrappers: &[],
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 10000.0,
         "vocab_size": 151936, "hidden_size": 4096, "num_hidden_layers": 32,
         "num_attention_heads": 32, "intermediate_size": 22016,
         "num_key_value_heads": 32, "sliding_window": 4096,
         "max_position_embeddings": 32768}"#,
-    norm_offset: 0.0,
-    describe,
+    load,
+    gguf: Gguf { architecture: "qwen2", ..Gguf::USUAL },
 };
 
-fn describe(model: &Reader) -> Result<Steps> {
-    let (config, heads) = (&model.config, model.heads()?);
+fn load(model: &Reader) -> Result<Decoder> {
     // The tensors settle it: they must have these biases, and no others.
-    config.ignore("attention_bias");
-    let (rope, windows) = (model.rope(model.rope_settings()?, heads.width)?, windows(model)?);
-    let (width, activation) = (config.size("intermediate_size")?, model.activation("hidden_act")?);
-    let layer = |layer: usize| {
-        let at = format!("layers.{layer}.self_attn");
-        let inputs = model.projections(&at, heads, true)?;
-        let attention = Attention {
-            window: windows[layer],
-            ..heads.attention(layer, inputs, Some(rope.clone()))
-        };
-        let mlp = model.mlp(&format!("layers.{layer}.mlp"), width, &activation, false)?;
-        model.layer(layer, model.attend(&at, heads, attention, false)?, mlp)
-    };
-    model.decoder(vec![], layer, "norm")
+    model.config.ignore("attention_bias");
+    let (rope, windows, activation) =
+        (model.rope()?, windows(model)?, model.activation("hidden_act")?);
+    model.decoder(|layer| {
+        let attention = model.self_attention(layer, &rope, [true, true, true, false])?;
+        let mlp = model.mlp(layer, activation, false)?;
+        model.block(layer, Attention { window: windows[layer], ..attention }, mlp)
+    })
 }
 
 pub(super) fn window(config: &Config) -> Result<Option<usize>> {

@@ -4,28 +4,26 @@ use super::prelude::*;
 
 pub(super) const FAMILY: Family = Family {
     types: &["qwen3"],
+    wrappers: &[],
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 10000.0,
         "num_key_value_heads": 32, "sliding_window": 4096,
         "max_position_embeddings": 32768, "head_dim": 128}"#,
-    norm_offset: 0.0,
-    describe,
+    load: |model| decoder(model, super::qwen2::windows(model)?, |_| false),
+    gguf: Gguf { architecture: "qwen3", ..Gguf::USUAL },
 };
 
 pub(super) const MIXTURE: Family = Family {
     types: &["qwen3_moe"],
+    wrappers: &[],
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 10000.0,
         "num_key_value_heads": 4, "sliding_window": 4096,
         "max_position_embeddings": 32768, "num_experts": 128, "num_experts_per_tok": 8,
         "moe_intermediate_size": 768, "decoder_sparse_step": 1}"#,
-    norm_offset: 0.0,
-    describe: describe_mixture,
+    load: load_mixture,
+    gguf: Gguf { architecture: "qwen3moe", translate: experts_from_gguf, ..Gguf::USUAL },
 };
 
-fn describe(model: &Reader) -> Result<Steps> {
-    decoder(model, super::qwen2::windows(model)?, |_| false)
-}
-
-fn describe_mixture(model: &Reader) -> Result<Steps> {
+fn load_mixture(model: &Reader) -> Result<Decoder> {
     let config = &model.config;
     config.ignore(
         "max_window_layers intermediate_size moe_intermediate_size num_*experts* norm_topk_prob",
@@ -37,6 +35,7 @@ fn describe_mixture(model: &Reader) -> Result<Steps> {
     let (step, dense) =
         (config.size("decoder_sparse_step")?, config.or("mlp_only_layers", vec![])?);
     let windows = vec![super::qwen2::window(config)?; model.layer_count];
+    model.rename(".switch_mlp.", ".experts.")?;
     decoder(model, windows, |layer| has_any && (layer + 1) % step == 0 && !dense.contains(&layer))
 }
 
@@ -44,43 +43,33 @@ fn decoder(
     model: &Reader,
     windows: Vec<Option<usize>>,
     has_experts: impl Fn(usize) -> bool,
-) -> Result<Steps> {
-    let (config, heads) = (&model.config, model.heads()?);
-    let rope = model.rope(model.rope_settings()?, heads.width)?;
-    let (activation, has_bias) = (model.activation("hidden_act")?, config.flag("attention_bias")?);
-    let layer = |layer: usize| {
-        let at = format!("layers.{layer}.self_attn");
-        let inputs = model.normed_projections(&at, heads, has_bias)?;
-        let attention = Attention {
-            window: windows[layer],
-            ..heads.attention(layer, inputs, Some(rope.clone()))
-        };
-        let mixer = model.attend(&at, heads, attention, has_bias)?;
-        let at = format!("layers.{layer}.mlp");
-        let mlp = match has_experts(layer) {
-            true => vec![experts(model, &at, &activation, config.flag("norm_topk_prob")?)?],
-            false => model.mlp(&at, config.size("intermediate_size")?, &activation, false)?,
-        };
-        model.layer(layer, mixer, mlp)
-    };
-    model.decoder(vec![], layer, "norm")
+) -> Result<Decoder> {
+    let (rope, activation) = (model.rope()?, model.activation("hidden_act")?);
+    model.decoder(|layer| {
+        let attention =
+            Attention { window: windows[layer], ..model.normed_attention(layer, &rope)? };
+        if !has_experts(layer) {
+            return model.block(layer, attention, model.mlp(layer, activation, false)?);
+        }
+        let mut experts = experts(model, layer, activation)?;
+        experts.is_normalized = model.config.flag("norm_topk_prob")?;
+        model.block(layer, attention, experts)
+    })
 }
 
-pub(super) fn experts(
-    model: &Reader,
-    at: &str,
-    activation: &[Step],
-    is_normalized: bool,
-) -> Result<Step> {
-    let config = &model.config;
+pub(super) fn experts(model: &Reader, layer: usize, activation: Activation) -> Result<Experts> {
+    let (config, at) = (&model.config, format!("layers.{layer}.mlp"));
     let count = config.opt_size("num_local_experts")?.unwrap_or(config.size("num_experts")?);
-    let width = config.size("moe_intermediate_size")?;
-    Ok(Step::Experts(Box::new(Experts {
-        router: vec![model.router(&format!("{at}.gate"), count, false)?],
-        chosen: config.size("num_experts_per_tok")?,
-        is_normalized,
-        shares: None,
-        before: vec![],
-        mlp: model.expert_mlps(&format!("{at}.experts"), count, width, activation)?,
-    })))
+    let router = model.router(&format!("{at}.gate"), [model.hidden, count], false)?;
+    let sizes = [count, model.hidden, config.size("moe_intermediate_size")?];
+    let mlps = model.expert_mlps(&format!("{at}.experts"), sizes, activation)?;
+    Ok(Experts::new(router, config.size("num_experts_per_tok")?, mlps))
+}
+
+pub(super) fn experts_from_gguf(it: &mut Translation) -> Result<()> {
+    it.set("norm_topk_prob", true);
+    it.copy(
+        "expert_count=num_experts expert_used_count=num_experts_per_tok \
+         expert_feed_forward_length=moe_intermediate_size",
+    )
 }

@@ -1,52 +1,37 @@
 //! Whisper's front end: samples at 16 kHz to a log-mel spectrogram.
 
-use std::collections::HashSet;
 use std::f64::consts::TAU;
 
-use crate::base::size::{Size, shape};
-use crate::ir::{Tensor, Type, node};
-use crate::ops::Cx;
-use crate::{DType, Result};
+use crate::base::size::shape;
+use crate::nn::split;
+use crate::{DType, Ops, Result, Size, Tensor};
 
 const RATE: f64 = 16_000.0;
 /// The samples in a frame, those between two frames, and the frequencies that a frame has.
 const WINDOW: usize = 400;
-const HOP: usize = 160;
+pub(super) const HOP: usize = 160;
 const FREQUENCIES: usize = WINDOW / 2 + 1;
 
 /// Takes up to `frames` hops of float32 samples, which silence fills up, and gives `[1, bins, frames]`.
-pub(super) fn emit(cx: &Cx, bins: usize, frames: usize) -> Result<Tensor> {
+pub(super) fn spectrogram(b: &Ops, samples: Tensor, [bins, frames]: [usize; 2]) -> Result<Tensor> {
     let (whole, half) = (frames * HOP, WINDOW / 2);
-    let length = Size::from(cx.input_symbol(1, whole as i64));
-    let given =
-        cx.add_input("samples", Type::new(DType::F32, shape![&length]), &mut HashSet::new())?;
-    let x =
-        cx.set_slice(cx.full(&shape![whole], 0, DType::F32)?, 0, &Size::ZERO, &length, 1, given)?;
+    let x = b.overwrite(b.full(&shape![whole], 0, DType::F32)?, samples, 0, &Size::ZERO)?;
     // Frames are centred, on a signal that is mirrored at its ends.
     let mirrored = |from: usize| {
         let places = Vec::from_iter((from..from + half).rev().map(|at| at as i32));
-        cx.take(x, 0, cx.constant(&[half], &places)?)
+        b.rows(x, b.table(&[half], &places)?)
     };
-    let x = cx.concat(&[mirrored(1)?, x, mirrored(whole - 1 - half)?], 0)?;
-    let (x, w) = (
-        cx.reshape(x, &shape![1, whole + WINDOW, 1])?,
-        cx.constant(&[2 * FREQUENCIES, WINDOW, 1], &waves())?,
-    );
-    let parts = cx.square(cx.slice(
-        cx.emit(node!(Conv1DNode { x, w, stride: HOP as i32 }))?,
-        1,
-        0,
-        frames,
-    )?)?;
-    let power = cx.add(
-        cx.slice(parts, 2, 0, FREQUENCIES)?,
-        cx.slice(parts, 2, FREQUENCIES, 2 * FREQUENCIES)?,
-    )?;
-    let filters = cx.constant(&[bins, FREQUENCIES], &filters(bins))?;
-    let x = cx.maximum(cx.matmul_add(filters, cx.transposed(power)?, None)?, 1e-10)?;
-    let level = cx.emit(node!(Log10Node { x }))?;
-    let floor = cx.sub(cx.amax(level, &[0, 1, 2], true)?, 8.0)?;
-    cx.add(cx.mul(cx.maximum(level, floor)?, 0.25)?, 1.0)
+    let x = b.reshape(b.cat(&[mirrored(1)?, x, mirrored(whole - 1 - half)?], 0)?, [1, -1, 1])?;
+    let waves = b.table(&[2 * FREQUENCIES, WINDOW, 1], &waves())?;
+    let parts = b.narrow(b.convolve(x, waves, HOP as i32, 0, 1)?, 1, 0, frames)?;
+    let [real, imaginary] = split(b, b.mul(parts, parts)?, [FREQUENCIES; 2])?;
+    let (filters, power) =
+        (b.table(&[bins, FREQUENCIES], &filters(bins))?, b.add(real, imaginary)?);
+    let energy = b.clamp(b.matmul(filters, b.transpose(power, 1, 2)?)?, Some(1e-10), None)?;
+    let level = b.call("aten.log10", [("self", energy.into())])?;
+    let floor = b.sub(b.call("aten.amax", [("self", level.into())])?, 8.0)?;
+    let level = b.call("aten.maximum", [("self", level.into()), ("other", floor.into())])?;
+    b.add(b.mul(level, 0.25)?, 1.0)
 }
 
 /// The cosine of each frequency and then each sine, under a Hann window.

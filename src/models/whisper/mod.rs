@@ -1,211 +1,140 @@
-//! Whisper, as the methods that ExecuTorch's speech runner calls.
+//! Whisper: a transformer that encodes 30 s of sound, and one that decodes tokens from that.
 
-mod emit;
 mod mel;
 
-use std::path::Path;
-use std::sync::Arc;
-
-use super::reader::{HARMLESS, Tensors, take};
-use super::{built_type, token_ids};
+use super::Model;
+use super::settings::{HARMLESS, MAX_LAYERS, token_ids};
+use super::tasks::{Listener, Transcribe};
 use crate::base::error::{ensure, invalid, over_limit};
 use crate::front::checkpoint::{Checkpoint, Config, Parameter};
-use crate::ops::Cx;
-use crate::{DType, Result};
+use crate::nn::*;
+use crate::{Ops, Result, Size, Tensor};
 
-const MAX_LAYERS: usize = 256;
 const MAX_MEL_BINS: usize = 1024;
+const EPSILON: f64 = 1e-5;
 
-#[derive(Debug)]
-pub(crate) struct Whisper {
+struct Whisper {
+    convolutions: [Convolution; 2],
     encoder: Stack,
+    embedding: Embedding,
     decoder: Stack,
-    convolutions: [Affine; 2],
-    embedding: Parameter,
-    head: Parameter,
-    stored: DType,
-    pub is_float64: bool,
-    pub start_token: i64,
-    pub end_tokens: Vec<i64>,
-    files: Vec<Arc<Path>>,
+    head: Linear,
 }
 
-#[derive(Debug)]
 struct Stack {
     positions: Parameter,
-    heads: usize,
-    layers: Vec<Layer>,
-    norm: Affine,
+    blocks: Vec<Block>,
+    norm: Norm,
 }
 
-#[derive(Debug)]
-struct Layer {
-    own: Attention,
-    /// In the decoder, over the audio.
-    cross: Option<Attention>,
-    norm: Affine,
-    mlp: [Affine; 2],
-}
-
-#[derive(Debug)]
-struct Attention {
-    norm: Affine,
-    /// Query, key, value and output.
-    projections: [Affine; 4],
-}
-
-/// Of a linear layer, a convolution or a norm.
-#[derive(Debug)]
-struct Affine {
-    weight: Parameter,
-    bias: Option<Parameter>,
-}
-
-struct Reader {
-    config: Config,
-    tensors: Tensors,
-    width: usize,
-}
-
-impl Whisper {
-    pub const METHODS: [&str; 3] = ["preprocessor", "encoder", "text_decoder"];
-
-    pub(super) fn read(
-        Checkpoint { config, generation, tensors, files, .. }: Checkpoint,
-    ) -> Result<Self> {
-        let sources = [generation, config.clone()].map(Config::new);
-        let config = Config::new(config);
-        config.ignore(HARMLESS);
-        config.ignore(
-            "is_encoder_decoder init_std *layerdrop forced_decoder_ids num_hidden_layers mask_* \
-             apply_spec_augment median_filter_width classifier_proj_size use_weighted_layer_sum",
-        );
-        config.expect("activation_function", "gelu")?;
-        // transformers reads this, and then does not scale.
-        config.ignore("scale_embedding");
-        let (width, bins) = (config.size("d_model")?, config.size("num_mel_bins")?);
-        ensure!(bins <= MAX_MEL_BINS, over_limit!("it has over {MAX_MEL_BINS} mel bins"));
-        let (shape, is_tied) =
-            ([config.size("vocab_size")?, width], config.or("tie_word_embeddings", true)?);
-        let matrices = tensors.values().filter(|tensor| tensor.data.shape().len() > 1);
-        let widest = matrices.filter_map(Parameter::dtype).reduce(DType::promote);
-        let mut reader = Reader { config, tensors, width };
-        let embedding = reader.tensor("model.decoder.embed_tokens.weight", &shape)?;
-        let head = match is_tied && !reader.tensors.contains_key("proj_out.weight") {
-            true => embedding.clone(),
-            false => reader.tensor("proj_out.weight", &shape)?,
-        };
-        let model = Self {
-            encoder: reader.stack("encoder", "max_source_positions")?,
-            decoder: reader.stack("decoder", "max_target_positions")?,
-            convolutions: [
-                reader.affine("model.encoder.conv1", &[width, bins, 3], true)?,
-                reader.affine("model.encoder.conv2", &[width, width, 3], true)?,
-            ],
-            stored: widest.filter(|dtype| dtype.is_half()).unwrap_or(DType::F32),
-            is_float64: widest == Some(DType::F64),
-            head: if head.is_copy_of(&embedding)? { embedding.clone() } else { head },
-            embedding,
-            start_token: reader.config.get("decoder_start_token_id")?,
-            end_tokens: Vec::from_iter(indexmap::IndexSet::<_>::from_iter(token_ids(
-                &sources,
-                "eos_token_id",
-            )?)),
-            files,
-        };
-        reader.config.refuse_unread()?;
-        match reader.tensors.keys().next() {
-            Some(name) => {
-                Err(invalid!("the tensor {name:?} is left over, so the weights are not Whisper's"))
-            }
-            None => Ok(model),
-        }
-    }
-
-    /// How many tokens its decoder can hold.
-    pub fn context(&self) -> usize {
-        self.decoder.positions.shape()[0]
-    }
-
-    pub fn vocabulary(&self) -> usize {
-        self.embedding.shape()[0]
-    }
-
-    /// Builds one of [`Self::METHODS`] into an empty program.
-    pub fn emit(&self, cx: &Cx, method: &str, dtype: Option<DType>) -> Result<()> {
-        cx.program_mut().has_final_types = true;
-        cx.program_mut().files.extend(self.files.iter().cloned());
-        let emitter = emit::Emitter { cx, model: self, dtype: built_type(dtype, self.stored)? };
-        let output = match method {
-            "preprocessor" => mel::emit(cx, self.bins(), self.frames())?,
-            "encoder" => emitter.encoder()?,
-            "text_decoder" => emitter.decoder()?,
-            _ => {
-                return Err(invalid!(
-                    "Whisper has the methods {:?}, not {method:?}",
-                    Self::METHODS
-                ));
-            }
-        };
-        cx.program_mut().outputs.push(crate::ir::Output::Tensor(output));
-        Ok(())
-    }
-
-    fn bins(&self) -> usize {
-        self.convolutions[0].weight.shape()[1]
-    }
-
-    /// The second convolution halves them.
-    fn frames(&self) -> usize {
-        2 * self.encoder.positions.shape()[0]
-    }
-}
-
-impl Reader {
-    fn tensor(&mut self, name: &str, shape: &[usize]) -> Result<Parameter> {
-        take(&mut self.tensors, "", name, shape)
-    }
-
-    fn affine(&mut self, at: &str, shape: &[usize], has_bias: bool) -> Result<Affine> {
-        let weight = self.tensor(&format!("{at}.weight"), shape)?;
-        let bias = has_bias.then(|| self.tensor(&format!("{at}.bias"), &shape[..1])).transpose()?;
-        Ok(Affine { weight, bias })
-    }
-
-    fn attention(&mut self, at: &str) -> Result<Attention> {
-        let width = self.width;
-        let [q, k, v, out] = ["q", "k", "v", "out"]
-            .map(|name| self.affine(&format!("{at}.{name}_proj"), &[width, width], name != "k"));
-        let norm = self.affine(&format!("{at}_layer_norm"), &[width], true)?;
-        Ok(Attention { norm, projections: [q?, k?, v?, out?] })
-    }
-
-    fn stack(&mut self, side: &str, length: &str) -> Result<Stack> {
-        let size = |name| self.config.size(&format!("{side}_{name}"));
-        let (count, heads, inner) = (size("layers")?, size("attention_heads")?, size("ffn_dim")?);
-        let (width, length) = (self.width, self.config.size(length)?);
-        ensure!(count <= MAX_LAYERS, over_limit!("it has over {MAX_LAYERS} layers"));
-        ensure!(width % heads == 0, invalid!("{width} features do not divide into {heads} heads"));
-        let layer = |index| {
-            let at = |name| format!("model.{side}.layers.{index}.{name}");
-            Ok(Layer {
-                own: self.attention(&at("self_attn"))?,
-                cross: (side == "decoder")
-                    .then(|| self.attention(&at("encoder_attn")))
-                    .transpose()?,
-                norm: self.affine(&at("final_layer_norm"), &[width], true)?,
-                mlp: [
-                    self.affine(&at("fc1"), &[inner, width], true)?,
-                    self.affine(&at("fc2"), &[width, inner], true)?,
-                ],
-            })
-        };
-        Ok(Stack {
-            layers: (0..count).map(layer).collect::<Result<_>>()?,
-            positions: self
-                .tensor(&format!("model.{side}.embed_positions.weight"), &[length, width])?,
-            norm: self.affine(&format!("model.{side}.layer_norm"), &[width], true)?,
-            heads,
+pub(super) fn read(checkpoint: Checkpoint) -> Result<Box<dyn Model>> {
+    let (config, weights) =
+        (Config::new(checkpoint.config.clone()), Weights::new(checkpoint.tensors, ""));
+    config.ignore(HARMLESS);
+    config.ignore(
+        "is_encoder_decoder init_std *layerdrop forced_decoder_ids num_hidden_layers mask_* \
+         apply_spec_augment median_filter_width classifier_proj_size use_weighted_layer_sum",
+    );
+    config.expect("activation_function", "gelu")?;
+    // transformers reads this, and then does not scale.
+    config.ignore("scale_embedding");
+    let (width, bins, vocabulary) =
+        (config.size("d_model")?, config.size("num_mel_bins")?, config.size("vocab_size")?);
+    ensure!(bins <= MAX_MEL_BINS, over_limit!("it has over {MAX_MEL_BINS} mel bins"));
+    let convolution = |from, stride| -> Result<_> {
+        let at = format!("model.encoder.conv{stride}");
+        Ok(Convolution {
+            linear: weights.shaped_linear(&at, &[width, from, 3], &[width], true)?,
+            stride,
         })
+    };
+    let embedding = weights.embedding("model.decoder.embed_tokens", [vocabulary, width])?;
+    let listener = Box::new(Whisper {
+        head: weights.head("proj_out", &embedding, config.or("tie_word_embeddings", true)?)?,
+        embedding,
+        encoder: Stack::load(&config, &weights, "encoder", "max_source_positions")?,
+        decoder: Stack::load(&config, &weights, "decoder", "max_target_positions")?,
+        convolutions: [convolution(bins, 1)?, convolution(width, 2)?],
+    });
+    let start_token = config.get("decoder_start_token_id")?;
+    config.refuse_unread()?;
+    let end_tokens = token_ids(&[&checkpoint.generation, &checkpoint.config], "eos_token_id", &[])?;
+    Ok(Box::new(Transcribe {
+        listener,
+        stored: weights.finish()?,
+        vocabulary,
+        start_token,
+        end_tokens,
+    }))
+}
+
+impl Stack {
+    fn load(config: &Config, weights: &Weights, side: &str, length: &str) -> Result<Self> {
+        let size = |name| config.size(&format!("{side}_{name}"));
+        let (layers, count, inner) = (size("layers")?, size("attention_heads")?, size("ffn_dim")?);
+        let (width, length) = (config.size("d_model")?, config.size(length)?);
+        ensure!(layers <= MAX_LAYERS, over_limit!("it has over {MAX_LAYERS} layers"));
+        ensure!(width % count == 0, invalid!("{width} features do not divide into {count} heads"));
+        let heads = Heads { count, shared: count, width: width / count };
+        let norm =
+            |at: String| weights.layer_norm(&format!("{at}layer_norm"), width, EPSILON, true);
+        let block = |layer| {
+            let at = |name: &str| format!("model.{side}.layers.{layer}.{name}");
+            let (names, biases) =
+                (["q_proj", "k_proj", "v_proj", "out_proj"], [true, false, true, true]);
+            let attention = |name| weights.attention(&at(name), names, biases, heads, width);
+            let mut parts = vec![Residual::new(norm(at("self_attn_"))?, attention("self_attn")?)];
+            if side == "decoder" {
+                let cross = Attention { is_cross: true, ..attention("encoder_attn")? };
+                parts.push(Residual::new(norm(at("encoder_attn_"))?, cross));
+            }
+            let mlp = FeedForward {
+                up: weights.linear(&at("fc1"), [width, inner], true)?,
+                activation: Activation::named("gelu")?,
+                down: weights.linear(&at("fc2"), [inner, width], true)?,
+            };
+            parts.push(Residual::new(norm(at("final_"))?, mlp));
+            Ok(Block(parts))
+        };
+        Ok(Self {
+            blocks: (0..layers).map(block).collect::<Result<_>>()?,
+            positions: weights
+                .tensor(&format!("model.{side}.embed_positions.weight"), &[length, width])?,
+            norm: norm(format!("model.{side}."))?,
+        })
+    }
+
+    fn forward(&self, b: &Ops, x: Tensor, start: &Size, call: &Call) -> Result<Tensor> {
+        let positions =
+            b.narrow(call.table(b, &self.positions)?, 0, start, start + b.size(x, TIME)?)?;
+        self.norm.forward(b, self.blocks.forward(b, b.add(x, positions)?, call)?, call)
+    }
+}
+
+impl Listener for Whisper {
+    fn limits(&self) -> [usize; 2] {
+        [self.shapes()[0][1] * mel::HOP, self.decoder.positions.shape()[0]]
+    }
+
+    /// The second convolution halves the frames.
+    fn shapes(&self) -> [[usize; 2]; 2] {
+        let (bins, heard) =
+            (self.convolutions[0].linear.weight.shape()[1], self.encoder.positions.shape());
+        [[bins, 2 * heard[0]], [heard[0], heard[1]]]
+    }
+
+    fn features(&self, b: &Ops, samples: Tensor) -> Result<Tensor> {
+        mel::spectrogram(b, samples, self.shapes()[0])
+    }
+
+    fn encode(&self, b: &Ops, features: Tensor, call: &Call) -> Result<Tensor> {
+        let x = b.to(b.transpose(features, 1, 2)?, call.dtype)?;
+        let x = self.convolutions.iter().try_fold(x, |x, it| b.gelu(it.forward(b, x, call)?))?;
+        self.encoder.forward(b, x, &Size::ZERO, call)
+    }
+
+    fn decode(&self, b: &Ops, tokens: Tensor, state: &State, call: &Call) -> Result<Tensor> {
+        let x = self.embedding.forward(b, tokens, call)?;
+        self.head.forward(b, self.decoder.forward(b, x, &state.start, call)?, call)
     }
 }

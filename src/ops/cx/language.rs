@@ -11,9 +11,6 @@ pub(crate) const LAST_POSITION: i64 = 1 << 23;
 
 const SIGNATURE: &str = "a language model takes int64 tokens [1, n] and their int64 positions [n]";
 
-/// Tells whether a call may start at a position, and what to say if not.
-type Guard<'a> = (&'a dyn Fn(Tensor) -> Result<Tensor>, &'a str);
-
 impl Cx {
     /// A size of an input, which for a language model is at most one chunk.
     pub fn input_symbol(&self, min: i64, max: i64) -> Symbol {
@@ -45,7 +42,7 @@ impl Cx {
             ([Input::Tensor(tokens), _], [count])
                 if *count == 1 || !count.known_ne(self.size(*tokens, 1)) =>
             {
-                let start = self.bind_positions(x, reads_all, None)?;
+                let start = self.bind_positions(x, reads_all)?;
                 self.arange(&start, &(&start + count), &Size::ONE, DType::I64)
             }
             _ => Err(misfit()),
@@ -53,19 +50,11 @@ impl Cx {
     }
 
     /// Reads the first position. One wait serves the checks too, since positions that are out of
-    /// step read as -1, and one that the `guard` turns down as too great.
-    pub fn bind_positions(
-        &self,
-        positions: Tensor,
-        reads_all: bool,
-        guard: Option<Guard>,
-    ) -> Result<Size> {
+    /// step read as -1.
+    pub fn bind_positions(&self, positions: Tensor, reads_all: bool) -> Result<Size> {
         let (count, first) = (self.size(positions, 0), self.slice(positions, 0, 0, 1)?);
         self.check(count.is_ge(1), "there is no position")?;
-        let mut read = match guard {
-            Some((is_allowed, _)) => self.choose(is_allowed(first)?, first, LAST_POSITION + 1)?,
-            None => first,
-        };
+        let mut read = first;
         if reads_all && count != 1 {
             let steps = Vec::from_iter(0..count.upper_bound());
             let steps = self.slice(self.constant(&[steps.len()], &steps)?, 0, 0, &count)?;
@@ -75,10 +64,9 @@ impl Cx {
             };
             read = self.branch(Value::Bool(count.is_ge(2)), checked, || Ok(vec![read]))?[0];
         }
-        let start = self.item_or(read, 0, LAST_POSITION, |past| match (past, guard) {
-            (Past::Least(_), _) => "the positions are negative or not consecutive".into(),
-            (Past::Greatest(_), Some((_, refusal))) => refusal.into(),
-            (Past::Greatest(_), None) => format!("the first position is {past}"),
+        let start = self.item_or(read, 0, LAST_POSITION, |past| match past {
+            Past::Least(_) => "the positions are negative or not consecutive".into(),
+            Past::Greatest(_) => format!("the first position is {past}"),
         })?;
         if let Some(language) = &mut self.program_mut().language {
             language.start = Some(start.clone());

@@ -50,6 +50,7 @@ use crate::weights::Weight;
 use crate::wire::{IntOrVid, OpNode};
 
 /// A program under construction. Its methods take `&self`, so that calls nest.
+#[derive(Clone)]
 pub(crate) struct Cx {
     program: RefCell<Program>,
     registry: Arc<Registry>,
@@ -84,19 +85,16 @@ impl Cx {
         (self.program.into_inner(), self.warnings.into_inner().into_iter().collect())
     }
 
-    /// Moves the program into a context with other handlers, until [`Cx::take_back`].
-    pub fn lend(&self, registry: Arc<Registry>) -> Cx {
+    /// Moves the program into a context that may have other handlers, until they [`Cx::swap`] again.
+    pub fn lend(&self, registry: Option<Arc<Registry>>) -> Cx {
+        let registry = registry.unwrap_or_else(|| self.registry.clone());
         let mut borrower = Cx::new(registry, self.target, self.default_bound);
         borrower.trusts_indices = self.trusts_indices;
         self.swap(&borrower);
         borrower
     }
 
-    pub fn take_back(&self, borrower: Cx) {
-        self.swap(&borrower);
-    }
-
-    fn swap(&self, other: &Cx) {
+    pub fn swap(&self, other: &Cx) {
         self.program.swap(&other.program);
         self.spans.swap(&other.spans);
         self.scalars.swap(&other.scalars);

@@ -169,7 +169,7 @@ impl Cx {
     }
 
     /// What `build` emits, kept apart from the instructions so far.
-    fn block(&self, build: impl FnOnce() -> Result<Vec<Tensor>>) -> Result<Block> {
+    pub fn block(&self, build: impl FnOnce() -> Result<Vec<Tensor>>) -> Result<Block> {
         let outer = std::mem::take(&mut self.program_mut().body);
         let results = build();
         let insts = std::mem::replace(&mut self.program_mut().body, outer);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::base::error::Within;
+use crate::base::size::shape;
 use crate::ir::{Def, State, Type};
 use crate::ops::prelude::*;
 
@@ -45,6 +46,19 @@ impl Cx {
         let flag = Type::new(DType::Bool, Shape::new());
         let started = started.get_or_insert_with(|| self.add_state(STARTED, flag, Some(yes)).1);
         Ok((state, self.choose(*started, before, initial)?))
+    }
+
+    /// Adds a state that is an integer from 0 to `max`. It is kept as the length of a view, which the
+    /// host reads without waiting, and which nothing ever computes.
+    pub fn add_counter(&self, name: &str, max: i64) -> Result<(usize, Size)> {
+        let value = Size::from(self.new_symbol(0, max));
+        let (state, before) = self.add_state(name, Type::new(DType::U8, shape![&value + 1]), None);
+        self.measure(before, 0, &value + 1).map(|()| (state, value))
+    }
+
+    pub fn set_counter(&self, state: usize, value: &Size) -> Result<()> {
+        self.program_mut().states[state].after = self.full(&[value + 1], 0, DType::U8)?;
+        Ok(())
     }
 
     /// Sets what the next call finds in a state.

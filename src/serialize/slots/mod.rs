@@ -9,8 +9,8 @@ use self::allocate::Slots;
 use self::scalars::Scalars;
 use super::{Method, Port};
 use crate::base::error::{Within, ensure, internal, over_limit, try_map, unsupported};
-use crate::base::size::Size;
-use crate::ir::{Block, Input, Inst, Output, Program, Scan, Tensor, Type, node};
+use crate::base::size::{Shape, Size};
+use crate::ir::{Block, Def, Input, Inst, Output, Program, Scan, Tensor, Type, node};
 use crate::wire::{
     IfNode, Instruction, InstructionChain, MLXGraph, NamedSlot, OpNode, ScanNode, ShapeDim,
     SlotType, SlotVariant, TensorMeta, Tid,
@@ -88,7 +88,14 @@ pub(crate) fn lay_out(name: &str, mut program: Program, target: Target) -> Resul
         output_map,
         named_slots,
         mutable_buffer_map: buffers.collect(),
-        tensor_meta: try_map(&slots.owners, |&x| meta(program.ty(x)))?,
+        tensor_meta: try_map(&slots.owners, |&x| match (program.def(x), program.ty(x)) {
+            // A state whose shape varies starts at its smallest.
+            (Def::State, Type { dtype, shape }) => meta(&Type::new(
+                *dtype,
+                Shape::from_iter(shape.iter().map(|it| it.bounds().0.into())),
+            )),
+            (_, ty) => meta(ty),
+        })?,
         ..MLXGraph::default()
     };
     let constants = try_map(&slots.owners[..slots.constant_count as usize], |&x| {

@@ -1,4 +1,4 @@
-//! Lets a compiled Whisper write down a recording, as transformers' greedy search does.
+//! Lets a compiled speech model write down a recording, as transformers' greedy search does.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Debug, Formatter};
@@ -16,14 +16,14 @@ use crate::front::companions;
 use crate::front::vocabulary::Vocabulary;
 use crate::{Array, Interpreter, Result};
 
-/// Whisper hears this much at a time.
+/// The encoder hears this much at a time.
 const SECONDS: usize = 30;
 
-/// Transcribes with a Whisper folder that [`Compiled::save_folder`](crate::Compiled::save_folder)
+/// Transcribes with a speech model's folder that [`Compiled::save_folder`](crate::Compiled::save_folder)
 /// wrote, on the [`Interpreter`]. It needs the `generate` feature.
 ///
 /// ```no_run
-/// let text = aten_mlx::Transcriber::open("whisper")?.transcribe("speech.wav", None, |_piece| Ok(()))?;
+/// let text = aten_mlx::Transcriber::open("folder")?.transcribe("speech.wav", None, |_piece| Ok(()))?;
 /// # Ok::<(), aten_mlx::Error>(())
 /// ```
 pub struct Transcriber {

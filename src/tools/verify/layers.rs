@@ -45,7 +45,7 @@ impl Layers {
         }
         passes::run(&cx, &Options::plain())?;
         let mut sums = IndexMap::<_, [f64; 2]>::new();
-        for call in model.load(cx)?.replay(model.method, examples)?.calls {
+        for call in model.load(cx)?.replay(&model.method.name, examples)?.calls {
             let added = &call.outputs[call.outputs.len() - 2 * uses.len()..];
             for (QuantizedUse { name, format, .. }, pair) in uses.iter().zip(added.chunks(2)) {
                 for (total, sum) in sums.entry((name, *format)).or_default().iter_mut().zip(pair) {

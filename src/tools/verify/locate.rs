@@ -140,8 +140,8 @@ impl Trace {
         let (mut subject, mut reference) = (model.load(subject)?, model.load(reference)?);
         let mut results = Vec::new();
         for Example { inputs, .. } in examples {
-            let actual = subject.run(model.method, inputs)?;
-            let expected = reference.run(model.method, inputs)?;
+            let actual = subject.run(&model.method.name, inputs)?;
+            let expected = reference.run(&model.method.name, inputs)?;
             let (pairs, coarsest) = (actual.iter().zip(&expected), subject.coarsest_float());
             let probed = pairs.skip(actual.len() - probes.len());
             results

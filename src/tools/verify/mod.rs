@@ -142,7 +142,7 @@ impl Compiler {
 fn verify(model: &Model, examples: &[Example]) -> Result<Verification> {
     let (rounded, exact) = (model.options(), &model.options().without_rounding());
     let quality = model.quality().within(|| "measuring on a text")?;
-    if examples.is_empty() && model.is_checkpoint() && quality.is_some() {
+    if examples.is_empty() && !model.has_samples() && quality.is_some() {
         return Ok(Verification::of(Vec::new(), quality));
     }
     let examples =

@@ -5,95 +5,93 @@ use std::path::Path;
 use super::quality::Quality;
 use super::{Example, Replay};
 use crate::base::error::{Within, ensure, invalid};
-use crate::compile::compiler::FORWARD;
-use crate::compile::measuring::Subject;
-use crate::compile::pipeline::Pipeline;
+use crate::compile::pipeline::{Pipeline, Subject};
+use crate::compile::sources::Source;
 use crate::front::checkpoint::Checkpoint;
-use crate::front::graph::{Graph, Input};
+use crate::front::graph::Input;
 use crate::front::pt2::Archive;
-use crate::models::{self, Decoder, Whisper};
+use crate::models::{FORWARD, Method};
 use crate::ops::Cx;
 use crate::passes::Options;
 use crate::serialize::Package;
 use crate::{Array, Compiler, Interpreter, Progress, Result};
 
-pub(super) struct Model<'a> {
+pub(super) struct Model {
     pub pipeline: Pipeline,
-    pub method: &'a str,
+    pub method: Method,
     source: Source,
+    samples: Option<Samples>,
 }
 
-enum Source {
-    /// `name` is the model's in the archive.
-    Export {
-        archive: Box<Archive>,
-        name: String,
-        graph: Box<Graph>,
-    },
-    Checkpoint(Box<Decoder>),
-    Speech(Box<Whisper>),
+/// Where an export has the inputs that it was made with.
+struct Samples {
+    archive: Archive,
+    /// The model's in the archive.
+    name: String,
+    /// The positions of those that have become state.
+    held: Vec<usize>,
+    are_needed: bool,
 }
 
-impl<'a> Model<'a> {
+impl Model {
     /// The model that [`Compiler::compile`] makes this method of.
-    pub fn read(compiler: &Compiler, path: &Path, method: &'a str) -> Result<Self> {
+    pub fn read(compiler: &Compiler, path: &Path, method: &str) -> Result<Self> {
         let observer = compiler.observer.clone();
-        let pipeline = Pipeline::new(compiler.clone().progress(move |progress| {
+        let mut pipeline = Pipeline::new(compiler.clone().progress(move |progress| {
             if matches!(progress, Progress::Measured { .. }) {
                 observer.tell(progress);
             }
         }));
-        let other = || invalid!("its one model is the method {FORWARD:?}, not {method:?}");
-        let source = if Checkpoint::is_at(path) {
-            match pipeline.read_checkpoint(path).within(|| path.display())? {
-                models::Model::Speech(model) => Source::Speech(model),
-                models::Model::Language(decoder) if method == FORWARD => {
-                    Source::Checkpoint(decoder)
-                }
-                models::Model::Language(_) => return Err(other().within(path.display())),
-            }
+        let (source, samples) = if Checkpoint::is_at(path) {
+            (pipeline.read_checkpoint(path).within(|| path.display())?, None)
         } else {
             let archive = Archive::open(path)?;
-            let name = match &archive.model_names()[..] {
-                [only] if method == FORWARD => only.clone(),
-                [_] => return Err(other().within(path.display())),
-                _ => method.into(),
+            let (name, own) = match &archive.model_names()[..] {
+                [only] => (only.clone(), FORWARD),
+                _ => (method.into(), method),
             };
             let graph = archive
                 .graph(&name, &compiler.read)
                 .and_then(|graph| pipeline.functionalize(graph));
-            Source::Export {
-                graph: graph.within(|| path.display())?.into(),
-                archive: archive.into(),
-                name,
-            }
+            let graph = graph.within(|| path.display())?;
+            let are_needed =
+                graph.inputs.iter().any(|it| matches!(it, Input::User(_) | Input::Frozen(_)));
+            let held = graph.former_inputs.iter().copied().collect();
+            (pipeline.exported(own, graph), Some(Samples { archive, name, held, are_needed }))
         };
-        let mut model = Self { pipeline, method, source };
-        let tune =
-            |subject: Subject| model.pipeline.tune(method, subject, compiler, &Default::default());
-        model.pipeline.compiler.passes = model.as_subject(tune).within(|| path.display())?;
-        Ok(model)
+        let methods = source.model.methods();
+        let Some(method) = methods.iter().find(|it| it.name == method).cloned() else {
+            let error = match &methods[..] {
+                [only] => invalid!("its one model is the method {:?}, not {method:?}", only.name),
+                all => invalid!(
+                    "it has the methods {:?}, not {method:?}",
+                    Vec::from_iter(all.iter().map(|it| &it.name))
+                ),
+            };
+            return Err(error.within(path.display()));
+        };
+        pipeline.compiler = pipeline.compiler.for_role(method.role);
+        let subject = Subject { source: &source, method: &method };
+        let tuned = pipeline.tune(&method.name, subject, &pipeline.compiler, &Default::default());
+        pipeline.compiler.passes = tuned.within(|| path.display())?;
+        Ok(Self { pipeline, method, source, samples })
     }
 
-    fn as_subject<T>(&self, work: impl FnOnce(Subject) -> Result<T>) -> Result<T> {
-        match &self.source {
-            Source::Checkpoint(decoder) => work(Subject::Checkpoint(decoder)),
-            _ => work(Subject::Lowered(&self.lowered(self.options())?)),
-        }
+    pub fn subject(&self) -> Subject<'_> {
+        Subject { source: &self.source, method: &self.method }
     }
 
-    pub fn is_checkpoint(&self) -> bool {
-        matches!(self.source, Source::Checkpoint(_))
+    pub fn has_samples(&self) -> bool {
+        self.samples.is_some()
     }
 
     /// What rounding does to a language model's predictions, if it is one and is rounded or has a text.
     pub fn quality(&self) -> Result<Option<Quality>> {
         let compiler = &self.pipeline.compiler;
-        let (is_llm, has_text) =
-            (compiler.is_llm || self.is_checkpoint(), compiler.measuring.evaluation_text.is_some());
+        let (is_llm, has_text) = (compiler.is_llm, compiler.measuring.evaluation_text.is_some());
         ensure!(is_llm || !has_text, invalid!("--text needs --llm"));
         let is_wanted = is_llm && (has_text || !self.options().quantization.is_off());
-        is_wanted.then(|| self.as_subject(|subject| Quality::measure(self, subject))).transpose()
+        is_wanted.then(|| Quality::measure(self)).transpose()
     }
 
     pub fn options(&self) -> &Options {
@@ -102,27 +100,25 @@ impl<'a> Model<'a> {
 
     /// The call with which the model was exported, and what the program without passes gives.
     pub fn sample_calls(&self) -> Result<Vec<Example>> {
-        let Source::Export { archive, name, graph } = &self.source else {
+        let Some(Samples { archive, name, held, are_needed }) = &self.samples else {
             return Err(invalid!(
                 "a checkpoint holds no inputs; give inputs and outputs with --expect, or measure --quantize"
             ));
         };
         let inputs = archive.sample_inputs(name)?.into_iter().enumerate();
-        let inputs = Vec::from_iter(
-            inputs.filter(|(at, _)| !graph.former_inputs.contains(at)).map(|(_, input)| input),
-        );
-        let is_passed = |input: &Input| matches!(input, Input::User(_) | Input::Frozen(_));
+        let inputs =
+            Vec::from_iter(inputs.filter(|(at, _)| !held.contains(at)).map(|(_, input)| input));
         ensure!(
-            !inputs.is_empty() || !graph.inputs.iter().any(is_passed),
+            !inputs.is_empty() || !are_needed,
             invalid!("the archive holds no sample inputs; give inputs and outputs with --expect")
         );
         let sample = [Example::new(inputs.into_iter().flatten().collect(), Vec::new())];
         let plain = self.after_passes(&Options::plain())?;
         let has_state = !plain.program().states.is_empty();
         let mut plain = self.load(plain)?;
-        let mut calls = plain.replay(self.method, &sample)?.calls;
+        let mut calls = plain.replay(&self.method.name, &sample)?.calls;
         // Only a second call shows what the first left in the state. A full cache may not allow one.
-        if has_state && let Ok(second) = plain.replay(self.method, &sample) {
+        if has_state && let Ok(second) = plain.replay(&self.method.name, &sample) {
             calls.extend(second.calls);
         }
         Ok(calls)
@@ -131,9 +127,8 @@ impl<'a> Model<'a> {
     /// The examples, with the last token's logits alone if the program gives no others.
     pub fn as_returned(&self, examples: &[Example]) -> Result<Vec<Example>> {
         let compiler = &self.pipeline.compiler;
-        let is_llm = compiler.is_llm || self.is_checkpoint();
         let mut examples = examples.to_vec();
-        if is_llm && !compiler.language.has_all_logits {
+        if compiler.is_llm && !compiler.language.has_all_logits {
             for logits in examples.iter_mut().flat_map(|example| &mut example.outputs) {
                 if let &[1, rows @ (2..), width] = logits.shape() {
                     let last = &logits.bytes()[logits.bytes().len() / rows * (rows - 1)..];
@@ -148,11 +143,7 @@ impl<'a> Model<'a> {
     pub fn lowered(&self, options: &Options) -> Result<Cx> {
         // Widening is no rounding, so it holds for every program that is compared.
         let dtype = options.dtype.or(self.options().dtype.filter(|dtype| !dtype.is_half()));
-        match &self.source {
-            Source::Export { graph, .. } => self.pipeline.lower(graph),
-            Source::Checkpoint(decoder) => self.pipeline.build(decoder, dtype),
-            Source::Speech(model) => self.pipeline.build_speech(model, self.method, dtype),
-        }
+        self.pipeline.lower(self.subject(), &self.pipeline.compiler, dtype)
     }
 
     pub fn after_passes(&self, options: &Options) -> Result<Cx> {
@@ -165,13 +156,13 @@ impl<'a> Model<'a> {
     }
 
     pub fn bytes(&self, cx: Cx) -> Result<Vec<u8>> {
-        let plan = self.pipeline.lay_out(self.method, cx, self.pipeline.compiler.target)?;
+        let plan = self.pipeline.lay_out(&self.method.name, cx, self.pipeline.compiler.target)?;
         let mut pte = Vec::new();
         Package::new(vec![plan])?.write(&mut pte)?;
         Ok(pte)
     }
 
     pub fn replay(&self, options: &Options, examples: &[Example]) -> Result<Replay> {
-        self.load(self.after_passes(options)?)?.replay(self.method, examples)
+        self.load(self.after_passes(options)?)?.replay(&self.method.name, examples)
     }
 }

@@ -7,7 +7,6 @@ use super::model::Model;
 use crate::base::size::product;
 use crate::calibrate::divergence::by_token;
 use crate::calibrate::texts::{EVALUATION, call};
-use crate::compile::measuring::Subject;
 use crate::interpret::nodes::Value;
 use crate::ir::{Inst, Program};
 use crate::passes::{Options, Tuned};
@@ -34,8 +33,8 @@ struct Score {
 }
 
 impl Quality {
-    pub fn measure(model: &Model, subject: Subject) -> Result<Self> {
-        let (pipeline, options) = (&model.pipeline, model.options());
+    pub fn measure(model: &Model) -> Result<Self> {
+        let (pipeline, options, subject) = (&model.pipeline, model.options(), model.subject());
         let text = (pipeline.compiler.measuring.evaluation_text.as_deref(), EVALUATION);
         let windows = pipeline.windows(subject, &pipeline.compiler, text, WINDOWS)?;
         let lowered = |dtype| pipeline.with_all_logits(subject, &pipeline.compiler, dtype);
@@ -60,7 +59,7 @@ impl Quality {
         let mut rows = vec![Vec::new(); programs.len()];
         for window in &windows {
             let logits = |program: &mut Interpreter| {
-                Value::from_array(&program.run(model.method, &call(window, 0)?)?[0])
+                Value::from_array(&program.run(&model.method.name, &call(window, 0)?)?[0])
             };
             let exact = logits(&mut original)?;
             // The first half of a window only gives the second its context.

@@ -70,7 +70,9 @@ fn a_half_checkpoint_keeps_its_type_unless_another_is_asked_for() {
 #[test]
 fn a_prompt_is_sorted_by_expert() {
     for name in ["qwen3_moe", "qwen3_5_moe", "gemma4_moe", "gpt_oss", "gpt_oss_mxfp4"] {
-        let pte = bytes(&compiler().compile(Fixture::named(name).folder()).unwrap());
+        // Otherwise the last layer's experts get one token.
+        let compiled = compiler().all_logits(true).compile(Fixture::named(name).folder());
+        let pte = bytes(&compiled.unwrap());
         let is_sorted = |line: &String| line.contains("sorted_indices=true");
         assert!(instructions(&pte).iter().any(is_sorted), "{name}");
     }

@@ -1,9 +1,6 @@
-//! A GGUF file, turned back into the checkpoint that llama.cpp's converter made it from.
+//! A GGUF file's metadata, tensors and vocabulary.
 
 mod file;
-mod names;
-mod rows;
-mod settings;
 #[cfg(test)]
 mod tests;
 mod tokenizer;
@@ -16,11 +13,11 @@ use std::sync::Arc;
 
 use self::file::{GgufFile, MAGIC, Stored};
 use super::{Checkpoint, Packing, Parameter, Settings};
+use crate::Result;
 use crate::base::error::{Within, ensure, invalid};
 use crate::base::text::bytes;
 use crate::front::companions::Companions;
 use crate::weights::Block;
-use crate::{DType, Result};
 
 /// The content decides. Failing that the name does, so that an error speaks of the right format.
 pub(crate) fn is_at(path: &Path) -> bool {
@@ -41,22 +38,22 @@ pub(crate) fn companions(path: &Path) -> Result<Companions> {
 pub(super) fn read(path: &Path) -> Result<Checkpoint> {
     let files = parts(path);
     let GgufFile { metadata, tensors } = open_all(&files)?;
+    ensure!(
+        metadata.get("general.type").is_none_or(|kind| kind == "model"),
+        invalid!("it is an adapter or a projector; give the model's own file")
+    );
     let notes = Vec::from_iter(requantizing_note(&tensors)?);
     let parameter = |(name, stored): (String, Stored)| {
         let tensor = unblocked(&name, stored).within(|| format!("tensor {name:?}"))?;
         Ok((name, tensor))
     };
-    let mut tensors = tensors.into_iter().map(parameter).collect::<Result<BTreeMap<_, _>>>()?;
-    let (architecture, config) = settings::translate(&metadata, &mut tensors)?;
-    let mut tensors = names::translate(&architecture, tensors)?;
-    rows::restore(&architecture, &config, &mut tensors)?;
     Ok(Checkpoint {
-        config,
         generation: tokenizer::special_ids(&metadata),
         tokens: tokenizer::tokens(&metadata),
-        tensors,
-        has_whole_norms: true,
-        dtype: Some(DType::F32),
+        // The vocabulary is most of it.
+        config: metadata.into_iter().filter(|(key, _)| !key.starts_with("tokenizer.")).collect(),
+        tensors: tensors.into_iter().map(parameter).collect::<Result<_>>()?,
+        is_gguf: true,
         notes,
         files: files.into_iter().map(Arc::from).collect(),
     })

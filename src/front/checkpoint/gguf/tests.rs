@@ -191,18 +191,3 @@ fn only_phi3s_tokens_swallow_white_space() {
     assert_eq!(ids("Phi-3-mini"), [0, 3, 4, 2, 3, 5, 1]);
     assert_eq!(ids("Llama"), [0, 3, 4, 2, 3, 4, 5, 1, 3, 4]);
 }
-
-#[test]
-fn granite_may_say_that_its_rope_was_tuned() {
-    let translated = |more: Option<(String, Json)>| {
-        let metadata = json!({"general.architecture": "granite", "granite.embedding_length": 4,
-            "granite.attention.head_count": 1});
-        let mut metadata: Settings = serde_json::from_value(metadata).unwrap();
-        metadata.extend(more);
-        let file = opened(&written(&json!({}), &[("w", 0, 1, vec![0; 4])])).unwrap();
-        let table = Parameter::new("w", file.tensors["w"].data.clone());
-        settings::translate(&metadata, &mut [("token_embd.weight".into(), table)].into()).unwrap()
-    };
-    let tuned = ("granite.rope.scaling.finetuned".into(), true.into());
-    assert_eq!(translated(Some(tuned)), translated(None));
-}

@@ -1,26 +1,13 @@
-//! Programs and handlers that a user's Rust code describes op by op.
-
-mod arg;
-mod data;
-mod handler;
-mod metal;
-mod ops;
-mod typed;
+//! Programs that a user's Rust code describes op by op.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Deref;
 
-pub use self::arg::{Arg, Tensor};
-pub use self::data::{Safetensors, TensorData};
-pub use self::handler::Call;
-pub(crate) use self::handler::Handlers;
-pub use self::metal::MetalKernel;
-pub use self::ops::Ops;
-use self::ops::checked_shape;
 use crate::base::error::{Within, ensure, invalid, over_limit};
 use crate::base::size::Symbol;
-use crate::compile::compiler::FORWARD;
-use crate::ir::{self, Output, Type};
+use crate::builder::{Ops, Tensor, TensorData, checked_shape};
+use crate::ir::{self, Type};
+use crate::models::FORWARD;
 use crate::ops::{Cx, MAX_INT};
 use crate::{Compiled, Compiler, DType, Result, Size};
 
@@ -112,10 +99,10 @@ impl Builder {
         shape: impl IntoIterator<Item = impl Into<Size>>,
     ) -> Result<Tensor> {
         let ty = checked_shape(shape).and_then(|shape| state_type(Type::new(dtype, shape)));
-        let inner = self.ops.lock();
-        let (state, id) = inner.cx.add_state(name, ty.within(|| format!("state {name:?}"))?, None);
-        self.states.insert(inner.tensor(id), state);
-        Ok(inner.tensor(id))
+        let (state, x) =
+            self.ops.add_state(name, dtype, ty.within(|| format!("state {name:?}"))?.shape);
+        self.states.insert(x, state);
+        Ok(x)
     }
 
     /// As [`Builder::state`], but the first call finds `start` in it.
@@ -136,18 +123,14 @@ impl Builder {
     /// Sets what the next call finds in a state, cast and broadcast as by `copy_`.
     /// `state` itself keeps its value within this call. The last update counts.
     pub fn update(&mut self, state: Tensor, value: Tensor) -> Result<()> {
-        let inner = self.ops.lock();
         let position = self.states.get(&state);
         let position = position.ok_or_else(|| invalid!("{state} is no state of this builder"))?;
-        inner.cx.update_state(*position, inner.id(value)?.into())
+        self.ops.set_state(*position, value)
     }
 
     /// Adds the method's next output.
     pub fn output(&mut self, tensor: Tensor) -> Result<()> {
-        let inner = self.ops.lock();
-        let id = inner.id(tensor)?;
-        inner.cx.program_mut().outputs.push(Output::Tensor(id));
-        Ok(())
+        self.ops.add_output(tensor)
     }
 
     /// Compiles the program, as the method `forward`.

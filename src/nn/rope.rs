@@ -2,42 +2,48 @@
 
 use std::f64::consts::TAU;
 
-use super::description::Rope;
-use super::reader::Reader;
-use crate::Result;
+use super::state::SLOTS;
 use crate::base::error::{Within, ensure, invalid, unsupported};
 use crate::front::checkpoint::{Config, Settings};
+use crate::{Ops, Result, Size, Tensor};
 
 const BASE: &str = "rope_theta";
 const SHARE: &str = "partial_rotary_factor";
-pub(super) const ORIGINAL: &str = "original_max_position_embeddings";
+pub(crate) const ORIGINAL: &str = "original_max_position_embeddings";
 /// No head is near this wide, and a table is made before its weights are seen.
 const MAX_WIDTH: usize = 1 << 16;
 
-impl Reader {
+#[derive(Clone)]
+pub(crate) struct Rope {
+    /// How many features of a head are turned.
+    pub width: usize,
+    base: f64,
+    /// For each pair, what its position is divided by, unless those are plain powers of the base.
+    divisors: Option<Vec<f32>>,
+    /// Multiplies the turned features of queries and keys.
+    magnitude: f64,
+    /// The length past which the angles are others, which a cache could not follow.
+    pub limit: Option<usize>,
+}
+
+impl Rope {
     /// The settings of a model that has one kind of rope, with those that stand beside them.
-    pub fn rope_settings(&self) -> Result<Settings> {
-        let old = self.config.opt::<Settings>("rope_scaling")?.filter(|old| !old.is_empty());
-        let mut settings = old.or(self.config.opt("rope_parameters")?).unwrap_or_default();
+    pub fn settings(config: &Config) -> Result<Settings> {
+        let old = config.opt::<Settings>("rope_scaling")?.filter(|old| !old.is_empty());
+        let mut settings = old.or(config.opt("rope_parameters")?).unwrap_or_default();
         for key in [BASE, SHARE] {
-            if let Some(value) = self.config.opt(key)? {
+            if let Some(value) = config.opt(key)? {
                 settings.entry(key).or_insert(value);
             }
         }
-        settings.extend(self.config.opt(ORIGINAL)?.map(|length| (ORIGINAL.into(), length)));
+        settings.extend(config.opt(ORIGINAL)?.map(|length| (ORIGINAL.into(), length)));
         Ok(settings)
     }
 
-    /// Rope on whole heads.
-    pub fn rope(&self, settings: Settings, head_width: usize) -> Result<Rope> {
-        let rope = self.partial_rope(settings, head_width)?;
-        ensure!(rope.width == head_width, unsupported!("this family has no {SHARE:?}"));
-        Ok(rope)
-    }
-
-    pub fn partial_rope(&self, settings: Settings, head_width: usize) -> Result<Rope> {
+    /// For a model that is made for `longest` tokens.
+    pub fn new(settings: Settings, head_width: usize, longest: f64) -> Result<Self> {
         let config = Config::new(settings);
-        let rope = self.scaled_rope(&config, head_width).within(|| "rope")?;
+        let rope = Self::scaled(&config, head_width, longest).within(|| "rope")?;
         config.ignore(ORIGINAL);
         // On text, all the axes of a multimodal position are equal.
         config.ignore("mrope_section mrope_interleaved finetuned");
@@ -47,7 +53,24 @@ impl Reader {
         Ok(rope)
     }
 
-    fn scaled_rope(&self, config: &Config, head_width: usize) -> Result<Rope> {
+    /// `x` holds the heads of the tokens before position `end`.
+    pub(super) fn turn(&self, b: &Ops, x: Tensor, end: &Size) -> Result<Tensor> {
+        let divisors = self.divisors.as_ref().map(|it| b.table(&[it.len()], it)).transpose()?;
+        b.rope(x, divisors, self.width as i32, self.base as f32, end - b.size(x, SLOTS)?)
+    }
+
+    /// Gives the queries the keys' magnitude too, or if whole heads turn, a factor on the scores.
+    pub(super) fn magnify(&self, b: &Ops, q: Tensor) -> Result<(Tensor, f64)> {
+        let (square, width) = (self.magnitude.powi(2), b.size(q, 3)?.upper_bound() as usize);
+        if square == 1.0 || self.width == width {
+            return Ok((q, square));
+        }
+        let factors =
+            Vec::from_iter((0..width).map(|at| if at < self.width { square as f32 } else { 1.0 }));
+        Ok((b.mul(q, b.to(b.table(&[width], &factors)?, b.dtype(q)?)?)?, 1.0))
+    }
+
+    fn scaled(config: &Config, head_width: usize, longest: f64) -> Result<Self> {
         let kind: String = config.or("rope_type", config.or("type", "default".into())?)?;
         let (base, share): (f64, f64) = (config.positive(BASE)?, config.or(SHARE, 1.0)?);
         let turned = (head_width as f64 * share) as usize;
@@ -56,23 +79,21 @@ impl Reader {
             (0.0..=1.0).contains(&share) && (2..=MAX_WIDTH).contains(&width) && width % 2 == 0,
             invalid!("{share} of a head of {head_width} features cannot be turned in pairs")
         );
-        let longest: f64 = self.config.get("max_position_embeddings")?;
         let original: f64 = config.or(ORIGINAL, longest)?;
-        let limit_to = |length: f64| self.limit_length(length as usize);
+        let plain_rope = Self { width, base, divisors: None, magnitude: 1.0, limit: None };
         let plain = |pair: usize| base.powf(2.0 * pair as f64 / width as f64);
         let scaled = |magnitude: f64, stretch: &dyn Fn(usize) -> f64| {
             let divisors = (0..width / 2).map(|pair| (plain(pair) * stretch(pair)) as f32);
-            Rope { width, base, divisors: Some(divisors.collect()), magnitude }
+            Self { divisors: Some(divisors.collect()), magnitude, ..plain_rope }
         };
         Ok(match &*kind {
             "default" => {
                 config.expect("factor", 1.0)?;
-                Rope { width, base, divisors: None, magnitude: 1.0 }
+                plain_rope
             }
             "dynamic" => {
                 config.ignore("factor");
-                limit_to(longest);
-                Rope { width, base, divisors: None, magnitude: 1.0 }
+                Self { limit: Some(longest as usize), ..plain_rope }
             }
             "linear" => {
                 let factor = config.positive("factor")?;
@@ -112,13 +133,12 @@ impl Reader {
             }
             "longrope" => {
                 config.ignore("long_factor");
-                limit_to(original);
                 let factors: Vec<f64> = config.get("short_factor")?;
                 ensure!(factors.len() == width / 2, invalid!("it needs {} factors", width / 2));
                 let factor = config.or("factor", longest / original)?.max(1.0);
                 let magnitude =
                     config.or("attention_factor", (1.0 + factor.log(original)).sqrt())?;
-                scaled(magnitude, &|pair| factors[pair])
+                Self { limit: Some(original as usize), ..scaled(magnitude, &|pair| factors[pair]) }
             }
             _ => {
                 return Err(unsupported!(

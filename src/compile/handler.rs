@@ -3,9 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::ops::dotted;
-use super::{Arg, Ops};
 use crate::base::error::{Within, invalid};
+use crate::builder::{Arg, Ops, dotted};
 use crate::ops::{Args, Cx, Registry, Value};
 use crate::{Compiler, Error, Result};
 
@@ -56,10 +55,10 @@ impl Compiler {
         let earlier = self.handlers.0.clone();
         Arc::make_mut(&mut self.handlers.0).replace(&dotted(op), move |cx: &Cx, args: &Args| {
             // `Ops` owns its program, so that it needs no lifetime and can be shared by threads.
-            let ops = Ops::new(cx.lend(earlier.clone()));
+            let ops = Ops::new(cx.lend(Some(earlier.clone())));
             let result = handler(&ops, &Call { ops: &ops, args }).map(Into::into);
             let result = result.and_then(|arg| ops.lock().value(arg).within(|| "its result"));
-            cx.take_back(ops.into_context());
+            cx.swap(&ops.into_context());
             result
         });
         self
@@ -71,7 +70,7 @@ impl Compiler {
 /// One that was left at its default is absent. One that the handler never reads is refused, so
 /// that it cannot be overlooked.
 ///
-/// An argument is read as a [`Tensor`](super::Tensor), `bool`, `i64`, `f64` or
+/// An argument is read as a [`Tensor`](crate::Tensor), `bool`, `i64`, `f64` or
 /// [`Size`](crate::Size), as a `Vec` of one of those, or as a `String` or [`DType`](crate::DType).
 /// An integer that differs from call to call is a `Size`, and no `i64`.
 pub struct Call<'a> {

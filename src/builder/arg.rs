@@ -12,8 +12,8 @@ use crate::{DType, Error, Result, Size, ir};
 /// It is valid only with the builder, or in the call of a handler, that gave it out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tensor {
-    pub(super) scope: Scope,
-    pub(super) id: ir::Tensor,
+    pub(crate) scope: Scope,
+    pub(crate) id: ir::Tensor,
 }
 
 impl fmt::Display for Tensor {
@@ -25,9 +25,9 @@ impl fmt::Display for Tensor {
 /// An argument of an op: a tensor, number, size, string or dtype, or a list or option of them.
 #[derive(Clone, Debug)]
 pub struct Arg {
-    pub(super) value: Value,
+    pub(crate) value: Value,
     /// Where its tensors come from.
-    pub(super) scopes: Vec<Scope>,
+    pub(crate) scopes: Vec<Scope>,
 }
 
 impl Arg {

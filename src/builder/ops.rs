@@ -1,6 +1,6 @@
 //! What a builder and a custom handler share: calls of ops, with every operand checked.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -9,13 +9,14 @@ use super::{Arg, Tensor, TensorData};
 use crate::base::error::{Within, ensure, invalid, over_limit};
 use crate::base::size::{Shape, Symbol};
 use crate::ops::{Cx, Value};
+use crate::weights::Weight;
 use crate::{DType, Result, Size, Target, ir};
 
 /// Tells one builder, or one call of a handler, from every other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Scope(u64);
+pub(crate) struct Scope(u64);
 
-/// Adds ops to a program. A [`Builder`](super::Builder) derefs to it, and a
+/// Adds ops to a program. A [`Builder`](crate::Builder) derefs to it, and a
 /// [handler](crate::Compiler::handler) is given one.
 ///
 /// Each op is lowered as it is called, so a wrong call fails at once. The program stays usable.
@@ -35,27 +36,32 @@ pub(super) struct Scope(u64);
 pub struct Ops(Mutex<Guarded>);
 
 /// A program, with what is needed to tell its tensors and sizes from those of others.
-pub(super) struct Guarded {
+pub(crate) struct Guarded {
     pub cx: Cx,
     scope: Scope,
     /// The symbols that have a value and that the user has seen.
     pub symbols: HashSet<Symbol>,
     /// How often each op has been called.
     pub calls: BTreeMap<String, usize>,
+    /// What was made in a branch or a loop that has ended.
+    pub out_of_reach: HashSet<ir::Tensor>,
+    /// The tensors of a checkpoint that have been added.
+    pub weights: HashMap<Weight, ir::Tensor>,
 }
 
 impl Ops {
-    pub(super) fn new(cx: Cx) -> Self {
+    pub(crate) fn new(cx: Cx) -> Self {
         static SCOPES: AtomicU64 = AtomicU64::new(0);
         let scope = Scope(SCOPES.fetch_add(1, Ordering::Relaxed));
-        Self(Mutex::new(Guarded { cx, scope, symbols: HashSet::new(), calls: BTreeMap::new() }))
+        let (symbols, calls, out_of_reach, weights) = Default::default();
+        Self(Mutex::new(Guarded { cx, scope, symbols, calls, out_of_reach, weights }))
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, Guarded> {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Guarded> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn into_context(self) -> Cx {
+    pub(crate) fn into_context(self) -> Cx {
         self.0.into_inner().unwrap_or_else(PoisonError::into_inner).cx
     }
 
@@ -157,7 +163,7 @@ impl Guarded {
     }
 
     pub fn id(&self, x: Tensor) -> Result<ir::Tensor> {
-        self.check_scope(x.scope).map(|()| x.id)
+        self.check_scope(x.scope).and_then(|()| self.check_reach(x.id)).map(|()| x.id)
     }
 
     /// Hands a value to the user.
@@ -170,6 +176,14 @@ impl Guarded {
     pub fn value(&self, arg: Arg) -> Result<Value> {
         arg.scopes.iter().try_for_each(|&scope| self.check_scope(scope))?;
         sizes_in(&arg.value).iter().try_for_each(|size| self.check_size(size))?;
+        if !self.out_of_reach.is_empty() {
+            arg.value
+                .clone()
+                .flatten()
+                .iter()
+                .filter_map(Value::as_tensor)
+                .try_for_each(|x| self.check_reach(x))?;
+        }
         // Handlers would take it for the narrower type.
         if let Value::DType(dtype @ (DType::F64 | DType::Complex128)) = arg.value {
             dtype.code()?;
@@ -195,7 +209,15 @@ impl Guarded {
         Ok(())
     }
 
-    fn reveal(&mut self, size: &Size) {
+    fn check_reach(&self, x: ir::Tensor) -> Result<()> {
+        ensure!(
+            !self.out_of_reach.contains(&x),
+            invalid!("{x} was made in a branch or a loop, which it can leave only as a result")
+        );
+        Ok(())
+    }
+
+    pub fn reveal(&mut self, size: &Size) {
         size.for_each_symbol(&mut |symbol| _ = self.symbols.insert(symbol));
     }
 }
@@ -209,7 +231,7 @@ fn sizes_in(value: &Value) -> Vec<&Size> {
 }
 
 /// A shape that the user states.
-pub(super) fn checked_shape(sizes: impl IntoIterator<Item = impl Into<Size>>) -> Result<Shape> {
+pub(crate) fn checked_shape(sizes: impl IntoIterator<Item = impl Into<Size>>) -> Result<Shape> {
     let shape: Shape = sizes.into_iter().map(Into::into).collect();
     ensure!(shape.iter().all(|size| size.known_ge(0)), invalid!("{shape:?} is not a shape"));
     ensure!(
@@ -220,6 +242,6 @@ pub(super) fn checked_shape(sizes: impl IntoIterator<Item = impl Into<Size>>) ->
 }
 
 /// PyTorch writes both `aten::add` and `aten.add`.
-pub(super) fn dotted(op: &str) -> String {
+pub(crate) fn dotted(op: &str) -> String {
     op.replacen("::", ".", 1)
 }

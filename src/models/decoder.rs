@@ -1,0 +1,257 @@
+//! The decoder that the language models' families share, and its usual parts under the names that
+//! transformers gives them.
+
+use std::cell::Cell;
+use std::ops::Deref;
+
+use super::settings::{HARMLESS, MAX_LAYERS, epsilon};
+use crate::base::error::{ensure, invalid, over_limit, unsupported};
+use crate::front::checkpoint::{Config, Settings};
+use crate::nn::*;
+use crate::{Ops, Result, Tensor};
+
+pub(super) const FULL: &str = "full_attention";
+pub(super) const SLIDING: &str = "sliding_attention";
+pub(super) const PROJECTIONS: [&str; 4] = ["q_proj", "k_proj", "v_proj", "o_proj"];
+
+pub(super) struct Decoder {
+    pub embedding: Embedding,
+    pub embedding_scale: f64,
+    pub body: Box<dyn Layer>,
+    pub norm: Norm,
+    pub head: Linear,
+    pub logit_scale: f64,
+    pub logit_cap: Option<f64>,
+}
+
+struct Blocks(Vec<Block>);
+
+impl Decoder {
+    pub fn logits(&self, b: &Ops, tokens: Tensor, call: &Call) -> Result<Tensor> {
+        let call = &Call { tokens: Some(tokens), ..*call };
+        let x = b.scale(self.embedding.forward(b, tokens, call)?, self.embedding_scale)?;
+        let x = self.norm.forward(b, self.body.forward(b, x, call)?, call)?;
+        let logits = b.scale(self.head.forward(b, x, call)?, self.logit_scale)?;
+        self.logit_cap.map_or(Ok(logits), |cap| soft_cap(b, logits, cap))
+    }
+}
+
+impl Layer for Blocks {
+    fn forward(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor> {
+        self.0.forward(b, x, call)
+    }
+}
+
+/// A decoder's settings and weights, as its family reads them.
+pub(super) struct Reader {
+    pub config: Config,
+    weights: Weights,
+    /// The width of a token between layers.
+    pub hidden: usize,
+    pub layer_count: usize,
+    pub embedding: Embedding,
+    /// Of its norms.
+    pub epsilon: f64,
+    /// What is added to the weights of its norms.
+    norm_offset: Cell<f64>,
+    /// Whether those hold that already.
+    has_whole_norms: bool,
+    /// The length past which the model computes what is not built.
+    pub length_limit: Cell<Option<usize>>,
+}
+
+impl Deref for Reader {
+    type Target = Weights;
+
+    fn deref(&self) -> &Weights {
+        &self.weights
+    }
+}
+
+impl Reader {
+    pub fn new(
+        settings: Settings,
+        defaults: Settings,
+        weights: Weights,
+        has_whole_norms: bool,
+    ) -> Result<Self> {
+        let [own, other] = match defaults.contains_key("norm_eps") {
+            true => ["norm_eps", "rms_norm_eps"],
+            false => ["rms_norm_eps", "norm_eps"],
+        };
+        let config = Config::new(settings).with_defaults(defaults);
+        let epsilon = epsilon(&config, own)?;
+        config.expect(other, epsilon)?;
+        config.ignore(HARMLESS);
+        config.ignore("max_position_embeddings");
+        config.expect("is_causal", true)?;
+        let (hidden, layer_count) =
+            (config.size("hidden_size")?, config.size("num_hidden_layers")?);
+        ensure!(layer_count <= MAX_LAYERS, over_limit!("it has over {MAX_LAYERS} layers"));
+        let embedding = weights.embedding("embed_tokens", [config.size("vocab_size")?, hidden])?;
+        weights.ignore("*rotary_emb.inv_freq");
+        let (norm_offset, length_limit) = Default::default();
+        Ok(Self {
+            config,
+            weights,
+            hidden,
+            layer_count,
+            embedding,
+            epsilon,
+            norm_offset,
+            has_whole_norms,
+            length_limit,
+        })
+    }
+
+    pub fn refuse_unread_settings(&self) -> Result<()> {
+        if !self.config.is_read("layer_types") {
+            self.config.expect("layer_types", vec![FULL; self.layer_count])?;
+        }
+        self.config.refuse_unread()
+    }
+
+    pub fn limit_length(&self, length: Option<usize>) {
+        self.length_limit.update(|old| old.into_iter().chain(length).min());
+    }
+
+    /// For a family whose norms multiply by `1 + weight`.
+    pub fn add_one_to_norms(&self) {
+        self.norm_offset.set(if self.has_whole_norms { 0.0 } else { 1.0 });
+    }
+
+    pub fn norm(&self, at: &str, width: usize) -> Result<Norm> {
+        Ok(Norm { offset: self.norm_offset.get(), ..self.rms_norm(at, width, self.epsilon)? })
+    }
+
+    pub fn activation(&self, key: &str) -> Result<Activation> {
+        Activation::named(&self.config.get::<String>(key)?)
+    }
+
+    pub fn heads(&self) -> Result<Heads> {
+        let count = self.config.size("num_attention_heads")?;
+        let shared = self.config.opt_size("num_key_value_heads")?.unwrap_or(count);
+        let width = self.config.opt_size("head_dim")?.unwrap_or(self.hidden / count);
+        Heads { count, shared, width }.checked()
+    }
+
+    /// The rope of a model that has one kind, on whole heads.
+    pub fn rope(&self) -> Result<Rope> {
+        self.whole_rope(Rope::settings(&self.config)?, self.heads()?.width)
+    }
+
+    pub fn whole_rope(&self, settings: Settings, head_width: usize) -> Result<Rope> {
+        let rope = self.partial_rope(settings, head_width)?;
+        ensure!(
+            rope.width == head_width,
+            unsupported!("this family has no \"partial_rotary_factor\"")
+        );
+        Ok(rope)
+    }
+
+    pub fn partial_rope(&self, settings: Settings, head_width: usize) -> Result<Rope> {
+        let rope = Rope::new(settings, head_width, self.config.get("max_position_embeddings")?)?;
+        self.limit_length(rope.limit);
+        Ok(rope)
+    }
+
+    /// For each layer, whether `layer_types` makes it `special` and not full attention.
+    pub fn layers_of_type(
+        &self,
+        special: &str,
+        otherwise: impl Fn(usize) -> bool,
+    ) -> Result<Vec<bool>> {
+        let Some(types) = self.config.opt::<Vec<String>>("layer_types")? else {
+            return Ok((0..self.layer_count).map(otherwise).collect());
+        };
+        ensure!(
+            types.len() == self.layer_count,
+            invalid!("\"layer_types\" has {} entries for {} layers", types.len(), self.layer_count)
+        );
+        match types.iter().find(|kind| ![special, FULL].contains(&kind.as_str())) {
+            Some(other) => Err(unsupported!("this family has no layers of the type {other:?}")),
+            None => Ok(types.iter().map(|kind| kind == special).collect()),
+        }
+    }
+
+    /// Each layer's window, if it has one.
+    pub fn windows(&self, otherwise: impl Fn(usize) -> bool) -> Result<Vec<Option<usize>>> {
+        self.config.ignore("sliding_window");
+        let window = |slides: bool| slides.then(|| self.config.size("sliding_window")).transpose();
+        self.layers_of_type(SLIDING, otherwise)?.into_iter().map(window).collect()
+    }
+
+    /// A layer's `self_attn`.
+    pub fn self_attention(
+        &self,
+        layer: usize,
+        rope: &Rope,
+        biases: [bool; 4],
+    ) -> Result<Attention> {
+        let at = format!("layers.{layer}.self_attn");
+        let attention = self.attention(&at, PROJECTIONS, biases, self.heads()?, self.hidden)?;
+        Ok(Attention { rope: Some(rope.clone()), ..attention })
+    }
+
+    /// The same, with `q_norm` and `k_norm` on each head.
+    pub fn normed_attention(&self, layer: usize, rope: &Rope) -> Result<Attention> {
+        let attention =
+            self.self_attention(layer, rope, [self.config.flag("attention_bias")?; 4])?;
+        let norm = |name| self.norm(&format!("{}.{name}", attention.name), attention.heads.width);
+        Ok(Attention { norms: [Some(norm("q_norm")?), Some(norm("k_norm")?), None], ..attention })
+    }
+
+    /// A layer's `mlp`, as wide as `intermediate_size`.
+    pub fn mlp(&self, layer: usize, activation: Activation, has_bias: bool) -> Result<GatedMlp> {
+        let width = self.config.size("intermediate_size")?;
+        self.mlp_at(&format!("layers.{layer}.mlp"), width, activation, has_bias)
+    }
+
+    pub fn mlp_at(
+        &self,
+        at: &str,
+        width: usize,
+        activation: Activation,
+        has_bias: bool,
+    ) -> Result<GatedMlp> {
+        self.gated_mlp(
+            at,
+            ["gate_proj", "up_proj", "down_proj"],
+            [self.hidden, width],
+            activation,
+            has_bias,
+        )
+    }
+
+    /// The usual layer: a mixer and an MLP, each after its norm and added to its input.
+    pub fn block(
+        &self,
+        layer: usize,
+        mixer: impl Layer + 'static,
+        mlp: impl Layer + 'static,
+    ) -> Result<Block> {
+        let norm = |name| self.norm(&format!("layers.{layer}.{name}"), self.hidden);
+        let (first, second) = (norm("input_layernorm")?, norm("post_attention_layernorm")?);
+        Ok(Block(vec![Residual::new(first, mixer), Residual::new(second, mlp)]))
+    }
+
+    /// The embedding, a block for each layer, the last norm and the head.
+    pub fn decoder(&self, block: impl FnMut(usize) -> Result<Block>) -> Result<Decoder> {
+        self.decoder_of(Blocks((0..self.layer_count).map(block).collect::<Result<_>>()?))
+    }
+
+    pub fn decoder_of(&self, body: impl Layer + 'static) -> Result<Decoder> {
+        // transformers 4 leaves the setting out when it is true.
+        let is_tied =
+            self.config.or("tie_embedding", self.config.or("tie_word_embeddings", true)?)?;
+        Ok(Decoder {
+            embedding: self.embedding.clone(),
+            embedding_scale: 1.0,
+            body: Box::new(body),
+            head: self.head("lm_head", &self.embedding, is_tied)?,
+            norm: self.norm("norm", self.hidden)?,
+            logit_scale: 1.0,
+            logit_cap: None,
+        })
+    }
+}

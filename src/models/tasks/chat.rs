@@ -1,0 +1,113 @@
+//! The method that ExecuTorch's text runners call: from tokens and their positions to logits.
+
+use crate::base::error::{ensure, invalid, over_limit, unsupported};
+use crate::base::size::shape;
+use crate::front::checkpoint::Checkpoint;
+use crate::models::settings::token_ids;
+use crate::models::text_model::TextModel;
+use crate::models::{Constants, FORWARD, Method, Model, Request, Role};
+use crate::nn::{Call, State};
+use crate::ops::LAST_POSITION;
+use crate::{Constant, DType, Ops, Result, Size};
+
+const DEFAULT_CONTEXT: usize = 4096;
+
+pub(in crate::models) struct Chat {
+    model: TextModel,
+    /// Whether it computes in float32 unless told otherwise, whatever its weights are.
+    is_widened: bool,
+    start_token: Option<i64>,
+    end_tokens: Vec<i64>,
+    tokenizer_size: usize,
+}
+
+impl Chat {
+    pub fn read(mut checkpoint: Checkpoint) -> Result<Self> {
+        let model = TextModel::read(&mut checkpoint)?;
+        let sources = [&checkpoint.generation, &checkpoint.config, &model.settings];
+        Ok(Self {
+            is_widened: checkpoint.is_gguf,
+            start_token: token_ids(&sources, "bos_token_id", &[])?.first().copied(),
+            end_tokens: token_ids(&sources, "eos_token_id", &checkpoint.tokens.ends)?,
+            tokenizer_size: checkpoint.tokens.count,
+            model,
+        })
+    }
+
+    fn context(&self, b: &Ops, request: &Request, chunk: usize) -> Result<usize> {
+        let (trained, limit) =
+            (self.model.trained_length, self.model.length_limit.unwrap_or(usize::MAX));
+        let context = match request.is_measured {
+            true => chunk.min(trained).min(limit),
+            false => request.context.unwrap_or(DEFAULT_CONTEXT.min(limit)),
+        };
+        ensure!(context >= 1, invalid!("a context needs at least one token"));
+        ensure!(
+            context <= limit,
+            unsupported!(
+                "past {limit} tokens it encodes positions in another way, which is not built; pass \
+                 --context {limit} or less"
+            )
+        );
+        ensure!(
+            context as i64 <= LAST_POSITION,
+            over_limit!("a context holds at most {LAST_POSITION} tokens")
+        );
+        if context > trained {
+            b.warn(&format!("the context of {context} tokens is longer than the {trained} that the model is made for"));
+        }
+        Ok(context)
+    }
+}
+
+impl Model for Chat {
+    fn methods(&self) -> Vec<Method> {
+        Method::one(FORWARD, Role::Language)
+    }
+
+    fn build(&self, b: &Ops, _: &str, request: &Request) -> Result<()> {
+        if self.is_widened && request.dtype.is_none() {
+            b.warn(
+                "it computes in float32, as llama.cpp does; --dtype f16, or bf16 for a model that \
+                 overflows, makes a smaller file and cache",
+            );
+        }
+        let stored = if self.is_widened { DType::F32 } else { self.model.stored };
+        let (dtype, language) = (request.built_type(b, stored)?, b.language());
+        ensure!(language.chunk >= 1, invalid!("a chunk needs at least one token"));
+        let context = self.context(b, request, language.chunk as usize)?;
+        let length = b.length(context);
+        let tokens = b.add_input("input_ids", DType::I64, shape![1, &length])?;
+        let positions = b.add_input("cache_position", DType::I64, shape![length])?;
+        let rows = (!language.has_all_logits).then_some(&Size::ONE);
+        let mut logits = State::keep(b, [tokens, positions], context, |tokens, state| {
+            self.model.decoder.logits(
+                b,
+                tokens,
+                &Call { state: Some(state), rows, ..Call::new(dtype) },
+            )
+        })?;
+        // `TextLLMRunner` reads a logit for each of the tokenizer's tokens.
+        let missing = Size::from(self.tokenizer_size) - b.size(logits, 2)?;
+        if missing.known_ge(1) && !request.is_measured {
+            let never = b.full(&b.resized(logits, 2, missing)?, f64::NEG_INFINITY, dtype)?;
+            logits = b.cat(&[logits, never], 2)?;
+        }
+        b.add_output(
+            b.to(logits, if dtype.is_half() && stored.is_half() { stored } else { DType::F32 })?,
+        )
+    }
+
+    fn constants(&self) -> Constants {
+        let ends = Some(self.end_tokens.clone()).filter(|ends| !ends.is_empty());
+        let constants = [
+            ("get_bos_id", self.start_token.map(Constant::from)),
+            ("get_eos_ids", ends.map(Constant::from)),
+        ];
+        constants.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()
+    }
+
+    fn vocabulary(&self) -> Option<usize> {
+        Some(self.model.decoder.embedding.0.shape()[0])
+    }
+}

@@ -1,0 +1,107 @@
+//! Layers: plain structs that load from a checkpoint's [`Weights`], and build with [`Ops`].
+//!
+//! Tensors are `[batch, tokens, features]`.
+
+mod attention;
+mod block;
+mod experts;
+mod linear;
+mod mlp;
+mod norm;
+mod recurrent;
+mod rope;
+mod state;
+mod weights;
+
+pub(crate) use self::attention::{Attention, Heads, Projections};
+pub(crate) use self::block::{Block, Residual};
+pub(crate) use self::experts::Experts;
+pub(crate) use self::linear::{Convolution, Embedding, Linear};
+pub(crate) use self::mlp::{Activation, FeedForward, GatedMlp, Pair, soft_cap, swish};
+pub(crate) use self::norm::Norm;
+pub(crate) use self::recurrent::{CausalConvolution, DeltaRule};
+pub(crate) use self::rope::{ORIGINAL, Rope};
+pub(crate) use self::state::State;
+pub(crate) use self::weights::{Tensors, Weights, left_over};
+use crate::base::size::shape;
+use crate::front::checkpoint::Parameter;
+use crate::ir::Role;
+use crate::{DType, Ops, Result, Size, Tensor};
+
+/// The axis of tokens.
+pub(crate) const TIME: usize = 1;
+
+pub(crate) trait Layer {
+    fn forward(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor>;
+}
+
+/// What layers know of the call that they are built for.
+#[derive(Clone, Copy)]
+pub(crate) struct Call<'a> {
+    /// The type that the model computes in.
+    pub dtype: DType,
+    pub tokens: Option<Tensor>,
+    /// Without one, a call stands alone.
+    pub state: Option<&'a State>,
+    /// What cross attention attends to.
+    pub source: Option<Tensor>,
+    /// Within a mixture, each token's experts.
+    pub experts: Option<Tensor>,
+    /// How many of the last tokens are read from here on, unless it is all. A layer may drop the rest.
+    pub rows: Option<&'a Size>,
+}
+
+impl Call<'_> {
+    pub fn new(dtype: DType) -> Self {
+        Self { dtype, tokens: None, state: None, source: None, experts: None, rows: None }
+    }
+
+    /// A tensor that is never quantised, in the model's type.
+    pub fn table(&self, b: &Ops, parameter: &Parameter) -> Result<Tensor> {
+        b.weight(parameter, Role::Table, self.dtype)
+    }
+
+    /// The tokens that are read.
+    pub fn cut(&self, b: &Ops, x: Tensor) -> Result<Tensor> {
+        let length = b.size(x, TIME)?;
+        self.rows.map_or(Ok(x), |rows| b.narrow(x, TIME, &length - rows, length))
+    }
+}
+
+/// Passes its input on if there is none.
+impl<L: Layer> Layer for Option<L> {
+    fn forward(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor> {
+        self.as_ref().map_or(Ok(x), |layer| layer.forward(b, x, call))
+    }
+}
+
+impl Layer for Box<dyn Layer> {
+    fn forward(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor> {
+        (**self).forward(b, x, call)
+    }
+}
+
+/// One after another. An earlier one may need tokens that are not read in the end.
+impl<L: Layer> Layer for [L] {
+    fn forward(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor> {
+        let Some((last, earlier)) = self.split_last() else { return Ok(x) };
+        let whole = Call { rows: None, ..*call };
+        last.forward(b, earlier.iter().try_fold(x, |x, layer| layer.forward(b, x, &whole))?, call)
+    }
+}
+
+/// Splits the last axis into heads of this width.
+pub(crate) fn split_heads(b: &Ops, x: Tensor, width: usize) -> Result<Tensor> {
+    let last = b.shape(x)?.len() - 1;
+    b.regroup(x, last..last + 1, &shape![b.size(x, last)?.floor_div(width), width])
+}
+
+/// The last axis, cut into parts of these widths.
+pub(crate) fn split<const N: usize>(b: &Ops, x: Tensor, widths: [usize; N]) -> Result<[Tensor; N]> {
+    let (last, mut parts, mut start) = (b.shape(x)?.len() - 1, [x; N], 0);
+    for (part, width) in parts.iter_mut().zip(widths) {
+        *part = b.narrow(x, last, start, start + width)?;
+        start += width;
+    }
+    Ok(parts)
+}
