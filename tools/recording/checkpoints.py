@@ -53,6 +53,9 @@ QWEN3_5 = text("qwen3_5_text", **DELTA, attn_output_gate=True, mlp_only_layers=[
 QWEN3_5 |= dict(mtp_num_hidden_layers=1, mamba_ssm_dtype="float32")
 QWEN3_5["rope_parameters"] = dict(rope_theta=100, mrope_section=[2, 1, 1], mrope_interleaved=True)
 QWEN3_5_MOE = text("qwen3_5_moe_text", **DELTA, **EXPERTS, shared_expert_intermediate_size=64)
+MIXTRAL = text("mixtral", num_local_experts=6, num_experts_per_tok=4, intermediate_size=32)
+GEMMA2 = text("gemma2", head_dim=16, sliding_window=5, query_pre_attn_scalar=16)
+GEMMA2 |= dict(attn_logit_softcapping=1.5, final_logit_softcapping=2.0)
 GEMMA3 = text("gemma3_text", head_dim=16, sliding_window=5, sliding_window_pattern=2)
 GEMMA3 |= dict(query_pre_attn_scalar=96, rope_local_base_freq=50, rope_theta=900)
 GEMMA3["rope_scaling"] = dict(rope_type="linear", factor=8.0)
@@ -86,6 +89,8 @@ CASES = {
     ),
     "mistral3": Case(wrapped("mistral3", text("mistral", sliding_window=None), TOWER)),
     "ministral3": Case(text("ministral3", head_dim=16, **MINISTRAL3)),
+    "mixtral": Case(MIXTRAL | dict(sliding_window=5, router_jitter_noise=0.1)),
+    "mixtral_stacked": Case(MIXTRAL, True, True),
     "smollm3": Case(text("smollm3", no_rope_layers=[1, 0], rope_theta=100), is_resaved=True),
     "smollm3_window": Case(text("smollm3", no_rope_layer_interval=2, **QWEN_WINDOW, **BIASES)),
     "phi3": Case(text("phi3", sliding_window=20, **longrope("su", 8))),
@@ -104,6 +109,8 @@ CASES = {
     "qwen3_5": Case(wrapped("qwen3_5", QWEN3_5, QWEN_TOWER)),
     "qwen3_5_text": Case(QWEN3_5 | dict(linear_conv_kernel_dim=2, attention_bias=True), True),
     "qwen3_5_moe": Case(wrapped("qwen3_5_moe", QWEN3_5_MOE, QWEN_TOWER), True, True),
+    "gemma2": Case(GEMMA2 | dict(query_pre_attn_scalar=6)),
+    "gemma2_uncapped": Case(GEMMA2 | dict(attn_logit_softcapping=None), is_resaved=True),
     "gemma3": Case(wrapped("gemma3", GEMMA3, TOWER, mm_tokens_per_image=4)),
     "gemma3_text": Case(GEMMA3 | dict(final_logit_softcapping=2.0), is_resaved=True),
     "gemma4": Case(wrapped("gemma4", GEMMA4_SHARED, None)),

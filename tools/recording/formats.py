@@ -5,11 +5,13 @@ from recording.checkpoints import (
     DELTA,
     EXPERTS,
     FULL,
+    GEMMA2,
     GEMMA3,
     GEMMA4_MOE,
     GEMMA4_SHARED,
     GPT_OSS,
     MINISTRAL3,
+    MIXTRAL,
     ORIGINAL,
     QWEN3_5,
     QWEN3_5_MOE,
@@ -32,6 +34,7 @@ LFM2 = text("lfm2", layer_types=["conv", FULL], block_ff_dim=80, block_multiple_
 GGUF: dict[str, Settings] = {
     "llama": text("llama", **LLAMA3, attention_bias=True),
     "mistral3": wrapped("mistral3", text("ministral3", head_dim=16, **MINISTRAL3), None),
+    "mixtral": MIXTRAL | dict(rope_theta=100),
     "smollm3": text("smollm3", num_hidden_layers=4, rope_theta=100),
     "phi3": text("phi3", partial_rotary_factor=0.75, **longrope("longrope", 6)),
     "granite": CASES["granite"].config,
@@ -40,6 +43,7 @@ GGUF: dict[str, Settings] = {
     "qwen3moe": text("qwen3_moe", head_dim=16, **EXPERTS, norm_topk_prob=True),
     "qwen35": text("qwen3_5_text", **DELTA | WIDE_HEADS),
     "qwen35moe": QWEN3_5_MOE | WIDE_HEADS,
+    "gemma2": GEMMA2,
     "gemma3": GEMMA3
     | dict(num_hidden_layers=6, sliding_window_pattern=6, query_pre_attn_scalar=16),
     "gemma4": wrapped("gemma4", GEMMA4_SHARED, None),
@@ -70,6 +74,7 @@ MLX_QWEN3_5["rope_parameters"] = dict(
 MLX: dict[str, tuple[Settings, Settings]] = {
     "llama": (text("llama", **SPELLED_OUT), floating("nvfp4")),
     "mistral": (text("mistral", **SPELLED_OUT, sliding_window=None), affine(2, 32)),
+    "mixtral": (MIXTRAL | SPELLED_OUT, affine(4, 32)),
     "smollm3": (text("smollm3", **SPELLED_OUT, no_rope_layers=[1, 0]), floating("mxfp8")),
     "phi3": (text("phi3", **SPELLED_OUT, **{ORIGINAL: 128}), affine(3, 64)),
     "granite": (CASES["granite"].config | SPELLED_OUT, affine(5, 32)),
@@ -85,6 +90,8 @@ MLX: dict[str, tuple[Settings, Settings]] = {
     ),
     "qwen3_5": (wrapped("qwen3_5", QWEN3_5 | MLX_QWEN3_5, QWEN_TOWER), affine(6, 32)),
     "qwen3_5_moe": (wrapped("qwen3_5_moe", QWEN3_5_MOE | MLX_QWEN3_5, QWEN_TOWER), affine(4, 32)),
+    # mlx-lm has no window for this family.
+    "gemma2": (GEMMA2 | dict(sliding_window=64, rms_norm_eps=1e-6), affine(4, 32)),
     "gemma3": (GEMMA3, affine(8, 64)),
     "gemma4": (wrapped("gemma4", GEMMA4_SHARED, None, vocab_size=12), affine(4, 32)),
     "gemma4_moe": (

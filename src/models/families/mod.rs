@@ -1,5 +1,6 @@
 //! The table of models, and a file for each decoder's family. `docs/contributing.md` shows how to add one.
 
+mod gemma2;
 mod gemma3;
 mod gemma4;
 mod gpt_oss;
@@ -7,6 +8,7 @@ mod granite;
 mod lfm2;
 mod llama;
 mod mistral;
+mod mixtral;
 mod phi3;
 mod qwen2;
 mod qwen3;
@@ -20,6 +22,7 @@ use crate::base::error::unsupported;
 use crate::front::checkpoint::Checkpoint;
 
 pub(super) const DECODERS: &[Family] = &[
+    gemma2::FAMILY,
     gemma3::FAMILY,
     gemma4::FAMILY,
     gemma4::UNIFIED,
@@ -29,6 +32,7 @@ pub(super) const DECODERS: &[Family] = &[
     llama::FAMILY,
     mistral::FAMILY,
     mistral::MINISTRAL3,
+    mixtral::FAMILY,
     phi3::FAMILY,
     qwen2::FAMILY,
     qwen3::FAMILY,
