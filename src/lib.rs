@@ -57,7 +57,7 @@ mod wire;
 
 pub use base::array::{Array, Element};
 pub use base::dtype::DType;
-pub use base::error::{Error, ErrorKind, Result, UnsupportedNode};
+pub use base::error::{Error, ErrorKind, Reason, Result, UnsupportedNode};
 pub use base::quantization::{Layer, Quantization};
 pub use base::size::Size;
 pub use base::target::Target;

@@ -1,8 +1,11 @@
 //! The crate's one error type.
+//!
+//! A message names the option that would help as a Rust program sets it, such as `Compiler::llm`.
+//! The command and Python spell those names their own way, in `command/spelling.rs`.
 
-use std::fmt::{self, Display, Formatter};
-use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
+use std::fmt::Display;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
@@ -27,18 +30,30 @@ pub enum ErrorKind {
     Network,
 }
 
-/// A failure, with a message that names its cause.
-#[derive(Clone, Debug)]
+/// A failure, with a message that names its cause. The message is whole, so there is no `source`.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    source: Option<Arc<Cause>>,
-    /// The refused nodes that the message sums up, if any.
-    pub(crate) nodes: Box<[UnsupportedNode]>,
+    reason: Option<Box<Reason>>,
 }
 
-/// An error is only ever read, so a panic cannot leave it half changed.
-type Cause = AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>;
+/// What a program may act on in an [`Error`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// No family builds a checkpoint of this `model_type`, or a GGUF file of this architecture.
+    UnknownFamily(String),
+    /// These nodes of an exported graph cannot be compiled.
+    UnsupportedOps(Vec<UnsupportedNode>),
+    /// A file or folder that is needed is not there.
+    MissingFile(PathBuf),
+    /// A download failed, with the HTTP status if the Hub refused it.
+    Network(Option<u16>),
+    /// Reading or writing failed in another way.
+    Io(io::ErrorKind),
+}
 
 /// A node of an exported graph that cannot be compiled.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -57,7 +72,7 @@ pub struct UnsupportedNode {
 impl Error {
     /// Makes an error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), source: None, nodes: Box::default() }
+        Self { kind, message: message.into(), reason: None }
     }
 
     /// Whose problem this is.
@@ -65,11 +80,22 @@ impl Error {
         self.kind
     }
 
-    /// Ends the message with another error's, which becomes the source.
-    pub(crate) fn because(mut self, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
-        let colon = if self.message.is_empty() { "" } else { ": " };
-        self.message = format!("{}{colon}{cause}", self.message);
-        Self { source: Some(Arc::new(AssertUnwindSafe(Box::new(cause)))), ..self }
+    /// What failed, if a program could act on it.
+    pub fn reason(&self) -> Option<&Reason> {
+        self.reason.as_deref()
+    }
+
+    pub(crate) fn with(self, reason: Reason) -> Self {
+        Self { reason: Some(reason.into()), ..self }
+    }
+
+    pub(crate) fn missing(self, path: impl Into<PathBuf>) -> Self {
+        self.with(Reason::MissingFile(path.into()))
+    }
+
+    /// Ends the message with another error's.
+    pub(crate) fn because(self, cause: impl Display) -> Self {
+        Self { message: format!("{}: {cause}", self.message), ..self }
     }
 
     /// Prefixes the message with where the error happened.
@@ -79,22 +105,21 @@ impl Error {
     }
 }
 
-impl Display for Error {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::new(ErrorKind::Io, error.to_string()).with(Reason::Io(error.kind()))
     }
 }
 
-impl std::error::Error for Error {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.source.as_ref().map(|cause| &*cause.0 as _)
-    }
-}
-
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Self {
-        Self::new(ErrorKind::Io, "").because(error)
-    }
+/// Reads or opens `path`, and tells if it is missing.
+pub(crate) fn reading<'a, T>(
+    path: &'a Path,
+    read: impl FnOnce(&'a Path) -> io::Result<T>,
+) -> Result<T> {
+    read(path).map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => Error::from(error).missing(path),
+        _ => error.into(),
+    })
 }
 
 /// Adds a place to the error of a result.

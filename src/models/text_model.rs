@@ -83,6 +83,7 @@ fn family_in_gguf(metadata: &Settings) -> Result<&'static Family> {
     fitting.max_by_key(|family| family.gguf.mark).ok_or_else(|| {
         let known = all.filter(|it| it.gguf.mark.is_none()).map(|it| it.gguf.architecture);
         unsupported!("the architecture {name:?} is none of {}", Vec::from_iter(known).join(", "))
+            .with(crate::Reason::UnknownFamily(name.into()))
     })
 }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::header::{self, FILE_HEADER_LEN, FileLayout};
 use super::{BACKEND_ID, ptd};
 use crate::Result;
-use crate::base::error::{Within, ensure, invalid, unsupported};
+use crate::base::error::{Within, ensure, invalid, reading, unsupported};
 use crate::weights::Storage;
 use crate::wire::delegate::MLXGraph;
 use crate::wire::program::{BackendDelegate, DataLocation, Program};
@@ -155,7 +155,7 @@ impl PteFile {
 }
 
 fn open(path: &Path, name: &str) -> Result<Storage> {
-    let metadata = fs::metadata(path)?;
+    let metadata = reading(path, fs::metadata)?;
     ensure!(metadata.is_file(), invalid!("this is not a regular file"));
     Ok(Storage::in_file(Arc::new(File::open(path)?), 0, metadata.len(), None, name))
 }

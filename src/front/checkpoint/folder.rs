@@ -23,7 +23,8 @@ pub(super) fn read(folder: &Path) -> Result<Checkpoint> {
         }
         false => invalid!(
             "the folder has no {CONFIG}, so it is no checkpoint; a GGUF file goes by its own path"
-        ),
+        )
+        .missing(folder.join(CONFIG)),
     })?;
     check_quantizer(&config)?;
     let generation = read_json(folder, GENERATION)?.unwrap_or_default();

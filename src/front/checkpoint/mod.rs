@@ -18,7 +18,7 @@ pub(crate) use self::config::{Config, Settings};
 pub(crate) use self::parameter::{Packing, Parameter};
 pub(crate) use self::safetensors::SafetensorsFile;
 use crate::Result;
-use crate::base::error::{Within, ensure, invalid};
+use crate::base::error::{Within, ensure, invalid, reading};
 use crate::front::companions::Tokens;
 use crate::weights::Storage;
 
@@ -53,7 +53,7 @@ impl Checkpoint {
 
 fn open_file(path: &Path) -> Result<Storage> {
     let name = path.display().to_string();
-    let metadata = path.metadata().within(|| &name)?;
+    let metadata = reading(path, Path::metadata).within(|| &name)?;
     ensure!(metadata.is_file(), invalid!("{name} is not a file"));
     let file = Arc::new(File::open(path).within(|| &name)?);
     let (whole, mut start) =

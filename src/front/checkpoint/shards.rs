@@ -43,7 +43,8 @@ pub(crate) fn choose(folder: &Path, listed: &Names, has: impl Fn(&str) -> bool) 
     );
     let whole = |source: &str, names: Names| match names.iter().find(|name| !has(name)) {
         Some(name) => {
-            Err(invalid!("{source} names {name:?}, which is missing; download or copy it again"))
+            Err(invalid!("{source} names {name:?}, which is missing; download or copy it again")
+                .missing(folder.join(name)))
         }
         None => Ok(names),
     };
@@ -68,14 +69,15 @@ pub(crate) fn choose(folder: &Path, listed: &Names, has: impl Fn(&str) -> bool) 
     match series(listed) {
         _ if has(WEIGHTS) => Ok([WEIGHTS.into()].into()),
         Some(series) => Ok(series),
-        None if named.is_empty() => Err(no_weights(listed)),
+        None if named.is_empty() => Err(no_weights(folder, listed)),
         None => whole(INDEX, named),
     }
 }
 
 /// The files that an index names.
 pub(crate) fn indexed(folder: &Path, index: &str) -> Result<Names> {
-    let settings = read_json(folder, index)?.ok_or_else(|| invalid!("{index} is missing"))?;
+    let settings = read_json(folder, index)?
+        .ok_or_else(|| invalid!("{index} is missing").missing(folder.join(index)))?;
     let places: BTreeMap<String, String> =
         Config::new(settings).get("weight_map").within(|| index)?;
     let shards: Names = places.into_values().collect();
@@ -104,12 +106,14 @@ fn series(listed: &Names) -> Option<Names> {
     (count > 0 && expected.collect::<Names>() == found).then_some(found)
 }
 
-fn no_weights(listed: &Names) -> crate::Error {
+fn no_weights(folder: &Path, listed: &Names) -> crate::Error {
     match listed.iter().any(|name| [".bin", ".pt", ".pth"].iter().any(|end| name.ends_with(end))) {
         true => unsupported!(
             "its weights are pickled, which could run code; save them as safetensors, with \
              transformers' save_pretrained"
         ),
-        false => invalid!("the folder has neither {WEIGHTS} nor {INDEX}"),
+        false => {
+            invalid!("the folder has neither {WEIGHTS} nor {INDEX}").missing(folder.join(WEIGHTS))
+        }
     }
 }

@@ -12,7 +12,6 @@ mod to_json;
 pub(super) mod tokens;
 
 use std::fs;
-use std::io::ErrorKind;
 use std::path::Path;
 
 pub(crate) use self::runners::for_runners;
@@ -20,8 +19,8 @@ pub(crate) use self::tokens::Tokens;
 #[cfg(feature = "generate")]
 pub(crate) use self::{settings::special_tokens, template::ChatTemplate};
 use super::checkpoint::gguf;
-use crate::Result;
-use crate::base::error::{Within, ensure, invalid};
+use crate::base::error::{Within, ensure, invalid, reading};
+use crate::{Reason, Result};
 
 /// Those that ExecuTorch's runners read, and those that transformers reads to load a tokenizer.
 pub(crate) const NAMES: [&str; 13] = [
@@ -52,7 +51,7 @@ pub(crate) fn read(folder: &Path) -> Result<Companions> {
         return gguf::companions(folder).within(|| folder.display());
     }
     if !folder.is_dir() {
-        let bytes = fs::read(folder).within(|| folder.display())?;
+        let bytes = reading(folder, fs::read).within(|| folder.display())?;
         return Ok(vec![(TOKENIZER, json::standard(&bytes))]);
     }
     let files = NAMES.iter().filter_map(|name| read_file(folder, name).transpose());
@@ -68,8 +67,12 @@ pub(super) fn tokens_in(folder: &Path) -> Tokens {
 fn read_file(folder: &Path, name: &'static str) -> Result<Option<(&'static str, Vec<u8>)>> {
     let path = folder.join(name);
     let place = || format!("cannot read {}", path.display());
-    let metadata = match path.metadata() {
-        Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => return Ok(None),
+    let metadata = match reading(&path, Path::metadata) {
+        Err(error)
+            if matches!(error.reason(), Some(Reason::MissingFile(_))) && !path.is_symlink() =>
+        {
+            return Ok(None);
+        }
         outcome => outcome.within(place)?,
     };
     ensure!(metadata.is_file(), invalid!("{} is not a file", path.display()));

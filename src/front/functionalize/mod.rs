@@ -107,8 +107,9 @@ impl<'a> Pass<'a> {
         for node in nodes {
             let (op, source) = (node.op.clone(), node.source.clone());
             let Err(mut error) = self.node(node) else { continue };
-            if error.nodes.is_empty() {
-                error.nodes = Box::new([source.refused(&op, &error)]);
+            if error.reason().is_none() {
+                let nodes = vec![source.refused(&op, &error)];
+                error = error.with(crate::Reason::UnsupportedOps(nodes));
             }
             return Err(error.within(format!("{op} at {source}")));
         }

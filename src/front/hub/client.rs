@@ -11,7 +11,7 @@ use ureq::{Agent, Body};
 
 use super::settings;
 use crate::base::error::invalid;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Reason, Result};
 
 const MAX_REDIRECTS: usize = 10;
 const MAX_JSON_BYTES: u64 = 64 << 20;
@@ -20,7 +20,7 @@ const PAUSES: [Duration; 3] =
     [Duration::from_millis(250), Duration::from_secs(1), Duration::from_secs(2)];
 
 pub(super) fn network(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Network, message)
+    Error::new(ErrorKind::Network, message).with(Reason::Network(None))
 }
 
 pub(super) enum Failure {
@@ -187,7 +187,7 @@ fn resolve(url: &str, link: &str) -> String {
     format!("{front}{link}")
 }
 
-fn unreachable(cause: impl std::error::Error + Send + Sync + 'static) -> Failure {
+fn unreachable(cause: impl std::fmt::Display) -> Failure {
     Failure::Outage(network("cannot reach the Hub").because(cause))
 }
 
@@ -200,6 +200,7 @@ fn refusal(response: &Response<Body>) -> Failure {
     let status = response.status().as_u16();
     let remark = header(response, "x-error-message").map(|text| format!(", {text:?}"));
     let answer = format!("HTTP {status}{}", remark.unwrap_or_default());
+    let network = |message| network(message).with(Reason::Network(Some(status)));
     match (status, header(response, "x-error-code")) {
         (_, Some("GatedRepo")) => Failure::Denied(network(format!(
             "the repository is gated; accept its terms on the Hub, and {TOKEN} ({answer})"

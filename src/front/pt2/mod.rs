@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 use crate::base::array::Array;
 use crate::base::dtype::DType;
-use crate::base::error::{Result, Within, ensure, invalid, over_limit, unsupported};
+use crate::base::error::{Result, Within, ensure, invalid, over_limit, reading, unsupported};
 use crate::front::graph::Graph;
 use crate::weights::{Storage, Weight};
 pub(crate) use in_memory::graph_in_memory;
@@ -65,7 +65,7 @@ impl Archive {
             return Err(identify::directory());
         }
         // Opening a pipe would block, and a zip is read from its end.
-        ensure!(path.metadata()?.is_file(), invalid!("this is not a regular file"));
+        ensure!(reading(path, Path::metadata)?.is_file(), invalid!("this is not a regular file"));
         let file = Arc::new(File::open(path)?);
         let len = file.metadata()?.len();
         identify::check_start(&file, path)?;

@@ -65,6 +65,7 @@ pub(super) fn unknown(kind: &str) -> Error {
          the .pt2 file with --llm",
         Vec::from_iter(known).join(", ")
     )
+    .with(crate::Reason::UnknownFamily(kind.into()))
 }
 
 mod prelude {

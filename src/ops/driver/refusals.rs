@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use crate::base::error::invalid;
 use crate::base::text::counted;
 use crate::front::graph::Source;
-use crate::{Error, ErrorKind, Result, UnsupportedNode};
+use crate::{Error, ErrorKind, Reason, Result, UnsupportedNode};
 
 /// A node that could not be lowered.
 pub(super) struct Refusal {
@@ -51,7 +51,6 @@ pub(super) fn report(refusals: &[Refusal]) -> Result<()> {
     for ((op, reason), (count, source)) in groups {
         _ = write!(message, "\n  {op} ({}): {reason}\n    at {source}", nodes(count));
     }
-    let mut error = Error::new(first.error.kind(), message);
-    error.nodes = genuine.map(Refusal::to_node).collect();
-    Err(error)
+    let nodes = genuine.map(Refusal::to_node).collect();
+    Err(Error::new(first.error.kind(), message).with(Reason::UnsupportedOps(nodes)))
 }

@@ -117,7 +117,9 @@ impl CheckedModel {
             Err(error) if matches!(error.kind(), ErrorKind::Io | ErrorKind::Internal) => {
                 return Err(error);
             }
-            Err(error) if !error.nodes.is_empty() => model.unsupported = error.nodes.into(),
+            Err(ref error) if let Some(crate::Reason::UnsupportedOps(nodes)) = error.reason() => {
+                model.unsupported.clone_from(nodes)
+            }
             Err(error) => model.error = Some(error.to_string()),
         }
         Ok(model)
