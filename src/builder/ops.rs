@@ -105,8 +105,8 @@ impl Ops {
         let TensorData { weight: data, file } = data.into();
         data.dtype().code().within(|| format!("constant {name:?}"))?;
         let inner = self.lock();
+        inner.cx.notes_mut().files.extend(file);
         let mut program = inner.cx.program_mut();
-        program.files.extend(file);
         Ok(inner.tensor(program.add_constant_as(name.into(), data, ir::Role::Parameter)))
     }
 

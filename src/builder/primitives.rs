@@ -6,8 +6,8 @@ use super::ops::Guarded;
 use super::{Ops, Tensor};
 use crate::base::size::Shape;
 use crate::front::checkpoint::Parameter;
-use crate::ir::{self, Language, Output, Role, Type, node};
-use crate::ops::{Packed, Value};
+use crate::ir::{self, Output, Role, Type, node};
+use crate::ops::{Language, Packed, Value};
 use crate::wire::VidOrTid;
 use crate::{DType, Element, Result, Size};
 
@@ -183,7 +183,7 @@ impl Ops {
     }
 
     pub(crate) fn language(&self) -> Language {
-        self.lock().cx.program().language.clone().unwrap_or_default()
+        self.lock().cx.notes().language.clone().unwrap_or_default()
     }
 
     pub(crate) fn set_state(&self, state: usize, value: Tensor) -> Result<()> {

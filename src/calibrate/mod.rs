@@ -67,8 +67,10 @@ pub(crate) fn run(
     if members.is_empty() {
         return Ok(Outcome::default());
     }
+    let is_language = cx.notes().language.is_some();
     let program = cx.finish().0;
-    let (walker, mut groups) = (Walker::new(&program)?, groups::groups(&program, members));
+    let (walker, mut groups) =
+        (Walker::new(&program, is_language)?, groups::groups(&program, members));
     let fixed: Vec<_> = groups.iter_mut().map(|group| fixed_formats(group, policy)).collect();
     let (meter, weighs) = (Meter::new(&program, &groups, tell), policy.bits.is_some());
     let job = Job { walker: &walker, groups: &groups, meter, corrects, weighs };

@@ -87,8 +87,8 @@ impl Job<'_> {
         }
         let mut loss = 0.0;
         for (exact, given) in wanted.iter().zip(self.walker.outputs(frames, &tables)?) {
-            loss += match (&self.walker.program.language, exact.shape()) {
-                (Some(_), &[.., width]) => {
+            loss += match (self.walker.is_language, exact.shape()) {
+                (true, &[.., width]) => {
                     by_token(&exact.floats(), &given.floats(), width).iter().map(|row| row.0).sum()
                 }
                 _ => relative_error(&exact.floats(), &given.floats()),

@@ -38,6 +38,7 @@ impl Frame {
 
 pub(super) struct Walker<'a> {
     pub program: &'a Program,
+    pub is_language: bool,
     /// The last instruction that needs each value.
     last_reads: HashMap<Tensor, usize>,
 }
@@ -50,7 +51,7 @@ struct Loaded<'a> {
 }
 
 impl<'a> Walker<'a> {
-    pub fn new(program: &'a Program) -> Result<Self> {
+    pub fn new(program: &'a Program, is_language: bool) -> Result<Self> {
         if let Some(kernel) = program.kernels().next() {
             let op = &kernel.cause.op;
             return Err(unsupported!("cannot measure a model in which {op} runs on the CPU"));
@@ -60,9 +61,9 @@ impl<'a> Walker<'a> {
             inst.for_each_read(&mut |x| _ = last_reads.insert(x, index));
         }
         // A language model's calls each start afresh, so its caches need not last.
-        let kept = if program.language.is_some() { 1 } else { usize::MAX };
+        let kept = if is_language { 1 } else { usize::MAX };
         last_reads.extend(program.results().take(kept).map(|x| (x, usize::MAX)));
-        Ok(Self { program, last_reads })
+        Ok(Self { program, is_language, last_reads })
     }
 
     /// A frame at the start of each call. State passes from call to call.
@@ -77,7 +78,7 @@ impl<'a> Walker<'a> {
             let mut frame = self.bind(call).within(|| format!("call {k}"))?;
             let states = self.program.states.iter();
             frame.slots.tensors.extend(states.clone().map(|state| state.before).zip(held.clone()));
-            if !held.is_empty() && self.program.language.is_none() {
+            if !held.is_empty() && !self.is_language {
                 let mut ended = [frame.clone()];
                 self.advance(&mut ended, self.program.body.len(), &Tables::default())?;
                 let after = states.map(|state| self.result(&ended[0], state.after));

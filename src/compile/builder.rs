@@ -108,7 +108,7 @@ impl Builder {
     /// As [`Builder::state`], but the first call finds `start` in it.
     pub fn state_from(&mut self, name: &str, start: impl Into<TensorData>) -> Result<Tensor> {
         let TensorData { weight: start, file } = start.into();
-        self.ops.lock().cx.program_mut().files.extend(file);
+        self.ops.lock().cx.notes_mut().files.extend(file);
         let place = || format!("state {name:?}");
         let shape = checked_shape(start.shape().iter().copied()).within(place)?;
         state_type(Type::new(start.dtype(), shape)).within(place)?;

@@ -9,9 +9,8 @@ use indexmap::IndexMap;
 use crate::compile::handler::Handlers;
 use crate::compile::report::Observer;
 use crate::front::pt2::ReadOptions;
-use crate::ir::Language;
 use crate::models::{Request, Role};
-use crate::ops::Cx;
+use crate::ops::{Cx, Language, Settings};
 use crate::passes;
 use crate::{
     Array, Builder, Compiled, Constant, DType, Layer, Methods, Progress, Quantization, Result,
@@ -346,10 +345,10 @@ impl Compiler {
 
     /// The context of one of the user's methods.
     pub(crate) fn method_context(&self) -> Cx {
-        let cx = self.empty_program();
-        cx.program_mut().has_metal_kernels = self.has_metal_kernels;
-        cx.program_mut().has_float_activations = self.has_float_activations;
-        cx.program_mut().language = self.is_llm.then(|| self.language.clone());
+        let mut cx = self.empty_program();
+        cx.settings.has_metal_kernels = self.has_metal_kernels;
+        cx.settings.has_float_activations = self.has_float_activations;
+        cx.notes_mut().language = self.is_llm.then(|| self.language.clone());
         cx
     }
 
@@ -379,9 +378,13 @@ impl Compiler {
     }
 
     pub(crate) fn empty_program(&self) -> Cx {
-        let mut cx = Cx::new(self.handlers.0.clone(), self.target, self.read.default_bound);
-        cx.trusts_indices = self.trusts_indices;
-        cx
+        let settings = Settings {
+            target: self.target,
+            default_bound: self.read.default_bound,
+            trusts_indices: self.trusts_indices,
+            ..Settings::default()
+        };
+        Cx::new(self.handlers.0.clone(), settings)
     }
 
     /// Makes a method of each named program.

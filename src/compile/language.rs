@@ -10,7 +10,7 @@ use crate::{Constant, DType, Result};
 /// From a program as it was lowered. `cast` is the type that it will be cast to.
 pub(super) fn runner_constants(cx: &Cx, cast: Option<DType>) -> Result<Constants> {
     cx.check_language_signature()?;
-    let Some(language) = cx.program().language.clone() else { return Ok(Constants::new()) };
+    let Some(language) = cx.notes().language.clone() else { return Ok(Constants::new()) };
     let ports = (cx.program().inputs[0].clone(), cx.program().outputs[0].clone());
     let ((Input::Tensor(tokens), Output::Tensor(logits)), Some(start)) = (ports, language.start)
     else {

@@ -57,7 +57,7 @@ impl Pipeline {
             return Err(invalid!("--bits {bits} is not a positive number"));
         }
         let cx = self.with_all_logits(subject, compiler, options.dtype)?;
-        let is_language = cx.program().language.is_some();
+        let is_language = cx.notes().language.is_some();
         let samples = match given.calls.get(name) {
             Some(calls) => {
                 ensure!(!calls.is_empty(), invalid!("there is no call to calibrate {name:?} on"));
@@ -115,11 +115,11 @@ impl Pipeline {
         }
         let cx = subject.build(&compiler, &Request { has_language_options: false, ..request })?;
         cx.check_language_signature()?;
-        let given = cx.program().language.clone();
-        cx.program_mut().language.iter_mut().for_each(|language| language.has_all_logits = true);
+        let given = cx.notes().language.clone();
+        cx.notes_mut().language.iter_mut().for_each(|language| language.has_all_logits = true);
         // An export may give the last token's alone, whatever is asked.
         if cx.check_language_signature().is_err() {
-            cx.program_mut().language = given;
+            cx.notes_mut().language = given;
         }
         Ok(cx)
     }

@@ -260,6 +260,7 @@ impl Methods {
             if source.checkpoint.is_some() {
                 self.holders.add_built(name, &cx);
             }
+            self.sources.extend(cx.notes().files.iter().map(|file| file.to_path_buf()));
             let derived = language::runner_constants(&cx, options.passes.dtype)?;
             if leads {
                 self.derived = derived;

@@ -89,15 +89,15 @@ impl Pipeline {
     }
 
     pub fn lay_out(&self, name: &str, cx: Cx, target: Target) -> Result<Plan> {
-        let (program, warnings) = cx.finish();
-        self.report().warnings.extend(warnings);
-        self.report().fallbacks.extend(program.kernels().map(|kernel| kernel.cause.clone()));
-        let way_out = match &program.language {
+        let way_out = match &cx.notes().language {
             Some(_) => "lower --chunk, or leave out --logits all",
             None => {
                 "for a language model, pass --llm; otherwise export it with a lower Dim(max=...)"
             }
         };
+        let (program, warnings) = cx.finish();
+        self.report().warnings.extend(warnings);
+        self.report().fallbacks.extend(program.kernels().map(|kernel| kernel.cause.clone()));
         let takes_inputs = !program.inputs.is_empty();
         let mut plan = self.stage(Stage::LayOut, || write_back::plan(name, program, target))?;
         plan.leave_unplanned(self.compiler.unplanned.map(|is_asked| is_asked && takes_inputs));

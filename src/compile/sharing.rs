@@ -67,7 +67,7 @@ impl Pipeline {
             admit(&cx, [&graph], &self.compiler.request())?;
             self.stage(Stage::Lower, || lower(&cx, &graph, &self.compiler.fallback))
                 .within(|| format!("method {name:?}"))?;
-            cx.program_mut().shared_inputs = (taken.iter().map(|it| it.1).collect(), len);
+            cx.program_mut().boundary.shared_inputs = (taken.iter().map(|it| it.1).collect(), len);
             Ok((name, cx))
         };
         graphs.into_iter().map(lower_one).collect()

@@ -24,8 +24,7 @@ struct Built(String, Cx);
 
 impl Source {
     pub fn built(name: &str, cx: Cx) -> Self {
-        let files = cx.program().files.iter().map(|file| file.to_path_buf()).collect();
-        Self { model: Box::new(Built(name.into(), cx)), checkpoint: None, files }
+        Self { model: Box::new(Built(name.into(), cx)), checkpoint: None, files: Vec::new() }
     }
 }
 
@@ -60,7 +59,7 @@ pub(super) fn admit<'a>(
         )
     );
     ensure!(
-        cx.program().language.is_some() || !request.has_language_options,
+        cx.notes().language.is_some() || !request.has_language_options,
         invalid!("--chunk and --logits need --llm")
     );
     graphs.into_iter().flat_map(|graph| &graph.warnings).for_each(|warning| cx.warn(warning));

@@ -10,8 +10,8 @@ use crate::wire::OpNode;
 use crate::{Result, Target};
 
 pub(super) fn plan(name: &str, mut program: Program, target: Target) -> Result<Plan> {
-    let (written, is_cut) = (program.written_inputs.clone(), program.calls_kernels());
-    let (offsets, shared_len) = program.shared_inputs.clone();
+    let (written, is_cut) = (program.boundary.written_inputs.clone(), program.calls_kernels());
+    let (offsets, shared_len) = program.boundary.shared_inputs.clone();
     ensure!(
         !is_cut || offsets.is_empty(),
         unsupported!("a method that shares state cannot run ops on the CPU")

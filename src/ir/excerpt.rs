@@ -24,7 +24,10 @@ impl<'a> Excerpt<'a> {
         let copy = self.program.add_value(self.source.ty(x).clone(), Def::Input);
         self.copies.insert(x, copy);
         self.program.inputs.push(Input::Tensor(copy));
-        self.program.input_names.extend(self.source.input_names.get(&x).map(|n| (copy, n.clone())));
+        self.program
+            .boundary
+            .input_names
+            .extend(self.source.boundary.input_names.get(&x).map(|n| (copy, n.clone())));
     }
 
     pub fn value(&mut self, x: Tensor) -> Tensor {

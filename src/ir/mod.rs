@@ -11,17 +11,15 @@ mod infer;
 mod inst;
 mod kernel;
 pub(crate) mod kinds;
-mod language;
 mod peak;
 mod source;
 mod text;
 mod verify;
 
 use std::fmt;
-use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
@@ -31,11 +29,10 @@ pub(crate) use self::infer::{MAX_GATHER_INDICES, broadcast_shapes};
 pub(crate) use self::inst::{Block, If, Inst, Scan};
 pub use self::kernel::Fallback;
 pub(crate) use self::kernel::{Kernel, KernelArg};
-pub(crate) use self::language::Language;
 pub(crate) use self::peak::peak_of;
 #[cfg(test)]
 pub(crate) use self::source::Metadata;
-pub(crate) use self::source::{Source, Trace};
+pub(crate) use self::source::{Provenance, Source, Trace};
 use crate::base::error::{ensure, over_limit};
 use crate::base::size::{Shape, Size, Symbol};
 use crate::weights::Weight;
@@ -52,37 +49,22 @@ pub(crate) const MAX_SIZE_COMPLEXITY: usize = 2_000;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Program {
     values: Vec<ValueData>,
-    /// The graph nodes that were lowered.
-    sources: Vec<Source>,
     sizes: IndexSet<Size>,
     symbol_count: u32,
-    /// The files that hold a builder's constants.
-    pub files: HashSet<Arc<Path>>,
-    pub language: Option<Language>,
-    /// Whether it was built in the type that was asked for, and so needs no casting.
-    pub has_final_types: bool,
-    /// Whether kernels may be generated for it.
-    pub has_metal_kernels: bool,
     pub inputs: Vec<Input>,
-    /// What the caller knows the tensor inputs as.
-    pub input_names: HashMap<Tensor, Arc<str>>,
     pub states: Vec<State>,
     /// New instructions go to its end.
     pub body: Vec<Inst>,
     pub outputs: Vec<Output>,
-    /// The graph node that is being lowered.
-    pub origin: Option<Origin>,
-    /// The tensors that the graph's nodes gave, in order, before any pass.
-    pub node_results: Vec<(Origin, Tensor)>,
-    /// Each value that a pass replaced, and what took its place.
-    pub replacements: Vec<(Tensor, Tensor)>,
-    /// The results of the IndexCopy nodes whose ops, in PyTorch, refuse a negative position.
-    pub forward_writes: HashSet<Tensor>,
-    /// The symbols that hold verdicts, each read for one check and nothing else.
-    pub verdicts: HashSet<u32>,
-    /// Whether lowering drops the rounding of activations, and what each set of codes was made from.
-    pub has_float_activations: bool,
-    pub unrounded: HashMap<Tensor, Tensor>,
+    pub boundary: Boundary,
+    pub provenance: Provenance,
+}
+
+/// How a caller meets the inputs.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Boundary {
+    /// What the caller knows the tensor inputs as.
+    pub input_names: HashMap<Tensor, Arc<str>>,
     /// The position of each input that a call writes, and that of the output which is its new value.
     pub written_inputs: Vec<(usize, usize)>,
     /// The last inputs are buffers that methods share, at these offsets in memory of this length.
@@ -94,10 +76,6 @@ struct ValueData {
     ty: Type,
     def: Def,
 }
-
-/// A position in `Program::sources`.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Origin(u32);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Type {
@@ -199,27 +177,12 @@ impl Program {
         })
     }
 
-    pub fn source(&self, origin: Origin) -> &Source {
-        &self.sources[origin.0 as usize]
-    }
-
-    /// Notes a result of the graph node that is being lowered.
-    pub fn note_result(&mut self, x: Tensor) {
-        self.node_results.extend(self.origin.map(|origin| (origin, x)));
-    }
-
     /// Makes room for what so many graph nodes usually become, since growing strands memory.
     pub fn reserve(&mut self, nodes: usize) {
         self.values.reserve(2 * nodes);
         self.body.reserve(2 * nodes);
-        self.sources.reserve(nodes);
-        self.node_results.reserve(nodes);
-    }
-
-    /// Starts the lowering of a graph node.
-    pub fn begin(&mut self, source: Source) {
-        self.origin = Some(Origin(self.sources.len() as u32));
-        self.sources.push(source);
+        self.provenance.sources.reserve(nodes);
+        self.provenance.node_results.reserve(nodes);
     }
 
     /// One more than the greatest value id, dead values included.

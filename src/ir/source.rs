@@ -4,10 +4,37 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
+use super::Tensor;
 use crate::weights::Storage;
 use crate::{Error, UnsupportedNode};
 
 const MAX_CHARS: usize = 240;
+
+/// What became of each graph node, so that verification can name the one that goes wrong.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Provenance {
+    /// The graph nodes that were lowered.
+    pub sources: Vec<Source>,
+    /// The position of the one that is being lowered.
+    pub origin: Option<u32>,
+    /// The tensors that they gave, in order, before any pass.
+    pub node_results: Vec<(u32, Tensor)>,
+    /// Each value that a pass replaced, and what took its place.
+    pub replacements: Vec<(Tensor, Tensor)>,
+}
+
+impl Provenance {
+    /// Starts the lowering of a graph node.
+    pub fn begin(&mut self, source: Source) {
+        self.origin = Some(self.sources.len() as u32);
+        self.sources.push(source);
+    }
+
+    /// Notes a result of the graph node that is being lowered.
+    pub fn note_result(&mut self, x: Tensor) {
+        self.node_results.extend(self.origin.map(|origin| (origin, x)));
+    }
+}
 
 /// Where a node came from, for messages.
 #[derive(Clone, Debug, Default)]

@@ -97,7 +97,7 @@ impl Request {
             dtype.is_half() || dtype == DType::F32,
             invalid!("a checkpoint can be built in float32, float16 or bfloat16, not {dtype}")
         );
-        b.lock().cx.program_mut().has_final_types = true;
+        b.lock().cx.notes_mut().has_final_types = true;
         Ok(dtype)
     }
 }

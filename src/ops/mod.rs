@@ -19,7 +19,9 @@ mod registry;
 mod value;
 
 pub(crate) use self::args::{Args, FromValue};
-pub(crate) use self::cx::{Cx, LAST_POSITION, MAX_INT, Mask, Packed, Past, unbounded};
+pub(crate) use self::cx::{
+    Cx, LAST_POSITION, Language, MAX_INT, Mask, Packed, Past, Settings, unbounded,
+};
 pub(crate) use self::driver::{Together, lower, lower_together};
 pub(crate) use self::registry::Registry;
 pub use self::registry::supported_ops;

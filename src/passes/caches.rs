@@ -66,7 +66,7 @@ fn consecutive(cx: &Rewriter, write: &IndexCopyNode) -> Option<Affine> {
 
 /// The least position that a write accepts.
 fn least_position(cx: &Rewriter, write: &IndexCopyNode) -> Size {
-    match cx.program().forward_writes.contains(&write.out) {
+    match cx.notes().forward_writes.contains(&write.out) {
         true => Size::ZERO,
         false => -&cx.size(write.dst, write.axis as usize),
     }

@@ -13,15 +13,14 @@ use crate::wire::{IndexCopyNode, OpNode};
 const FAR_OUT: i64 = -1_000_000_000_000;
 
 pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
-    if cx.trusts_indices || cx.program().forward_writes.is_empty() {
+    if cx.settings.trusts_indices || cx.notes().forward_writes.is_empty() {
         return Ok(());
     }
     let mut moved = HashMap::default();
     rewrite(cx, &mut |cx, node, out| {
         let OpNode::IndexCopy(n) = node else { return Ok(None) };
         let size = cx.size(n.dst, n.axis as usize);
-        if !cx.program().forward_writes.contains(&out) || cx.lies_in(n.indices, &Size::ZERO, &size)
-        {
+        if !cx.notes().forward_writes.contains(&out) || cx.lies_in(n.indices, &Size::ZERO, &size) {
             return Ok(None);
         }
         let indices = match moved.get(&n.indices) {

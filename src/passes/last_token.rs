@@ -19,7 +19,7 @@ const IN_ATTENTION: usize = 2;
 type Rows = Vec<(Tensor, usize)>;
 
 pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
-    let is_wanted = cx.program().language.as_ref().is_some_and(|language| !language.has_all_logits);
+    let is_wanted = cx.notes().language.as_ref().is_some_and(|language| !language.has_all_logits);
     let Some(logits) = cx.program().results().next().filter(|_| is_wanted) else { return Ok(()) };
     if cx.rank(logits) < 3 || cx.size(logits, IN_LOGITS) == 1 {
         return Ok(());

@@ -179,7 +179,7 @@ impl Rewriter<'_> {
         let built = self.program_mut().body.split_off(start);
         let Some(new) = replacement.filter(|&new| new != out) else { return Ok(()) };
         self.check_replacement(node, out, new)?;
-        self.program_mut().replacements.push((out, new));
+        self.program_mut().provenance.replacements.push((out, new));
         let uses = self.uses(out);
         self.count(new, uses as isize);
         self.count(out, -(uses as isize));

@@ -43,14 +43,14 @@ struct Gathered {
 }
 
 pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
-    if cx.program().verdicts.is_empty() {
+    if cx.notes().verdicts.is_empty() {
         return Ok(());
     }
     cx.program_mut().remove_dead_code();
     let mut gatherer = Gatherer { cx, messages: IndexSet::new() };
     let body = std::mem::take(&mut cx.program_mut().body);
     let gathered = gatherer.gather(body)?;
-    cx.program_mut().verdicts.clear();
+    cx.notes_mut().verdicts.clear();
     gatherer.read(gathered)
 }
 
@@ -92,7 +92,7 @@ impl Gatherer<'_> {
             Trail::through(cx, read.x, |node| matches!(node, OpNode::AsType(n) if n.out == read.x))
                 .source
         };
-        cx.program().verdicts.contains(&symbol).then(|| (symbol, holds()))
+        cx.notes().verdicts.contains(&symbol).then(|| (symbol, holds()))
     }
 
     /// Gives a branch or a loop that has verdicts one more result: its code.

@@ -100,7 +100,7 @@ impl Cut<'_> {
             let value = match output {
                 // Any stage may still read the input, so one more delegate writes it at the end.
                 Output::Tensor(x)
-                    if self.program.written_inputs.iter().any(|it| it.1 == position) =>
+                    if self.program.boundary.written_inputs.iter().any(|it| it.1 == position) =>
                 {
                     let value = self.plan.add(PlanValue::Port(tensor_port(self.program.ty(*x))?));
                     let last = self.parts.len() - 1;

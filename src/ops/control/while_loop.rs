@@ -17,8 +17,8 @@ pub(super) fn lower(cx: &Cx, args: &Args) -> Result<Vec<Value>> {
     let counter = Counter { cx, condition: &condition, body: &body, operands: &operands };
     let proved = condition.results.first().and_then(|result| counter.steps(result));
     let bound = proved.filter(|&steps| steps <= MAX_STEPS).unwrap_or_else(|| {
-        let bound = cx.default_bound.unwrap_or(DEFAULT_BOUND).clamp(0, MAX_STEPS);
-        if cx.default_bound.is_none() {
+        let bound = cx.settings.default_bound.unwrap_or(DEFAULT_BOUND).clamp(0, MAX_STEPS);
+        if cx.settings.default_bound.is_none() {
             cx.warn(format!(
                 "a while_loop is limited to {bound} steps; set another limit with --default-bound"
             ));

@@ -85,7 +85,7 @@ fn kernel(cx: &Cx, values: Tensor, state: Tensor) -> Option<Fused> {
     let [sharing, value_width, key_width] =
         [2, TIME, WIDTH].map(|axis| Some(cx.size(state, axis).fixed()? as u32));
     let rule = DeltaRule { sharing: sharing?, key_width: key_width?, value_width: value_width? };
-    (cx.program().has_metal_kernels && fits && rule.key_width <= MAX_KEY_WIDTH)
+    (cx.settings.has_metal_kernels && fits && rule.key_width <= MAX_KEY_WIDTH)
         .then_some(Fused::DeltaRule(rule))
 }
 

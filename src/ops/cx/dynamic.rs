@@ -115,7 +115,7 @@ impl Cx {
             _ => None,
         };
         let source = std::iter::successors(Some(x), viewed).last().unwrap_or(x);
-        match program.input_names.get(&source) {
+        match program.boundary.input_names.get(&source) {
             Some(name) if program.ty(source).shape.is_empty() => name.to_string(),
             Some(name) => format!("an element of {name}"),
             None => "an integer read from a tensor".into(),
@@ -181,7 +181,7 @@ impl Cx {
         ty.dtype.code()?;
         let x = self.program_mut().add_value(ty.clone(), Def::Input);
         self.program_mut().inputs.push(Input::Tensor(x));
-        self.program_mut().input_names.insert(x, name.into());
+        self.program_mut().boundary.input_names.insert(x, name.into());
         // ExecuTorch checks a fixed shape, but only the rank and element count of a dynamic one.
         if ty.shape.iter().all(|size| size.fixed().is_some()) {
             return Ok(x);
@@ -233,7 +233,7 @@ impl Cx {
                 let (axis, (scale, _, offset)) = axes.find_map(|(axis, size)| {
                     Some((axis, size.as_linear().filter(|(_, own, _)| own.id == symbol.id)?))
                 })?;
-                let axis = format!("{}.shape[{axis}]", program.input_names.get(x)?);
+                let axis = format!("{}.shape[{axis}]", program.boundary.input_names.get(x)?);
                 let shifted = if offset == 0 { axis } else { format!("({axis} - {offset})") };
                 Some(if scale == 1 { shifted } else { format!("({shifted} // {scale})") })
             });

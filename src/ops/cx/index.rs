@@ -78,8 +78,10 @@ impl Cx {
 
     /// Reads the length of an op's result. The call fails if it is below `least` or too great.
     pub fn read_length(&self, length: Tensor, least: &Size, op: &str) -> Result<Size> {
-        let limit =
-            least.upper_bound().max(MAX_LENGTH_FROM_DATA).max(self.default_bound.unwrap_or(0));
+        let limit = least
+            .upper_bound()
+            .max(MAX_LENGTH_FROM_DATA)
+            .max(self.settings.default_bound.unwrap_or(0));
         self.warn(format!(
             "the length of the result of {op} depends on data, and is limited to {limit}; \
              raise that with --default-bound"

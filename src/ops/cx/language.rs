@@ -11,10 +11,26 @@ pub(crate) const LAST_POSITION: i64 = 1 << 23;
 
 const SIGNATURE: &str = "a language model takes int64 tokens [1, n] and their int64 positions [n]";
 
+/// The method takes tokens `[1, n]` and their consecutive positions, and gives logits.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Language {
+    /// The most tokens in one call.
+    pub chunk: i64,
+    pub has_all_logits: bool,
+    /// The position of a call's first token, once that input is bound.
+    pub start: Option<Size>,
+}
+
+impl Default for Language {
+    fn default() -> Self {
+        Self { chunk: 512, has_all_logits: false, start: None }
+    }
+}
+
 impl Cx {
     /// A size of an input, which for a language model is at most one chunk.
     pub fn input_symbol(&self, min: i64, max: i64) -> Symbol {
-        let chunk = self.program().language.as_ref().map(|language| language.chunk);
+        let chunk = self.notes().language.as_ref().map(|language| language.chunk);
         self.new_symbol(min, chunk.map_or(max, |chunk| max.min(chunk.max(min))))
     }
 
@@ -23,7 +39,7 @@ impl Cx {
     /// A language model's positions become a range from the first, of which much can be proved.
     /// If it `reads_all` of them, a call with any others fails.
     pub fn as_language_input(&self, x: Tensor, reads_all: bool) -> Result<Tensor> {
-        let Some(language) = self.program().language.clone() else { return Ok(x) };
+        let Some(language) = self.notes().language.clone() else { return Ok(x) };
         let (inputs, ty) = (self.program().inputs.clone(), self.program().ty(x).clone());
         let misfit = || invalid!("{SIGNATURE}, so {ty} cannot be its input {}", inputs.len() - 1);
         ensure!(ty.dtype == DType::I64, misfit());
@@ -68,7 +84,7 @@ impl Cx {
             Past::Least(_) => "the positions are negative or not consecutive".into(),
             Past::Greatest(_) => format!("the first position is {past}"),
         })?;
-        if let Some(language) = &mut self.program_mut().language {
+        if let Some(language) = &mut self.notes_mut().language {
             language.start = Some(start.clone());
         }
         Ok(start)
@@ -97,7 +113,7 @@ impl Cx {
     /// Fails unless the finished program has a language model's signature.
     pub fn check_language_signature(&self) -> Result<()> {
         let program = self.program();
-        let Some(language) = &program.language else { return Ok(()) };
+        let Some(language) = self.notes().language.clone() else { return Ok(()) };
         let count = program.inputs.len();
         ensure!(
             count == 2 && language.start.is_some(),

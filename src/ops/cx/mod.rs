@@ -30,16 +30,17 @@ mod verdicts;
 mod views;
 
 use std::cell::{Ref, RefCell, RefMut};
+use std::path::Path;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use foldhash::fast::RandomState;
+use foldhash::{HashMap, HashSet};
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
 pub(crate) use self::attention::Mask;
 pub(crate) use self::dynamic::{MAX_INT, Past, unbounded};
-pub(crate) use self::language::LAST_POSITION;
+pub(crate) use self::language::{LAST_POSITION, Language};
 pub(crate) use self::quantized::Packed;
 pub(crate) use self::views::dense_strides;
 use super::complex;
@@ -54,30 +55,48 @@ use crate::wire::{IntOrVid, OpNode};
 pub(crate) struct Cx {
     program: RefCell<Program>,
     registry: Arc<Registry>,
-    target: Target,
-    /// The bound that the user gave for sizes that have none.
-    pub(super) default_bound: Option<i64>,
-    /// Whether indices and divisors go unchecked.
-    pub trusts_indices: bool,
+    pub settings: Settings,
+    notes: RefCell<Notes>,
     spans: RefCell<HashMap<Tensor, spans::Span>>,
     /// The 0-d constants so far, by dtype and bytes.
     scalars: RefCell<HashMap<(DType, [u8; 8]), Tensor>>,
     warnings: RefCell<IndexSet<String, RandomState>>,
 }
 
+/// The options that handlers and passes follow.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Settings {
+    pub target: Target,
+    /// The bound that the user gave for sizes that have none.
+    pub default_bound: Option<i64>,
+    /// Whether indices and divisors go unchecked.
+    pub trusts_indices: bool,
+    /// Whether kernels may be generated.
+    pub has_metal_kernels: bool,
+    /// Whether lowering drops the rounding of activations.
+    pub has_float_activations: bool,
+}
+
+/// What lowering learns of a program, for the steps that follow.
+#[derive(Clone, Default)]
+pub(crate) struct Notes {
+    pub language: Option<Language>,
+    /// Whether it was built in the type that was asked for, and so needs no casting.
+    pub has_final_types: bool,
+    /// The results of the IndexCopy nodes whose ops, in PyTorch, refuse a negative position.
+    pub forward_writes: HashSet<Tensor>,
+    /// The symbols that hold verdicts, each read for one check and nothing else.
+    pub verdicts: HashSet<u32>,
+    /// What each set of codes was made from, where the rounding of activations is dropped.
+    pub unrounded: HashMap<Tensor, Tensor>,
+    /// The files that hold the constants of a builder or a custom handler.
+    pub files: HashSet<Arc<Path>>,
+}
+
 impl Cx {
-    pub fn new(registry: Arc<Registry>, target: Target, default_bound: Option<i64>) -> Self {
-        let (program, spans, scalars, warnings) = Default::default();
-        Self {
-            program,
-            registry,
-            target,
-            default_bound,
-            trusts_indices: false,
-            spans,
-            scalars,
-            warnings,
-        }
+    pub fn new(registry: Arc<Registry>, settings: Settings) -> Self {
+        let (program, notes, spans, scalars, warnings) = Default::default();
+        Self { program, registry, settings, notes, spans, scalars, warnings }
     }
 
     /// The program and its warnings.
@@ -87,15 +106,14 @@ impl Cx {
 
     /// Moves the program into a context that may have other handlers, until they [`Cx::swap`] again.
     pub fn lend(&self, registry: Option<Arc<Registry>>) -> Cx {
-        let registry = registry.unwrap_or_else(|| self.registry.clone());
-        let mut borrower = Cx::new(registry, self.target, self.default_bound);
-        borrower.trusts_indices = self.trusts_indices;
+        let borrower = Cx::new(registry.unwrap_or_else(|| self.registry.clone()), self.settings);
         self.swap(&borrower);
         borrower
     }
 
     pub fn swap(&self, other: &Cx) {
         self.program.swap(&other.program);
+        self.notes.swap(&other.notes);
         self.spans.swap(&other.spans);
         self.scalars.swap(&other.scalars);
         self.warnings.swap(&other.warnings);
@@ -109,8 +127,16 @@ impl Cx {
         self.program.borrow_mut()
     }
 
+    pub fn notes(&self) -> Ref<'_, Notes> {
+        self.notes.borrow()
+    }
+
+    pub fn notes_mut(&self) -> RefMut<'_, Notes> {
+        self.notes.borrow_mut()
+    }
+
     pub fn target(&self) -> Target {
-        self.target
+        self.settings.target
     }
 
     pub(super) fn registry(&self) -> &Registry {

@@ -9,7 +9,7 @@ use crate::ops::prelude::*;
 impl Cx {
     /// Fails the call unless every element is true. Until then, nothing may rely on that.
     pub fn require(&self, holds: Tensor, what: impl Display) -> Result<()> {
-        if self.trusts_indices { Ok(()) } else { self.require_always(holds, what) }
+        if self.settings.trusts_indices { Ok(()) } else { self.require_always(holds, what) }
     }
 
     /// As [`Cx::require`], for what trusting the indices does not cover.
@@ -19,7 +19,7 @@ impl Cx {
         }
         let all = self.all(holds, &Vec::from_iter(0..self.rank(holds)), false)?;
         let verdict = self.read_int(all, 0, 1)?;
-        self.program_mut().verdicts.extend(verdict.as_symbol().map(|symbol| symbol.id));
+        self.notes_mut().verdicts.extend(verdict.as_symbol().map(|symbol| symbol.id));
         self.check(verdict.is_ge(1), what)
     }
 
@@ -43,7 +43,7 @@ impl Cx {
     pub fn in_range(&self, index: Tensor, least: &Size, end: &Size, op: &str) -> Result<Tensor> {
         let dtype = self.dtype(index);
         ensure!(dtype.is_integer(), invalid!("indices must be integers, not {dtype}"));
-        if self.trusts_indices || self.is_empty(index) || self.lies_in(index, least, end) {
+        if self.settings.trusts_indices || self.is_empty(index) || self.lies_in(index, least, end) {
             return Ok(index);
         }
         let (span, is_empty, last) = (self.span(index), self.numel(index).is_le(0), end - 1);
@@ -69,7 +69,7 @@ impl Cx {
     pub fn nonzero_divisor(&self, a: &Value, b: Value) -> Result<Value> {
         const WHAT: &str = "an integer is divided by zero";
         let dtype = self.result_type(&[a, &b])?;
-        if self.trusts_indices || !dtype.is_integer() || b.fixed() == Some(0.0) {
+        if self.settings.trusts_indices || !dtype.is_integer() || b.fixed() == Some(0.0) {
             return Ok(b);
         }
         let is_idle = a.as_tensor().map_or(Size::ZERO, |a| self.numel(a).is_le(0));

@@ -89,7 +89,7 @@ impl<'a> Driver<'a> {
     fn run(&self, nodes: &[Node]) -> Result<()> {
         let is_outermost = std::ptr::eq(nodes, self.graph.nodes.as_slice());
         for node in nodes.iter().filter(|node| self.liveness.needs(node)) {
-            self.cx.program_mut().begin(node.source.clone());
+            self.cx.program_mut().provenance.begin(node.source.clone());
             let outcome =
                 if is_outermost { self.node_or_kernel(node) } else { self.inner_node(node) };
             ensure!(
@@ -154,7 +154,7 @@ impl<'a> Driver<'a> {
 
     fn set(&self, id: ValueId, value: Value) {
         if let Value::Tensor(x) = value {
-            self.cx.program_mut().note_result(x);
+            self.cx.program_mut().provenance.note_result(x);
         }
         self.values.borrow_mut()[id.0 as usize] = Some(value);
     }

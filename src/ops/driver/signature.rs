@@ -70,7 +70,7 @@ impl Driver<'_> {
         let shape =
             shape.ok_or_else(|| unsupported!("no integer expression describes its shape"))?;
         let x = self.cx.add_input(name, Type::new(record.dtype, shape), defined)?;
-        let reads_all = self.cx.program().language.is_some() && self.reads_past_first(id);
+        let reads_all = self.cx.notes().language.is_some() && self.reads_past_first(id);
         self.cx.as_language_input(x, reads_all).map(Value::from)
     }
 
@@ -123,7 +123,8 @@ impl Driver<'_> {
             {
                 continue;
             }
-            let bound = self.cx.default_bound.unwrap_or(DEFAULT_BOUND).max(size.bounds().0);
+            let bound =
+                self.cx.settings.default_bound.unwrap_or(DEFAULT_BOUND).max(size.bounds().0);
             self.cx.warn(format!(
                 "the size depends on data and has no upper bound, so axis {axis} of output \
                  {position} is limited to {bound}; set another with --default-bound, or state one \

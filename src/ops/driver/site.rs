@@ -73,14 +73,14 @@ impl<'a> Site<'a> {
         );
         // What a region learns of sizes holds only within it.
         let outer_symbols = driver.symbols.borrow().clone();
-        let origin = driver.cx.program().origin;
+        let origin = driver.cx.program().provenance.origin;
         for (&param, operand) in region.params.iter().zip(operands) {
             driver.learn_symbols(param, &operand);
             driver.set(param, operand);
         }
         let outcome = driver.run(&region.nodes);
         driver.symbols.replace(outer_symbols);
-        driver.cx.program_mut().origin = origin;
+        driver.cx.program_mut().provenance.origin = origin;
         outcome?;
         region.results.iter().map(|result| driver.argument(result)).collect()
     }

@@ -81,7 +81,7 @@ impl Driver<'_> {
             let (is_empty, mut program) = (self.cx.is_empty(after), self.cx.program_mut());
             if !is_empty {
                 let output = program.outputs.len();
-                program.written_inputs.push((position, output));
+                program.boundary.written_inputs.push((position, output));
                 program.outputs.push(Output::Tensor(after));
             }
         }

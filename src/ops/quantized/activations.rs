@@ -136,7 +136,7 @@ fn quantize(cx: &Cx, args: &Args, per: Per) -> Result<Tensor> {
     let adds_first = matches!(per, Per::Token | Per::Group);
     let codes = cx.cast(grid.levels(cx, x, inverse, range(args, dtype)?, adds_first)?, dtype)?;
     if cx.skips_rounding_of(grid.x) {
-        cx.program_mut().unrounded.insert(codes, grid.x);
+        cx.notes_mut().unrounded.insert(codes, grid.x);
     }
     Ok(codes)
 }
@@ -166,7 +166,7 @@ impl Cx {
     /// Whether the user drops the rounding of activations, and an input feeds this.
     fn skips_rounding_of(&self, x: Tensor) -> bool {
         let (mut pending, mut seen) = (vec![x], std::collections::HashSet::new());
-        while let Some(x) = pending.pop().filter(|_| self.program().has_float_activations) {
+        while let Some(x) = pending.pop().filter(|_| self.settings.has_float_activations) {
             match self.node(x) {
                 Some(node) => pending.extend(node.inputs().into_iter().filter(|&x| seen.insert(x))),
                 None if self.weight(x).is_none() => return true,

@@ -94,7 +94,7 @@ pub(super) fn dequantize_codes(
     shift: Shift,
     dtype: DType,
 ) -> Result<Tensor> {
-    let unrounded = cx.program().unrounded.get(&input).copied();
+    let unrounded = cx.notes().unrounded.get(&input).copied();
     let sizes: Option<Vec<i64>> = block.iter().map(Size::fixed).collect();
     let (whole, sizes) = match (unrounded, cx.weight(input).and(sizes), cx.dtype(input)) {
         (Some(x), ..) => return cx.cast(x, dtype),

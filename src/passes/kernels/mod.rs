@@ -27,7 +27,7 @@ struct Seen {
 }
 
 pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
-    if !cx.program().has_metal_kernels {
+    if !cx.settings.has_metal_kernels {
         return Ok(());
     }
     let (mut order, mut seen) = (Vec::new(), HashMap::new());

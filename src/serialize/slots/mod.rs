@@ -35,12 +35,12 @@ pub(crate) fn lay_out(name: &str, mut program: Program, target: Target) -> Resul
     // Lists have just the room that they need, since a method can have thousands of delegates.
     let mut inputs = Vec::with_capacity(program.inputs.len());
     let mut input_map = Vec::with_capacity(program.inputs.len());
-    let mut named_slots = Vec::with_capacity(program.input_names.len());
+    let mut named_slots = Vec::with_capacity(program.boundary.input_names.len());
     for input in &program.inputs {
         inputs.push(match input {
             Input::Tensor(tensor) => {
                 let slot = || tensor_slot(slots.of(*tensor));
-                let name = program.input_names.get(tensor).map(|name| name.to_string());
+                let name = program.boundary.input_names.get(tensor).map(|name| name.to_string());
                 named_slots.extend(name.map(|name| NamedSlot { name, slot: slot() }));
                 input_map.push(slot());
                 port(program.ty(*tensor)).within(|| format!("input {}", inputs.len()))?

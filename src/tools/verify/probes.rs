@@ -23,7 +23,12 @@ pub(super) struct Probe {
 /// Probes each result that both compute, in order. A call fails if one of them has no element, so
 /// those that might not have any are taken only `with_empty`.
 pub(super) fn add(subject: &mut Program, reference: &mut Program, with_empty: bool) -> Vec<Probe> {
-    let results = subject.node_results.clone().into_iter().zip(reference.node_results.clone());
+    let results = subject
+        .provenance
+        .node_results
+        .clone()
+        .into_iter()
+        .zip(reference.provenance.node_results.clone());
     let (mut ours, mut theirs) = (Values::of(subject), Values::of(reference));
     let (mut seen, mut probes) = (HashSet::default(), Vec::new());
     for ((_, our_value), (origin, value)) in results {
@@ -34,7 +39,7 @@ pub(super) fn add(subject: &mut Program, reference: &mut Program, with_empty: bo
             continue;
         }
         let Some(actual) = ours.find(our_value, MAX_VIEWS) else { continue };
-        probes.push(Probe { value, source: program.source(origin).clone() });
+        probes.push(Probe { value, source: program.provenance.sources[origin as usize].clone() });
         ours.program.outputs.push(Output::Tensor(actual));
         theirs.program.outputs.push(Output::Tensor(expected));
     }
@@ -70,7 +75,7 @@ impl<'a> Values<'a> {
                 program.size(vid).for_each_symbol(&mut |symbol| _ = symbols.insert(symbol.id));
             }
         }
-        let replacements = program.replacements.iter().copied().collect();
+        let replacements = program.provenance.replacements.iter().copied().collect();
         let computed = program.body.iter().flat_map(Inst::results).collect();
         Self { program, replacements, computed, symbols }
     }

@@ -50,7 +50,7 @@ fn take_along_dim(cx: &Cx, args: &Args) -> Result<Tensor> {
     // With an axis, PyTorch takes the indices modulo its size.
     let size = cx.size(x, axis);
     cx.check(size.is_ge(1) + cx.numel(indices).is_le(0), "take_along_dim: the axis is empty")?;
-    let is_inside = cx.trusts_indices || cx.lies_in(indices, &-&size, &size);
+    let is_inside = cx.settings.trusts_indices || cx.lies_in(indices, &-&size, &size);
     cx.take_along(
         x,
         axis,

@@ -135,7 +135,7 @@ fn index_copy(cx: &Cx, args: &Args) -> Result<Tensor> {
     let checked = |size: &Size| cx.forward_index(index, size, args.op());
     let copied =
         copy_slices(cx, cx.with_rank(x, 1)?, axis, index, args.tensor("source")?, checked)?;
-    cx.program_mut().forward_writes.insert(copied);
+    cx.notes_mut().forward_writes.insert(copied);
     cx.reshape(copied, &cx.shape(x))
 }
 

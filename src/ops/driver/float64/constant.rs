@@ -188,7 +188,7 @@ impl Call {
     }
 
     fn by_handler(&self, budget: &Budget) -> Option<Array> {
-        let cx = Cx::new(Registry::standard(), Target::default(), None);
+        let cx = Cx::new(Registry::standard(), Default::default());
         let args = self.args.iter().map(|(name, operand)| {
             let as_bits = self.way == Way::Bits
                 && is_operand(short_name(&self.op), name)
