@@ -39,6 +39,8 @@
 //! [`Compiled`] writes the result, [`Interpreter`] runs it without MLX, and [`Inspection`]
 //! describes it. [`Compiler::verify`] compares it with PyTorch's outputs.
 
+#![warn(missing_docs)]
+
 mod base;
 mod builder;
 mod calibrate;
@@ -77,4 +79,4 @@ pub use serialize::{abandon_saves, save_atomically};
 #[cfg(feature = "generate")]
 pub use tools::generate::{Generation, Generator, Transcriber};
 pub use tools::inspect::{Check, CheckedModel, Inspection};
-pub use tools::verify::{Example, Verification};
+pub use tools::verify::{Comparison, Example, Quality, Verification};

@@ -6,14 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Unpack, cast
 
+from aten_mlx import _native
 from aten_mlx._compile import as_arguments, compile, exported
 from aten_mlx._options import Options
 from aten_mlx._run import Interpreter
 from aten_mlx._values import decode, dtype_name, encode, encode_call, has_array, is_torch, leaves
 from aten_mlx.errors import InvalidInputError, MismatchError
 
-# Relative and absolute, from the finest type to the coarsest.
-TOLERANCES = {"float32": (1e-3, 1e-4), "float16": (1e-2, 1e-2), "bfloat16": (5e-2, 5e-2)}
 ROUNDING = ("quantize", "group_size", "dtype", "bits", "calibrat", "tokenizer", "float_activations")
 
 
@@ -70,13 +69,14 @@ def verify(
         raise MismatchError(f"there are {len(given)} outputs, and PyTorch gives {len(wanted)}")
     values = (node.meta.get("val") for node in program.graph.nodes)
     used = {dtype_name(value) for value in values if isinstance(value, torch.Tensor)}
-    tolerance = TOLERANCES[[name for name in TOLERANCES if name in used | {"float32"}][-1]]
-    errors = [
-        _error(index, *pair, tolerance)
-        for index, pair in enumerate(zip(given, wanted, strict=True))
-    ]
+    coarsest = next((name for name in ("bfloat16", "float16") if name in used), "float32")
+    agrees, largest, report = _native.compare(
+        list(map(encode, given)), list(map(encode, wanted)), coarsest
+    )
+    if not agrees:
+        raise MismatchError(f"the outputs are not PyTorch's:\n{report.rstrip()}")
     shares = [_share(index, *pair) for index, pair in enumerate(zip(rounded, given, strict=True))]
-    return Verification(ran_on, max(errors, default=0.0), max(shares, default=0.0))
+    return Verification(ran_on, largest, max(shares, default=0.0))
 
 
 def _loaded(source: Any) -> Any:
@@ -130,31 +130,6 @@ def _eager_outputs(model: Any, call: Any) -> list[Any]:
             for tensor, version, values in before:
                 if tensor._version != version:
                     tensor.copy_(values)
-
-
-def _error(index: int, given: Any, wanted: Any, tolerance: tuple[float, float]) -> float:
-    if (given.dtype, given.shape) != (wanted.dtype, wanted.shape):
-        ours, theirs = (f"{dtype_name(x)}{list(x.shape)}" for x in (given, wanted))
-        raise MismatchError(f"output {index} is {ours}, and PyTorch's is {theirs}")
-    agrees = given == wanted
-    if wanted.is_floating_point():
-        finite = wanted[wanted.isfinite()].abs()
-        scale = max(1.0, float(finite.median())) if len(finite) else 1.0
-        agrees = given.double().isclose(
-            wanted.double(), tolerance[0], tolerance[1] * scale, equal_nan=True
-        )
-    if not agrees.all():
-        at = tuple((~agrees).nonzero()[0].tolist())
-        raise MismatchError(
-            f"output {index} has {given[at].item()} at {list(at)}, and PyTorch has "
-            f"{wanted[at].item()}; {int((~agrees).sum())} of {agrees.numel()} values differ"
-        )
-    gaps = (given.double() - wanted.double()).abs().nan_to_num(0.0)
-    largest = float(gaps.max()) if gaps.numel() else 0.0
-    # Small outputs are always within the absolute tolerance.
-    if largest >= tolerance[1] / 100 and (share := _share(index, given, wanted)) > sum(tolerance):
-        raise MismatchError(f"output {index} differs from PyTorch's by {share:.2%} of its RMS")
-    return largest
 
 
 def _share(index: int, rounded: Any, exact: Any) -> float:

@@ -12,6 +12,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 
 use crate::command::compile::{Options, names_a_folder};
+use crate::command::spelling::Spelling;
 use crate::command::{hub, progress};
 use crate::tensors::{self, Given, View};
 use crate::work::{Interrupt, raised};
@@ -113,7 +114,8 @@ pub fn compile(
             };
         }
         let program = methods.finish()?;
-        let warnings = program.warnings().iter().cloned().chain(options.warnings()).collect();
+        let warnings = program.warnings().iter().cloned().chain(options.warnings());
+        let warnings = warnings.map(|warning| Spelling::Keywords.of(warning)).collect();
         let formats = program
             .report()
             .formats

@@ -18,7 +18,7 @@ mod _native {
     #[pymodule_export]
     use super::compile::{Compiled, compile};
     #[pymodule_export]
-    use super::run::{Interpreter, inspect};
+    use super::run::{Interpreter, compare, inspect};
 
     /// Runs the command, and gives its exit status.
     #[pyfunction]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use aten_mlx::Inspection;
+use aten_mlx::{Inspection, Verification};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
@@ -44,6 +44,22 @@ impl Interpreter {
         });
         Ok(outputs?.iter().map(|array| tensors::returned(py, array)).collect())
     }
+}
+
+/// Whether the outputs agree, the largest error of any, and the text for people.
+#[pyfunction]
+pub fn compare(
+    py: Python,
+    actual: Vec<Given>,
+    expected: Vec<Given>,
+    coarsest: String,
+) -> PyResult<(bool, f64, String)> {
+    Interrupt::default().run(py, move || {
+        let (actual, expected) = (tensors::arrays(actual)?, tensors::arrays(expected)?);
+        let found = Verification::compare(actual, expected, tensors::dtype(&coarsest)?)?;
+        let largest = found.outputs.iter().map(|output| output.largest_error).fold(0.0, f64::max);
+        Ok((found.passed(), largest, found.to_string()))
+    })
 }
 
 /// The text for people, and the same facts as JSON.

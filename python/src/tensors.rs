@@ -33,7 +33,7 @@ impl AsRef<[u8]> for Borrowed {
     }
 }
 
-fn dtype(name: &str) -> Result<DType> {
+pub fn dtype(name: &str) -> Result<DType> {
     use DType::*;
     let all = [
         F32, F16, BF16, F64, Bool, U8, I8, U16, I16, U32, I32, U64, I64, Complex32, Complex64,

@@ -10,6 +10,8 @@ use std::time::Duration;
 use aten_mlx::{Error, ErrorKind, Result};
 use pyo3::prelude::*;
 
+use crate::command::spelling::Spelling;
+
 const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 /// How long interrupted work gets to remove its temporary files. After that it ends by itself.
 const GRACE: Duration = Duration::from_secs(2);
@@ -73,6 +75,6 @@ pub fn raised(py: Python, error: &Error) -> PyErr {
     };
     let made = py
         .import("aten_mlx.errors")
-        .and_then(|errors| errors.call_method1(name, (error.to_string(),)));
+        .and_then(|errors| errors.call_method1(name, (Spelling::Keywords.of(error),)));
     made.map_or_else(|failure| failure, PyErr::from_value)
 }

@@ -104,7 +104,7 @@ def test_each_method_has_its_own_state_as_in_executorch():
 
     one = torch.ones(1)
     programs = dict.fromkeys("ab", torch.export.export(Counter(), (one,)))
-    with pytest.raises(aten_mlx.InvalidInputError, match="share-state=false"):
+    with pytest.raises(aten_mlx.InvalidInputError, match="share_state=False"):
         aten_mlx.compile(programs)
     program = aten_mlx.Interpreter(lower(programs=programs).buffer)
     assert [program.run(one, method=name)[0].item() for name in "aab"] == [1, 2, 1]

@@ -63,6 +63,8 @@ def test_options_are_the_commands(tmp_path):
         ({"quantise": "4w"}, "no option"),
         ({"quantize": "7w"}, "not a quantisation"),
         ({"group_size": 32}, "applies to none"),
+        ({"calibrate": True}, "use quantize= or bits="),
+        ({"logits": "all"}, 'chunk= and logits="all" need llm=True'),
     ]:
         with pytest.raises(aten_mlx.InvalidInputError, match=cause):
             aten_mlx.compile(model, x, **wrong)
@@ -89,7 +91,7 @@ def test_verify_leaves_the_model_as_it_was_and_raises_on_a_difference():
         def forward(self, x):
             return x + int(torch.compiler.is_exporting())
 
-    with pytest.raises(aten_mlx.MismatchError, match="2 of 2 values differ"):
+    with pytest.raises(aten_mlx.MismatchError, match="2 of 2 differ"):
         aten_mlx.verify(Fickle(), torch.zeros(2))
 
 

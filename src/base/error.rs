@@ -122,6 +122,33 @@ pub(crate) fn reading<'a, T>(
     })
 }
 
+/// What the user should know of a compile that succeeds.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Warning {
+    pub text: String,
+    /// The option that decided what it tells of.
+    pub of: Option<Setting>,
+}
+
+/// The options that leave no trace but a warning.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Setting {
+    DefaultBound,
+    NarrowFloat64,
+}
+
+impl Setting {
+    pub fn warning(self, text: impl Into<String>) -> Warning {
+        Warning { text: text.into(), of: Some(self) }
+    }
+}
+
+impl<T: Into<String>> From<T> for Warning {
+    fn from(text: T) -> Self {
+        Self { text: text.into(), of: None }
+    }
+}
+
 /// Adds a place to the error of a result.
 pub(crate) trait Within<T> {
     fn within<P: Display>(self, place: impl FnOnce() -> P) -> Result<T>;

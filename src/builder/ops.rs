@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::{Arg, Tensor, TensorData};
-use crate::base::error::{Within, ensure, invalid, over_limit};
+use crate::base::error::{Setting, Within, ensure, invalid, over_limit};
 use crate::base::size::{Shape, Symbol};
 use crate::ops::{Cx, Value};
 use crate::weights::Weight;
@@ -148,6 +148,10 @@ impl Ops {
     /// Adds a warning to the compile's, once however often it is said.
     pub fn warn(&self, message: &str) {
         self.lock().cx.warn(message);
+    }
+
+    pub(crate) fn warn_of(&self, setting: Setting, message: &str) {
+        self.lock().cx.warn(setting.warning(message));
     }
 }
 

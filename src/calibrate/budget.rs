@@ -36,7 +36,7 @@ pub(super) fn share(
     ensure!(
         spent as f64 <= budget,
         invalid!(
-            "these weights take at least {:.2} bits each, so --bits {bits} is too few",
+            "these weights take at least {:.2} bits each, so {bits} is too few for Compiler::bits",
             (800.0 * spent as f64 / weights as f64).ceil() / 100.0
         )
     );

@@ -28,7 +28,7 @@ impl Job<'_> {
         let wanted = if self.weighs { self.walker.outputs(trials, &exact)? } else { Vec::new() };
         ensure!(
             !(self.weighs && wanted.is_empty()),
-            invalid!("--bits needs a floating output to measure")
+            invalid!("Compiler::bits needs a floating output to measure")
         );
         let (mut frames, mut parked) = (start.to_vec(), trials.to_vec());
         let sites = groups.iter().enumerate().flat_map(|(index, group)| {

@@ -82,14 +82,16 @@ fn check_pair(name: &str, writer: &Holder, other: &Holder, shares: Option<bool>)
     let kinds = [writer.kind, other.kind];
     let (writer, other) = (&writer.method, &other.method);
     let doubt = format!("the method {writer:?} writes {name:?}, which {other:?} has too");
-    let apart = "--share-state=false to give each method its own";
+    let apart = "Compiler::share_state(false) to give each method its own";
     match (shares, kinds) {
         // Two lookalikes meet under their own names.
         (Some(false), _) | (_, [Kind::Lookalike, Kind::Lookalike]) => Ok(()),
         (_, [Kind::Built, _] | [_, Kind::Built]) => {
-            Err(unsupported!("{doubt}, but only exported programs can share state; pass {apart}"))
+            Err(unsupported!("{doubt}, but only exported programs can share state; use {apart}"))
         }
-        (None, _) => Err(invalid!("{doubt}; pass --share-state to make it one state, or {apart}")),
+        (None, _) => Err(invalid!(
+            "{doubt}; use Compiler::share_state(true) to make it one state, or {apart}"
+        )),
         (Some(true), [Kind::Exported, Kind::Exported]) => Ok(()),
         (Some(true), _) => Err(unsupported!(
             "{doubt}, but one of them reaches it through another object, where others look just \

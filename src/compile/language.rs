@@ -51,7 +51,7 @@ pub(super) fn refuse_end(impossible: Option<i64>) -> Result<()> {
     impossible.map_or(Ok(()), |id| {
         Err(invalid!(
             "the end token {id} is not one of the model's; correct it in the checkpoint's settings, \
-             or give the right ones with --constant 'get_eos_ids=[...]'"
+             or give the right ones as get_eos_ids=[...] with Compiler::constant"
         ))
     })
 }

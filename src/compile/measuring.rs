@@ -51,10 +51,10 @@ impl Pipeline {
         }
         ensure!(
             !options.quantization.is_off(),
-            invalid!("there is nothing to calibrate; pass --quantize or --bits")
+            invalid!("there is nothing to calibrate; use Compiler::quantize or Compiler::bits")
         );
         if let Some(bits) = bits.filter(|bits| !(bits.is_finite() && *bits > 0.0)) {
-            return Err(invalid!("--bits {bits} is not a positive number"));
+            return Err(invalid!("{bits} is not a positive number for Compiler::bits"));
         }
         let cx = self.with_all_logits(subject, compiler, options.dtype)?;
         let is_language = cx.notes().language.is_some();
@@ -77,8 +77,8 @@ impl Pipeline {
             }
             None if given.calls.is_empty() || bits.is_some() => {
                 return Err(invalid!(
-                    "there is nothing to run {name:?} on; pass --calibration-calls, or --llm if it \
-                     is a language model"
+                    "there is nothing to run {name:?} on; use Compiler::calibration_calls, or \
+                     Compiler::llm if it is a language model"
                 ));
             }
             None => {
@@ -138,7 +138,10 @@ impl Pipeline {
         if let Some(tokenizer) = compiler.measuring.tokenizer.as_deref().or(own) {
             return limits.cut(text.unwrap_or(usual), tokenizer, cut);
         }
-        ensure!(text.is_none(), invalid!("a text needs the model's tokenizer; pass --tokenizer"));
+        ensure!(
+            text.is_none(),
+            invalid!("a text needs the model's tokenizer; use Compiler::tokenizer")
+        );
         // Eight bits keep the model small, and change little of what it says.
         let mut options = passes::Options::default();
         options.quantization.all = Some(Quantization::affine(8, 32));

@@ -67,10 +67,13 @@ impl Pipeline {
         }
         for pattern in &self.compiler.state_inputs {
             if !holding::hold_inputs(&mut graph, pattern)? {
-                graph.warnings.push(format!(
-                    "the pattern {:?} matches no input that the program writes",
-                    pattern.pattern()
-                ));
+                graph.warnings.push(
+                    format!(
+                        "the pattern {:?} matches no input that the program writes",
+                        pattern.pattern()
+                    )
+                    .into(),
+                );
             }
         }
         Ok(graph)
@@ -90,13 +93,15 @@ impl Pipeline {
 
     pub fn lay_out(&self, name: &str, cx: Cx, target: Target) -> Result<Plan> {
         let way_out = match &cx.notes().language {
-            Some(_) => "lower --chunk, or leave out --logits all",
+            Some(_) => "lower Compiler::chunk, or leave out Compiler::all_logits",
             None => {
-                "for a language model, pass --llm; otherwise export it with a lower Dim(max=...)"
+                "for a language model, use Compiler::llm; otherwise export it with a lower \
+                 Dim(max=...)"
             }
         };
         let (program, warnings) = cx.finish();
-        self.report().warnings.extend(warnings);
+        self.report().taken.extend(warnings.iter().filter_map(|warning| warning.of));
+        self.report().warnings.extend(warnings.into_iter().map(|warning| warning.text));
         self.report().fallbacks.extend(program.kernels().map(|kernel| kernel.cause.clone()));
         let takes_inputs = !program.inputs.is_empty();
         let mut plan = self.stage(Stage::LayOut, || write_back::plan(name, program, target))?;

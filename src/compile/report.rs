@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::base::error::Setting;
 use crate::base::text::{bytes, counted};
 use crate::serialize::releases::oldest_release;
 use crate::wire::delegate::MLXGraph;
@@ -41,6 +42,8 @@ pub struct Report {
     /// How long each stage took, over all methods. Weights are read and quantised later, as they
     /// are written.
     pub times: BTreeMap<Stage, Duration>,
+    /// The options that warnings tell of.
+    pub(crate) taken: Vec<Setting>,
 }
 
 impl Report {
@@ -55,6 +58,7 @@ impl Report {
             warnings: Vec::new(),
             oldest_release: Target::V1_3,
             times: BTreeMap::new(),
+            taken: Vec::new(),
         }
     }
 

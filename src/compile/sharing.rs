@@ -25,7 +25,9 @@ impl Pipeline {
         if shared.is_empty() {
             if graphs.iter().all(|(_, graph)| graph.twins.is_empty()) {
                 warn(
-                    "--share-state does nothing: no method writes a buffer that another has".into(),
+                    "Compiler::share_state(true) does nothing: no method writes a buffer that \
+                     another has"
+                        .into(),
                 );
             }
         } else if let Some(together) = Together::of(&graphs) {

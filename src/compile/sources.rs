@@ -55,14 +55,15 @@ pub(super) fn admit<'a>(
     ensure!(
         request.context.is_none(),
         invalid!(
-            "an exported model's cache has the size that it was exported with; leave out --context"
+            "an exported model's cache has the size that it was exported with; leave out \
+             Compiler::context"
         )
     );
     ensure!(
         cx.notes().language.is_some() || !request.has_language_options,
-        invalid!("--chunk and --logits need --llm")
+        invalid!("Compiler::chunk and Compiler::all_logits need Compiler::llm")
     );
-    graphs.into_iter().flat_map(|graph| &graph.warnings).for_each(|warning| cx.warn(warning));
+    graphs.into_iter().flat_map(|graph| &graph.warnings).for_each(|it| cx.warn(it.clone()));
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::base::dtype::DType;
+use crate::base::error::Warning;
 use crate::base::size::{Shape, Size};
 pub(crate) use crate::ir::Source;
 use crate::weights::Weight;
@@ -24,7 +25,7 @@ pub(crate) struct Graph {
     /// The nodes are right only for the calls on which these hold.
     pub guards: Vec<Guard>,
     /// What the user should know about how the graph was read.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
     /// The held tensors that are parameters.
     pub parameters: BTreeSet<ValueId>,
     /// The positions, among those passed at export, of the inputs that have become state.

@@ -87,7 +87,8 @@ pub(crate) fn refuse_twins(graph: &Graph, were_joined: bool) -> Result<()> {
                 "{doubt}, but others look just like them; reach each buffer only through its module"
             ),
             false => invalid!(
-                "{doubt}; pass --share-state if they are one, or --share-state=false if they are two"
+                "{doubt}; use Compiler::share_state(true) if they are one, or \
+                 Compiler::share_state(false) if they are two"
             ),
         });
     }

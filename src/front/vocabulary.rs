@@ -1,6 +1,7 @@
 //! Text to tokens, and tokens back to text as they come.
 
 use std::mem;
+use std::path::Path;
 
 use tokenizers::normalizers::{Replace, Sequence};
 use tokenizers::{NormalizerWrapper, Tokenizer};
@@ -20,9 +21,10 @@ fn fault(error: tokenizers::Error) -> Error {
 }
 
 impl Vocabulary {
-    pub fn new(files: &Companions) -> Result<Self> {
+    pub fn in_folder(folder: &Path, files: &Companions) -> Result<Self> {
         let json = companions::find(files, "tokenizer.json").ok_or_else(|| {
             invalid!("there is no tokenizer.json; transformers' save_pretrained writes one")
+                .missing(folder.join("tokenizer.json"))
         })?;
         Self::parse(json).map_err(fault)
     }

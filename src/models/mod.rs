@@ -12,7 +12,7 @@ mod whisper;
 
 use indexmap::IndexMap;
 
-use crate::base::error::{ensure, invalid, unsupported};
+use crate::base::error::{Setting, ensure, invalid, unsupported};
 use crate::front::checkpoint::Checkpoint;
 use crate::{Constant, DType, Ops, Result};
 
@@ -86,11 +86,14 @@ impl Request {
             ensure!(
                 self.narrows_float64,
                 unsupported!(
-                    "its weights are float64, which the MLX delegate lacks; pass --narrow-float64 \
-                     or --dtype to build it in a narrower type"
+                    "its weights are float64, which the MLX delegate lacks; use \
+                     Compiler::narrow_float64 or Compiler::dtype to build it in a narrower type"
                 )
             );
-            b.warn("as --narrow-float64 asks, the float64 checkpoint is built in float32");
+            b.warn_of(
+                Setting::NarrowFloat64,
+                "as Compiler::narrow_float64 asks, the float64 checkpoint is built in float32",
+            );
         }
         let dtype = self.dtype.unwrap_or(if stored.is_half() { stored } else { DType::F32 });
         ensure!(

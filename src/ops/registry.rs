@@ -101,4 +101,4 @@ pub fn supported_ops() -> Vec<String> {
 }
 
 const FOREIGN: &str = "no handler lowers this op; write one with Compiler::handler, declare its CPU \
-    kernel with --kernel, or move it out of the exported model";
+    kernel with Compiler::kernel, or move it out of the exported model";

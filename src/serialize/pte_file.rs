@@ -148,7 +148,7 @@ impl PteFile {
             ),
             None => invalid!(
                 "the file has no named data {key:?}; if its weights are in a separate .ptd file, \
-                 pass that with --weights"
+                 give that with Interpreter::open_split"
             ),
         })
     }

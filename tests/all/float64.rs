@@ -10,7 +10,7 @@ fn a_refusal_names_the_op_and_the_way_out() {
     let error = Compiler::new().compile(program("float64", "elapsed_time").pt2()).unwrap_err();
     let message = error.to_string();
     assert!(message.contains("1 node cannot be compiled:\n  aten.sub.Tensor"), "{message}");
-    assert!(message.contains("--narrow-float64"), "{message}");
+    assert!(message.contains("Compiler::narrow_float64"), "{message}");
 }
 
 #[test]
@@ -48,5 +48,7 @@ fn the_builder_refuses_float64() {
 fn narrowing_says_when_it_does_nothing() {
     let compiler = Compiler::new().narrow_float64(true);
     let compiled = compiler.compile(program("types", "float8_weight").pt2()).unwrap();
-    assert!(compiled.warnings().iter().any(|it| it.contains("--narrow-float64 does nothing")));
+    assert!(
+        compiled.warnings().iter().any(|it| it.contains("Compiler::narrow_float64 does nothing"))
+    );
 }

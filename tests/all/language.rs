@@ -115,6 +115,7 @@ fn much_planned_memory_warns_and_names_the_way_out() {
     };
     assert_eq!(warnings(1024), "");
     assert!(
-        warnings(2048).contains("512.0 MiB of host memory") && warnings(2048).contains("--llm")
+        warnings(2048).contains("512.0 MiB of host memory")
+            && warnings(2048).contains("Compiler::llm")
     );
 }

@@ -15,6 +15,8 @@ mod compatibility;
 mod constants;
 mod coverage;
 mod delta_rule;
+#[cfg(feature = "cli")]
+mod errors;
 mod examples;
 mod experts;
 mod fallback;

@@ -241,8 +241,8 @@ fn a_program_and_its_weights_may_come_from_memory() {
 }
 
 #[test]
-fn an_error_keeps_its_source() {
-    let error = Compiler::new().compile("no such file.pt2").unwrap_err();
-    let cause = std::error::Error::source(&error).unwrap().downcast_ref::<std::io::Error>();
-    assert_eq!(cause.unwrap().kind(), std::io::ErrorKind::NotFound);
+fn a_failed_write_tells_its_kind() {
+    let compiled = Compiler::new().compile(program("basics", "bounded_batch").pt2()).unwrap();
+    let error = compiled.write(&mut [0; 8][..]).unwrap_err();
+    assert_eq!(error.reason(), Some(&aten_mlx::Reason::Io(std::io::ErrorKind::WriteZero)));
 }

@@ -33,7 +33,7 @@ fn methods_that_hold_one_buffer_need_an_answer() {
         ("only_read", "overwritten_before_it_is_read"),
         ("written_only_through_its_twin", "only_read"),
     ] {
-        assert_refused(both(Compiler::new(), a, b), "--share-state=false");
+        assert_refused(both(Compiler::new(), a, b), "Compiler::share_state(false)");
     }
     assert_eq!(both(Compiler::new(), "only_read", "only_read").unwrap().warnings(), [""; 0]);
 
@@ -82,15 +82,15 @@ fn an_option_that_does_nothing_says_so() {
     let exported = |compiler: Compiler| compiler.compile(export.pt2());
     let eight_bits: aten_mlx::Quantization = "8w".parse().unwrap();
     for (flag, compiled) in [
-        ("--share-state", built(plain().share_state(true))),
-        ("--state-inputs", built(plain().state_inputs("*"))),
-        ("--metal-kernels", built(plain().metal_kernels(true))),
-        ("--share-state", exported(plain().share_state(true))),
-        ("--default-bound", exported(plain().default_bound(8))),
-        ("--float-activations", exported(plain().float_activations(true))),
-        ("--kernel", exported(plain().kernel("my::op.out(Tensor x, *, Tensor(a!) out)"))),
-        ("--tokenizer", exported(plain().tokenizer(in_crate("tokenizer.json")))),
-        ("--quantize-embeddings", exported(plain().quantize_embeddings(eight_bits))),
+        ("Compiler::share_state(true)", built(plain().share_state(true))),
+        ("Compiler::state_inputs", built(plain().state_inputs("*"))),
+        ("Compiler::metal_kernels", built(plain().metal_kernels(true))),
+        ("Compiler::share_state(true)", exported(plain().share_state(true))),
+        ("Compiler::default_bound", exported(plain().default_bound(8))),
+        ("Compiler::float_activations", exported(plain().float_activations(true))),
+        ("Compiler::kernel", exported(plain().kernel("my::op.out(Tensor x, *, Tensor(a!) out)"))),
+        ("Compiler::tokenizer", exported(plain().tokenizer(in_crate("tokenizer.json")))),
+        ("Compiler::quantize_embeddings", exported(plain().quantize_embeddings(eight_bits))),
     ] {
         let warnings = compiled.unwrap().warnings().concat();
         assert!(warnings.contains(&format!("{flag} does nothing")), "{flag}: {warnings}");

@@ -86,6 +86,7 @@ fn the_first_node_that_the_passes_change_is_named() {
 fn wrong_expectations_are_not_blamed_on_the_passes() {
     let (verification, report) = verify(Compiler::new(), "late", &[call(0.0, 0.5)]);
     assert!(!verification.passed());
+    assert_eq!(verification.outputs[0].largest_error, 0.5);
     assert_says(&report, &["largest error 5.00e-1", "The passes change no result"]);
 }
 
@@ -104,6 +105,7 @@ fn quantisation_is_measured_and_its_worst_layer_comes_first() {
     let ((coarse, report), (fine, _)) = (quantized("4w"), quantized("8w"));
     assert!(coarse.passed());
     assert!(0.0 < fine.rounding_error() && 5.0 * fine.rounding_error() < coarse.rounding_error());
+    assert_eq!((coarse.layers.len(), &*coarse.layers[0].0), (3, "1.weight"));
     let layers: Vec<_> = report.lines().filter(|line| line.ends_with("(4w:64)")).collect();
     assert!(layers.len() == 3 && layers[0].contains(" 1.weight"), "{report}");
     assert_eq!(verify(Compiler::new(), "outliers", &[]).0.rounding_error(), 0.0);

@@ -53,7 +53,7 @@ impl Limits {
             for position in 0..length - 1 {
                 let logits = model
                     .run("forward", &call(&window[position..], position)?)
-                    .within(|| "sampling a text, since there is no --tokenizer")?;
+                    .within(|| "sampling a text, since there is no Compiler::tokenizer")?;
                 window.push(choose(&logits[0].to_f64()?, 1.0, &mut random)?);
                 tell((done * length + position) as u64, (count * length) as u64);
             }
@@ -86,7 +86,7 @@ pub(crate) fn call(tokens: &[u32], start: usize) -> Result<Vec<Array>> {
 #[cfg(feature = "generate")]
 fn encode(text: &str, tokenizer: &Path) -> Result<(Vec<u32>, Vec<u32>)> {
     use crate::front::{companions, vocabulary::Vocabulary};
-    let vocabulary = Vocabulary::new(&companions::read(tokenizer)?)?;
+    let vocabulary = Vocabulary::in_folder(tokenizer, &companions::read(tokenizer)?)?;
     let (bare, mut first) = (vocabulary.encode("a", false)?, vocabulary.encode("a", true)?);
     first.truncate(first.iter().position(|token| bare.first() == Some(token)).unwrap_or(0));
     Ok((first, vocabulary.encode(text, false)?))

@@ -52,7 +52,7 @@ fn check_quantizer(config: &Settings) -> Result<()> {
         None => Ok(()),
         Some(method) => Err(unsupported!(
             "it is quantised with {method:?}, which is not read; compile the model that it was made \
-             from, with --quantize, or an MLX or GGUF copy"
+             from, with Compiler::quantize, or an MLX or GGUF copy"
         )),
     }
 }

@@ -35,7 +35,7 @@ fn check(files: &Companions) -> Result<()> {
     }
     #[cfg(feature = "generate")]
     if super::find(files, TOKENIZER).is_some() {
-        crate::front::vocabulary::Vocabulary::new(files)?;
+        crate::front::vocabulary::Vocabulary::in_folder(Path::new(""), files)?;
     }
     chat_template(files).map(drop)
 }

@@ -80,8 +80,8 @@ impl Sizes {
             }
             if batch_bound <= LEAST_BATCH_BOUND || sizes.planned_bytes(program) <= PLANNED_BYTES {
                 let warning = format!(
-                    "the export gives no upper bound, so {}; set another with --default-bound, \
-                     or export with Dim(max=...)",
+                    "the export gives no upper bound, so {}; set another with \
+                     Compiler::default_bound, or export with Dim(max=...)",
                     defaults.join(", ")
                 );
                 return Ok((sizes, Some(warning)));

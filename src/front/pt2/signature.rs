@@ -9,7 +9,7 @@ use super::scope::Scope;
 use super::torch_save::Stored;
 use super::{ReadOptions, Weights, guards};
 use crate::base::dtype::DType;
-use crate::base::error::{Result, Within, ensure, invalid, unsupported};
+use crate::base::error::{Result, Setting, Within, ensure, invalid, unsupported};
 use crate::base::size::Size;
 use crate::front::graph::{Arg, Graph, Input, Output, Recorded, TensorRecord, ValueId};
 use crate::weights::{Storage, Weight};
@@ -23,7 +23,7 @@ pub(super) fn read(
     let (sizes, warning) = Sizes::new(program, options)?;
     let (mut converter, mut scope) =
         (Converter::new(json, sizes), Scope::new(&program.graph_module.graph));
-    converter.graph.warnings.extend(warning);
+    converter.graph.warnings.extend(warning.map(|it| Setting::DefaultBound.warning(it)));
     for spec in &program.graph_module.signature.input_specs {
         let input = define(&mut converter, &mut scope, spec, weights)?;
         converter.graph.inputs.push(input);

@@ -62,7 +62,7 @@ pub(super) fn unknown(kind: &str) -> Error {
     let known = DECODERS.iter().map(|family| family.types[0]).chain(OTHERS.iter().map(|it| it.0));
     unsupported!(
         "the model type {kind:?} is none of {}; export it with torch.export, and compile \
-         the .pt2 file with --llm",
+         the .pt2 file with Compiler::llm",
         Vec::from_iter(known).join(", ")
     )
     .with(crate::Reason::UnknownFamily(kind.into()))

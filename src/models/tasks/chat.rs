@@ -45,8 +45,8 @@ impl Chat {
         ensure!(
             context <= limit,
             unsupported!(
-                "past {limit} tokens it encodes positions in another way, which is not built; pass \
-                 --context {limit} or less"
+                "past {limit} tokens it encodes positions in another way, which is not built; set \
+                 Compiler::context to {limit} or less"
             )
         );
         ensure!(
@@ -68,8 +68,8 @@ impl Model for Chat {
     fn build(&self, b: &Ops, _: &str, request: &Request) -> Result<()> {
         if self.is_widened && request.dtype.is_none() {
             b.warn(
-                "it computes in float32, as llama.cpp does; --dtype f16, or bf16 for a model that \
-                 overflows, makes a smaller file and cache",
+                "it computes in float32, as llama.cpp does; Compiler::dtype(F16), or bf16 for a \
+                 model that overflows, makes a smaller file and cache",
             );
         }
         let stored = if self.is_widened { DType::F32 } else { self.model.stored };

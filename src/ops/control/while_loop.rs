@@ -20,7 +20,8 @@ pub(super) fn lower(cx: &Cx, args: &Args) -> Result<Vec<Value>> {
         let bound = cx.settings.default_bound.unwrap_or(DEFAULT_BOUND).clamp(0, MAX_STEPS);
         if cx.settings.default_bound.is_none() {
             cx.warn(format!(
-                "a while_loop is limited to {bound} steps; set another limit with --default-bound"
+                "a while_loop is limited to {bound} steps; set another limit with \
+                 Compiler::default_bound"
             ));
         }
         bound
@@ -37,6 +38,7 @@ pub(super) fn lower(cx: &Cx, args: &Args) -> Result<Vec<Value>> {
     let (last, is_unfinished) =
         cx.repeat_while(&bound.into(), &pack(cx, &carried)?, &holds, &|values| run(&body, values))?;
     if proved != Some(bound) {
+        // The program holds this text, and a runtime prints it as it is.
         let overrun = format!(
             "a while_loop needs over {bound} steps; compile with a greater --default-bound"
         );

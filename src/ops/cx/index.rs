@@ -1,6 +1,7 @@
 //! Reads at computed positions. The runtime wraps negative ones once and checks none, so a handler
 //! passes its caller's through `verdicts`.
 
+use crate::base::error::Setting;
 use crate::ops::prelude::*;
 use crate::wire::OpNode;
 
@@ -82,10 +83,10 @@ impl Cx {
             .upper_bound()
             .max(MAX_LENGTH_FROM_DATA)
             .max(self.settings.default_bound.unwrap_or(0));
-        self.warn(format!(
+        self.warn(Setting::DefaultBound.warning(format!(
             "the length of the result of {op} depends on data, and is limited to {limit}; \
-             raise that with --default-bound"
-        ));
+             raise that with Compiler::default_bound"
+        )));
         self.item(length, least.bounds().0.max(0), limit)
     }
 

@@ -45,7 +45,7 @@ pub(crate) use self::quantized::Packed;
 pub(crate) use self::views::dense_strides;
 use super::complex;
 use super::prelude::*;
-use crate::base::error::Within;
+use crate::base::error::{Warning, Within};
 use crate::ir::{Def, Program};
 use crate::weights::Weight;
 use crate::wire::{IntOrVid, OpNode};
@@ -60,7 +60,7 @@ pub(crate) struct Cx {
     spans: RefCell<HashMap<Tensor, spans::Span>>,
     /// The 0-d constants so far, by dtype and bytes.
     scalars: RefCell<HashMap<(DType, [u8; 8]), Tensor>>,
-    warnings: RefCell<IndexSet<String, RandomState>>,
+    warnings: RefCell<IndexSet<Warning, RandomState>>,
 }
 
 /// The options that handlers and passes follow.
@@ -100,7 +100,7 @@ impl Cx {
     }
 
     /// The program and its warnings.
-    pub fn finish(self) -> (Program, Vec<String>) {
+    pub fn finish(self) -> (Program, Vec<Warning>) {
         (self.program.into_inner(), self.warnings.into_inner().into_iter().collect())
     }
 
@@ -144,7 +144,7 @@ impl Cx {
     }
 
     /// Tells the user something, once however often it is said.
-    pub fn warn(&self, message: impl Into<String>) {
+    pub fn warn(&self, message: impl Into<Warning>) {
         self.warnings.borrow_mut().insert(message.into());
     }
 

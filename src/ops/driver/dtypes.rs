@@ -2,6 +2,7 @@
 
 use super::Driver;
 use super::float64::{FLOAT64_WARNING, is_wide};
+use crate::base::error::Setting;
 use crate::front::graph::{Arg, Node, Recorded, ValueId};
 use crate::ir::Role;
 use crate::ops::prelude::*;
@@ -46,7 +47,7 @@ impl Driver<'_> {
 
     fn warn_if_narrowed(&self) {
         if self.fallback.narrows_float64 {
-            self.cx.warn(FLOAT64_WARNING);
+            self.cx.warn(Setting::NarrowFloat64.warning(FLOAT64_WARNING));
         }
     }
 

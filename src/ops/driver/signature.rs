@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Driver;
-use crate::base::error::Within;
+use crate::base::error::{Setting, Within};
 use crate::base::size::Symbol;
 use crate::front::graph::{self, DEFAULT_BOUND, Guard, Recorded, ValueId};
 use crate::ir::{Input, Literal, Output, Role, Type};
@@ -125,11 +125,11 @@ impl Driver<'_> {
             }
             let bound =
                 self.cx.settings.default_bound.unwrap_or(DEFAULT_BOUND).max(size.bounds().0);
-            self.cx.warn(format!(
+            self.cx.warn(Setting::DefaultBound.warning(format!(
                 "the size depends on data and has no upper bound, so axis {axis} of output \
-                 {position} is limited to {bound}; set another with --default-bound, or state one \
-                 with torch._check"
-            ));
+                 {position} is limited to {bound}; set another with Compiler::default_bound, or \
+                 state one with torch._check"
+            )));
             self.cx.check(
                 size.is_le(bound),
                 format_args!("output {position}: axis {axis} is over {bound}"),

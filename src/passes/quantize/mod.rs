@@ -60,13 +60,13 @@ pub(super) fn run(cx: &Cx, options: &Options) -> Result<()> {
     let left: usize = filters.iter().map(Weight::byte_len).sum();
     if left > chosen.keys().map(Weight::byte_len).sum() {
         cx.warn(format!(
-            "convolutions are not quantised, and their {} are most of the weights; --dtype f16 \
-             halves float32 ones",
+            "convolutions are not quantised, and their {} are most of the weights; \
+             Compiler::dtype(F16) halves float32 ones",
             bytes(left as u64)
         ));
     }
     if options.quantization.embeddings.flatten().is_some() && !has_embedding {
-        cx.warn("--quantize-embeddings does nothing: there is no float embedding");
+        cx.warn("Compiler::quantize_embeddings does nothing: there is no float embedding");
     }
     if !packed.is_empty() {
         let [kept, new] = [packed.len(), chosen.len()].map(|count| counted(count, "weight"));

@@ -1,12 +1,14 @@
 //! Reads a WAV file as one channel at the rate that speech models take.
 
 use std::f64::consts::PI;
+use std::fs::File;
+use std::io::BufReader;
 use std::path::Path;
 
 use hound::{SampleFormat, WavReader};
 
 use crate::Result;
-use crate::base::error::{ensure, invalid, over_limit};
+use crate::base::error::{ensure, invalid, over_limit, reading};
 
 pub(super) const RATE: u32 = 16_000;
 const MAX_SECONDS: u32 = 3600;
@@ -20,7 +22,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<f32>> {
             "it is not a whole WAV file of integers or floats ({other}); convert it with ffmpeg"
         ),
     };
-    let mut reader = WavReader::open(path).map_err(fault)?;
+    let mut reader = WavReader::new(BufReader::new(reading(path, File::open)?)).map_err(fault)?;
     let spec = reader.spec();
     ensure!(
         (1_000..=768_000).contains(&spec.sample_rate) && (1..=32).contains(&spec.bits_per_sample),

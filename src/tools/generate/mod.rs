@@ -64,9 +64,10 @@ impl Generator {
                 "{} is not a folder with a {PROGRAM}; compile a checkpoint to a folder first",
                 place()
             )
+            .missing(&program)
         );
         let files = companions::read(folder)?;
-        let vocabulary = Vocabulary::new(&files).within(place)?;
+        let vocabulary = Vocabulary::in_folder(folder, &files).within(place)?;
         let template = ChatTemplate::find(&files).within(place)?;
         let mut model = Model::open(&program)?;
         if model.end_tokens.is_empty() {

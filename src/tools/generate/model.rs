@@ -20,12 +20,13 @@ impl Model {
         let mut program = Interpreter::open(path)?;
         ensure!(
             !program.method_names().any(|name| name == "text_decoder"),
-            invalid!("{} is a speech model; give it --audio", path.display())
+            invalid!("{} is a speech model, which needs Transcriber::open", path.display())
         );
         let mut constant = |name| numbers(&mut program, name).within(|| path.display());
         let Some(&chunk @ 1..) = constant("get_max_seq_len")?.first() else {
             return Err(invalid!(
-                "{} has no positive get_max_seq_len; compile it as a language model, with --llm",
+                "{} has no positive get_max_seq_len; compile it as a language model, with \
+                 Compiler::llm",
                 path.display()
             ));
         };

@@ -55,7 +55,10 @@ impl Transcriber {
         let (&[start], &[context]) =
             (&*constant("decoder_start_token_id")?, &*constant("get_max_context_len")?)
         else {
-            return Err(invalid!("{} holds no speech model; give it a --prompt", folder.display()));
+            return Err(invalid!(
+                "{} holds no speech model; a language model needs Generator::open",
+                folder.display()
+            ));
         };
         let (ends, files) = (constant("get_eos_ids")?, companions::read(folder)?);
         let settings =
@@ -63,7 +66,7 @@ impl Transcriber {
         let settings = settings
             .transpose()
             .map_err(|error| invalid!("generation_config.json is malformed").because(error));
-        let vocabulary = Vocabulary::new(&files).within(|| folder.display())?;
+        let vocabulary = Vocabulary::in_folder(folder, &files).within(|| folder.display())?;
         Ok(Self {
             program,
             vocabulary,

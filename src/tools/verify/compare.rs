@@ -9,9 +9,12 @@ use crate::{Array, DType, Result};
 /// An error below this share of the absolute tolerance is noise, however small the output is.
 const NOISE: f64 = 0.01;
 
+/// How far one output lies from what it should be.
 #[derive(Clone, Debug)]
-pub(super) struct Comparison {
+pub struct Comparison {
+    /// Which call gave it, from 0.
     pub call: usize,
+    /// Which of the call's outputs it is.
     pub position: usize,
     dtype: DType,
     shape: Vec<usize>,
@@ -20,11 +23,12 @@ pub(super) struct Comparison {
     /// The type whose tolerance applies.
     precision: DType,
     /// How many elements lie outside the tolerance.
-    outside: usize,
+    pub outside: usize,
     /// How many of those differ by a NaN or an infinity. The errors leave them out.
     unsound: usize,
-    pub nans: usize,
-    largest_error: f64,
+    pub(super) nans: usize,
+    /// The largest difference between finite elements.
+    pub largest_error: f64,
     squared_error: f64,
     squared_size: f64,
 }
@@ -70,7 +74,7 @@ fn scale(values: &[f64]) -> f64 {
 impl Comparison {
     /// A float is held to the tolerance of `coarsest`, the type that it was computed in, if that is
     /// wider than that of its own.
-    pub fn of(actual: &Array, expected: &Array, coarsest: DType) -> Result<Self> {
+    pub(super) fn of(actual: &Array, expected: &Array, coarsest: DType) -> Result<Self> {
         let (dtype, shape) = (actual.dtype(), actual.shape());
         let is_coarser = dtype.is_float() && tolerance(coarsest) > tolerance(dtype);
         let mut found = Self {
@@ -114,6 +118,7 @@ impl Comparison {
         Ok(found)
     }
 
+    /// Whether it is within the tolerance.
     pub fn agrees(&self) -> bool {
         self.other_type.is_none() && self.outside == 0 && !self.is_off_as_a_whole()
     }
@@ -134,10 +139,12 @@ impl Comparison {
 
     /// Whether both have their NaNs and infinities in the same places. Rounding may change a shape
     /// that depends on data.
-    pub fn is_sound(&self) -> bool {
+    pub(super) fn is_sound(&self) -> bool {
         self.unsound == 0
     }
 
+    /// The error's root mean square as a share of the output's, or the share of integers that
+    /// differ. It is infinite if types, shapes, NaNs or infinities differ.
     pub fn relative_error(&self) -> f64 {
         match self.other_type {
             None if !self.dtype.is_float() => self.outside as f64 / self.count().max(1) as f64,
@@ -147,7 +154,7 @@ impl Comparison {
     }
 
     /// What ends the line of a comparison that must agree.
-    pub fn verdict(&self) -> String {
+    pub(super) fn verdict(&self) -> String {
         let verdict = match self.outside {
             _ if self.agrees() => ", agrees".into(),
             _ if self.other_type.is_some() || !self.dtype.is_float() => return String::new(),

@@ -10,13 +10,12 @@ mod quality;
 use std::fmt::{self, Display, Formatter};
 use std::path::Path;
 
-use self::compare::Comparison;
-use self::layers::Layers;
+pub use self::compare::Comparison;
 use self::locate::{Fault, Lead};
 use self::model::Model;
-use self::quality::Quality;
+pub use self::quality::Quality;
 use crate::base::error::{Within, ensure, invalid};
-use crate::{Array, Compiler, DType, Interpreter, Result};
+use crate::{Array, Compiler, DType, Interpreter, Quantization, Result};
 
 /// One call of a method: its inputs, and the outputs that it should give.
 #[derive(Clone, Debug, Default)]
@@ -39,24 +38,31 @@ impl Example {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Verification {
-    /// The program without rounding, against the examples.
-    outputs: Vec<Comparison>,
-    /// The quantised or cast program, against the one without rounding.
-    rounding: Vec<Comparison>,
-    layers: Layers,
+    /// Each output of the program without quantising or casting, against the examples.
+    pub outputs: Vec<Comparison>,
+    /// Each output of the quantised or cast program, against the one without.
+    pub rounding: Vec<Comparison>,
+    /// Each quantised layer's name, format and relative error, the worst first.
+    pub layers: Vec<(String, Quantization, f64)>,
+    /// That of a language model which was measured on a text.
+    pub quality: Option<Quality>,
+    /// If that was calibrated, the quality of the same formats without.
+    pub uncalibrated: Option<Quality>,
+    unmeasured_layers: usize,
     leads: Vec<Lead>,
-    quality: Option<Quality>,
 }
 
 impl Verification {
-    fn of(outputs: Vec<Comparison>, quality: Option<Quality>) -> Self {
-        Self {
-            outputs,
-            rounding: Vec::new(),
-            layers: Layers::default(),
-            leads: Vec::new(),
-            quality,
-        }
+    /// Compares the outputs of a call that was made elsewhere, such as on ExecuTorch. `coarsest` is
+    /// the least precise float type that the program computes in.
+    pub fn compare(actual: Vec<Array>, expected: Vec<Array>, coarsest: DType) -> Result<Self> {
+        let replay = Replay { calls: vec![Example::new(Vec::new(), actual)], coarsest };
+        compare::calls(&replay, &[Example::new(Vec::new(), expected)]).map(Self::of)
+    }
+
+    fn of(outputs: Vec<Comparison>) -> Self {
+        let (rounding, layers, quality, uncalibrated, leads) = Default::default();
+        Self { outputs, rounding, layers, quality, uncalibrated, unmeasured_layers: 0, leads }
     }
 
     /// Whether every output is within the tolerance of its dtype, quantising and casting aside,
@@ -64,7 +70,7 @@ impl Verification {
     pub fn passed(&self) -> bool {
         self.outputs.iter().all(Comparison::agrees)
             && self.rounding.iter().all(Comparison::is_sound)
-            && self.quality.iter().all(Quality::is_sound)
+            && self.quality.iter().all(|quality| quality.kl_mean.is_finite())
     }
 
     /// What quantising and casting add to the output that they change most: the root mean square
@@ -81,9 +87,10 @@ impl Display for Verification {
             writeln!(f, "\nWhat rounding adds:")?;
             self.rounding.iter().try_for_each(|output| writeln!(f, "{output}"))?;
         }
-        self.layers.fmt(f)?;
+        layers::write(&self.layers, self.unmeasured_layers, f)?;
         if let Some(quality) = &self.quality {
-            write!(f, "{}{quality}", if self.outputs.is_empty() { "" } else { "\n" })?;
+            f.write_str(if self.outputs.is_empty() { "" } else { "\n" })?;
+            quality.write(self.uncalibrated.as_ref(), f)?;
         }
         self.leads.iter().try_for_each(|lead| writeln!(f, "\n{lead}"))
     }
@@ -93,8 +100,7 @@ impl Interpreter {
     /// Makes the calls in order, and compares their outputs. There must be at least one.
     pub fn verify(&mut self, method: &str, examples: &[Example]) -> Result<Verification> {
         ensure!(!examples.is_empty(), invalid!("there is no call to compare"));
-        let outputs = compare::calls(&self.replay(method, examples)?, examples)?;
-        Ok(Verification::of(outputs, None))
+        compare::calls(&self.replay(method, examples)?, examples).map(Verification::of)
     }
 
     fn replay(&mut self, method: &str, examples: &[Example]) -> Result<Replay> {
@@ -141,20 +147,28 @@ impl Compiler {
 
 fn verify(model: &Model, examples: &[Example]) -> Result<Verification> {
     let (rounded, exact) = (model.options(), &model.options().without_rounding());
-    let quality = model.quality().within(|| "measuring on a text")?;
-    if examples.is_empty() && !model.has_samples() && quality.is_some() {
-        return Ok(Verification::of(Vec::new(), quality));
+    let mut qualities = model.quality().within(|| "measuring on a text")?.into_iter();
+    let mut it = Verification::of(Vec::new());
+    (it.quality, it.uncalibrated) = (qualities.next(), qualities.next());
+    if examples.is_empty() && !model.has_samples() && it.quality.is_some() {
+        return Ok(it);
     }
     let examples =
         if examples.is_empty() { &model.sample_calls()? } else { &model.as_returned(examples)? };
     let replay = model.replay(exact, examples)?;
-    let outputs = compare::calls(&replay, examples)?;
-    let mut leads = locate::leads(model, exact, examples, &outputs, &[Fault::Changed, Fault::Nan]);
-    let (mut rounding, mut layers) = Default::default();
+    it.outputs = compare::calls(&replay, examples)?;
+    it.leads = locate::leads(model, exact, examples, &it.outputs, &[Fault::Changed, Fault::Nan]);
     if rounded.rounds() {
-        rounding = compare::calls(&model.replay(rounded, examples)?, &replay.calls)?;
-        layers = Layers::measure(model, examples).within(|| "measuring the quantised layers")?;
-        leads.extend(locate::leads(model, rounded, examples, &rounding, &[Fault::Overflowed]));
+        it.rounding = compare::calls(&model.replay(rounded, examples)?, &replay.calls)?;
+        (it.layers, it.unmeasured_layers) =
+            layers::measure(model, examples).within(|| "measuring the quantised layers")?;
+        it.leads.extend(locate::leads(
+            model,
+            rounded,
+            examples,
+            &it.rounding,
+            &[Fault::Overflowed],
+        ));
     }
-    Ok(Verification { outputs, rounding, layers, leads, quality })
+    Ok(it)
 }

@@ -86,12 +86,12 @@ impl Model {
     }
 
     /// What rounding does to a language model's predictions, if it is one and is rounded or has a text.
-    pub fn quality(&self) -> Result<Option<Quality>> {
+    pub fn quality(&self) -> Result<Vec<Quality>> {
         let compiler = &self.pipeline.compiler;
         let (is_llm, has_text) = (compiler.is_llm, compiler.measuring.evaluation_text.is_some());
-        ensure!(is_llm || !has_text, invalid!("--text needs --llm"));
+        ensure!(is_llm || !has_text, invalid!("Compiler::evaluation_text needs Compiler::llm"));
         let is_wanted = is_llm && (has_text || !self.options().quantization.is_off());
-        is_wanted.then(|| Quality::measure(self)).transpose()
+        if is_wanted { Quality::measure(self) } else { Ok(Vec::new()) }
     }
 
     pub fn options(&self) -> &Options {
@@ -102,7 +102,8 @@ impl Model {
     pub fn sample_calls(&self) -> Result<Vec<Example>> {
         let Some(Samples { archive, name, held, are_needed }) = &self.samples else {
             return Err(invalid!(
-                "a checkpoint holds no inputs; give inputs and outputs with --expect, or measure --quantize"
+                "a checkpoint holds no inputs; give inputs and outputs with Example::new, or \
+                 measure Compiler::quantize"
             ));
         };
         let inputs = archive.sample_inputs(name)?.into_iter().enumerate();
@@ -110,7 +111,9 @@ impl Model {
             Vec::from_iter(inputs.filter(|(at, _)| !held.contains(at)).map(|(_, input)| input));
         ensure!(
             !inputs.is_empty() || !are_needed,
-            invalid!("the archive holds no sample inputs; give inputs and outputs with --expect")
+            invalid!(
+                "the archive holds no sample inputs; give inputs and outputs with Example::new"
+            )
         );
         let sample = [Example::new(inputs.into_iter().flatten().collect(), Vec::new())];
         let plain = self.after_passes(&Options::plain())?;

@@ -1,7 +1,7 @@
 //! Measures what rounding does to a language model's predictions on a text.
 
 use std::collections::HashSet;
-use std::fmt::{self, Display, Formatter};
+use std::fmt::{self, Formatter};
 
 use super::model::Model;
 use crate::base::size::product;
@@ -16,24 +16,25 @@ use crate::{DType, Interpreter, Result};
 /// How many windows are cut from a text, or else sampled.
 const WINDOWS: [usize; 2] = [8, 2];
 
+/// How far a language model's predictions on a text lie from those of its float form.
 #[derive(Clone, Debug)]
-pub(super) struct Quality {
-    rounded: Score,
-    /// With the same formats, but no calibration.
-    plain: Option<Score>,
-    bits: f64,
-}
-
-#[derive(Clone, Debug)]
-struct Score {
-    tokens: usize,
-    mean: f64,
-    percentile_99: f64,
-    same: f64,
+#[non_exhaustive]
+pub struct Quality {
+    /// How many predictions were compared.
+    pub tokens: usize,
+    /// The mean of their KL divergence.
+    pub kl_mean: f64,
+    /// Its 99th percentile.
+    pub kl_percentile_99: f64,
+    /// The share of them in which the likeliest token is the same.
+    pub same_token: f64,
+    /// The size of the file, in bits for each weight.
+    pub bits: f64,
 }
 
 impl Quality {
-    pub fn measure(model: &Model) -> Result<Self> {
+    /// That of the model, and if it is calibrated, that of the same formats without.
+    pub(super) fn measure(model: &Model) -> Result<Vec<Self>> {
         let (pipeline, options, subject) = (&model.pipeline, model.options(), model.subject());
         let text = (pipeline.compiler.measuring.evaluation_text.as_deref(), EVALUATION);
         let windows = pipeline.windows(subject, &pipeline.compiler, text, WINDOWS)?;
@@ -46,7 +47,6 @@ impl Quality {
         let mut original =
             model.load(pipeline.run_passes(original, &options.without_rounding())?)?;
         let mut files = vec![compile(options)?];
-        let bits = 8.0 * files[0].len() as f64 / weights.max(1) as f64;
         if pipeline.compiler.measuring.calibrates {
             let formats = options.tuned.iter().map(|(weight, it)| (weight.clone(), (it.0, None)));
             files.push(compile(&Options {
@@ -54,6 +54,8 @@ impl Quality {
                 ..options.clone()
             })?);
         }
+        let bits =
+            Vec::from_iter(files.iter().map(|it| 8.0 * it.len() as f64 / weights.max(1) as f64));
         let mut programs =
             files.into_iter().map(Interpreter::from_bytes).collect::<Result<Vec<_>>>()?;
         let mut rows = vec![Vec::new(); programs.len()];
@@ -73,15 +75,38 @@ impl Quality {
                 ));
             }
         }
-        Ok(Self {
-            rounded: Score::of(&rows[0]),
-            plain: rows.get(1).map(|rows| Score::of(rows)),
-            bits,
-        })
+        Ok(rows.iter().zip(bits).map(|(rows, bits)| Self::of(rows, bits)).collect())
     }
 
-    pub fn is_sound(&self) -> bool {
-        self.rounded.mean.is_finite()
+    fn of(rows: &[(f64, bool)], bits: f64) -> Self {
+        let (mut sorted, tokens) = (Vec::from_iter(rows.iter().map(|row| row.0)), rows.len());
+        sorted.sort_by(f64::total_cmp);
+        Self {
+            tokens,
+            kl_mean: sorted.iter().sum::<f64>() / tokens as f64,
+            kl_percentile_99: sorted[(tokens * 99).div_ceil(100) - 1],
+            same_token: rows.iter().filter(|row| row.1).count() as f64 / tokens as f64,
+            bits,
+        }
+    }
+
+    fn scores(&self) -> String {
+        let (mean, worst, same) = (self.kl_mean, self.kl_percentile_99, 100.0 * self.same_token);
+        format!("KL mean {mean:.4}, 99th percentile {worst:.3}, same token {same:.1}%")
+    }
+
+    pub(super) fn write(&self, uncalibrated: Option<&Self>, f: &mut Formatter) -> fmt::Result {
+        writeln!(f, "Against the float model, on {} tokens:", self.tokens)?;
+        writeln!(f, "{}, {:.2} bits for each weight", self.scores(), self.bits)?;
+        let Some(plain) = uncalibrated else { return Ok(()) };
+        writeln!(f, "Without calibration: {}", plain.scores())?;
+        if plain.kl_mean < self.kl_mean {
+            writeln!(
+                f,
+                "Calibration came out worse than none; leave it out, or give it a longer text like this one."
+            )?;
+        }
+        Ok(())
     }
 }
 
@@ -103,44 +128,4 @@ fn weight_count(program: &Program) -> i64 {
         });
     }
     count
-}
-
-impl Score {
-    fn of(rows: &[(f64, bool)]) -> Self {
-        let (mut sorted, tokens) = (Vec::from_iter(rows.iter().map(|row| row.0)), rows.len());
-        sorted.sort_by(f64::total_cmp);
-        Self {
-            tokens,
-            mean: sorted.iter().sum::<f64>() / tokens as f64,
-            percentile_99: sorted[(tokens * 99).div_ceil(100) - 1],
-            same: rows.iter().filter(|row| row.1).count() as f64 / tokens as f64,
-        }
-    }
-}
-
-impl Display for Score {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Self { mean, percentile_99, same, .. } = self;
-        write!(
-            f,
-            "KL mean {mean:.4}, 99th percentile {percentile_99:.3}, same token {:.1}%",
-            100.0 * same
-        )
-    }
-}
-
-impl Display for Quality {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "Against the float model, on {} tokens:", self.rounded.tokens)?;
-        writeln!(f, "{}, {:.2} bits for each weight", self.rounded, self.bits)?;
-        let Some(plain) = &self.plain else { return Ok(()) };
-        writeln!(f, "Without calibration: {plain}")?;
-        if plain.mean < self.rounded.mean {
-            writeln!(
-                f,
-                "Calibration came out worse than none; leave it out, or give it a longer text like this one."
-            )?;
-        }
-        Ok(())
-    }
 }

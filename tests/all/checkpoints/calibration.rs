@@ -40,8 +40,10 @@ fn calibration_lowers_the_divergence_of_every_kind_of_layer() {
     for name in ["llama", "qwen3_5_moe", "gemma4", "lfm2"] {
         let (folder, text) = with_tokenizer(name);
         let compiler = three_bits().calibration_text(&text[..768]).evaluation_text(&text[768..]);
-        let report = compiler.verify(&folder, "forward", &[]).unwrap().to_string();
-        let [calibrated, plain] = divergences(&report)[..] else { panic!("{report}") };
+        let found = compiler.verify(&folder, "forward", &[]).unwrap();
+        let report = found.to_string();
+        let [calibrated, plain] = [found.quality, found.uncalibrated].map(|it| it.unwrap().kl_mean);
+        assert!((divergences(&report)[0] - calibrated).abs() < 1e-4, "{report}");
         assert!(calibrated < 0.7 * plain && !report.contains("worse"), "{name}: {report}");
     }
 }
@@ -107,7 +109,7 @@ fn what_calibration_lacks_is_named() {
         (compiler().calibrate(true), folder.path(), "nothing to calibrate"),
         (compiler().bits(f64::NAN), folder.path(), "not a positive number"),
         (three_bits().calibration_text(""), folder.path(), "only 0 tokens"),
-        (three_bits().calibration_text("1 2"), bare.path(), "pass --tokenizer"),
+        (three_bits().calibration_text("1 2"), bare.path(), "use Compiler::tokenizer"),
         (
             three_bits().calibration_calls("forward", vec![vec![]]),
             bare.path(),

@@ -41,7 +41,7 @@ fn every_family_gives_its_logits_from_the_packed_codes() {
 #[test]
 fn scales_follow_the_type_that_is_asked_for() {
     let (fixture, _folder, path) = saved("gguf-qwen3");
-    assert!(compiler().compile(&path).unwrap().warnings()[0].contains("--dtype f16"));
+    assert!(compiler().compile(&path).unwrap().warnings()[0].contains("Compiler::dtype(F16)"));
     for (dtype, tolerance) in [(DType::F16, 0.03), (DType::BF16, 0.2)] {
         let compiled = compiler().dtype(dtype).compile(&path).unwrap();
         assert_eq!(compiled.warnings(), [""; 0]);

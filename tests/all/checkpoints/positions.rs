@@ -54,6 +54,6 @@ fn the_context_ends_where_positions_are_encoded_in_another_way() {
         let context = model.run("get_max_context_len", &[]).unwrap()[0].to_f64().unwrap();
         assert_eq!(context, [f64::from(limit)]);
         let message = compiler().context(limit + 1).compile(&folder).unwrap_err().to_string();
-        assert!(message.contains(&format!("--context {limit} or less")), "{message}");
+        assert!(message.contains(&format!("Compiler::context to {limit} or less")), "{message}");
     }
 }

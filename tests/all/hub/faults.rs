@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, thread};
 
-use aten_mlx::{ErrorKind, HubModel};
+use aten_mlx::HubModel;
 
 use super::MODEL;
 use super::mock::{COMMIT, Fault, Hub, WEIGHTS, etag};
@@ -137,14 +137,15 @@ fn every_failure_is_of_one_kind() {
     const CHILD: &str = "ATEN_MLX_HUB_CHILD";
     if env::var_os(CHILD).is_some() {
         let error = HubModel::new("our/model").unwrap().download().unwrap_err();
-        return println!("is_network={}", error.kind() == ErrorKind::Network);
+        return println!("{:?} {:?}", error.kind(), error.reason().unwrap());
     }
-    for fault in [None, Some(Fault::Damaged), Some(Fault::Status(404))] {
+    let faults = [None, Some(Fault::Damaged), Some(Fault::Status(404))];
+    for (fault, status) in faults.into_iter().zip([None, None, Some(404)]) {
         let (hub, mut command) = (Hub::plain(), Command::new(env::current_exe().unwrap()));
         hub.state().is_down = fault.is_none();
         hub.state().fault = fault.map(|fault| (WEIGHTS, fault));
         hub.confine(command.env(CHILD, "1").args(["every_failure_is_of_one_kind", "--nocapture"]));
         let stdout = String::from_utf8(command.output().unwrap().stdout).unwrap();
-        assert!(stdout.contains("is_network=true"), "{stdout}");
+        assert!(stdout.contains(&format!("Network Network({status:?})")), "{stdout}");
     }
 }

@@ -26,7 +26,7 @@ pub struct Options {
     calibration_calls: Vec<PathBuf>,
     /// The tokenizer for an exported language model's texts; without it, the model samples its own
     #[arg(long, value_name = "tokenizer.json|FOLDER")]
-    tokenizer: Option<PathBuf>,
+    pub tokenizer: Option<PathBuf>,
 }
 
 impl Options {

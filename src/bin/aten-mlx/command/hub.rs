@@ -25,7 +25,7 @@ impl Options {
             (None, None) => Ok(argument.into()),
             (None, Some(_)) => Err(Error::new(
                 ErrorKind::InvalidInput,
-                format!("--revision is for a Hub id, and {} is a path", argument.display()),
+                format!("HubModel::revision is for a Hub id, and {} is a path", argument.display()),
             )),
             (Some(model), revision) => {
                 let bar = Bar::new();

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use aten_mlx::Result;
 
 use super::either_file::{Options, fault, is_archive};
+use super::spelling::Spelling::Flags;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -58,6 +59,6 @@ fn check_archive(args: &Args) -> Result<()> {
     }
     let check = args.options.all.compiler()?.check(&args.model)?;
     super::warn(args.options.all.warnings());
-    if args.json { super::print(check.to_json()? + "\n") } else { super::print(&check) }?;
+    super::print(Flags.of(if args.json { check.to_json()? + "\n" } else { check.to_string() }))?;
     if check.compiles() { Ok(()) } else { Err(fault(&args.model, "it does not compile")) }
 }

@@ -16,6 +16,7 @@ mod precision;
 pub mod progress;
 mod run;
 mod signals;
+pub mod spelling;
 mod verify;
 
 use std::ffi::OsString;
@@ -25,6 +26,8 @@ use std::panic;
 
 use aten_mlx::{Error, ErrorKind, Result};
 use clap::Parser;
+
+use self::spelling::Spelling::Flags;
 
 /// The input was refused, or the work failed. Wrong usage is 2, which `clap` reports.
 const FAILED: u8 = 1;
@@ -74,7 +77,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
     match panic::catch_unwind(|| Command::parse_from(arguments).run()) {
         Ok(Ok(())) => return 0,
         Ok(Err(error)) => {
-            eprint(format_args!("error: {error}"));
+            eprint(format_args!("error: {}", Flags.of(&error)));
             if error.kind() != ErrorKind::Internal {
                 return FAILED;
             }
@@ -100,7 +103,7 @@ fn print(text: impl Display) -> Result<()> {
 }
 
 fn warn(warnings: impl IntoIterator<Item = impl Display>) {
-    warnings.into_iter().for_each(|warning| eprint(format_args!("warning: {warning}")));
+    warnings.into_iter().for_each(|it| eprint(format_args!("warning: {}", Flags.of(it))));
 }
 
 /// Writes a line to standard error. Messages quote names from files, which must not reach a

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use aten_mlx::{Example, Interpreter, Result, Verification};
+use aten_mlx::{Compiler, Example, Interpreter, Result, Verification};
 
 use super::calls;
 use super::either_file::{Options, fault, is_archive, is_checkpoint};
@@ -53,7 +53,7 @@ pub fn run(mut args: Args) -> Result<()> {
     } else {
         verify_program
     };
-    let verification = verify(&args, &examples)?;
+    let verification = verify(&mut args, &examples)?;
     super::print(&verification)?;
     match verification.passed() {
         true => Ok(()),
@@ -61,10 +61,12 @@ pub fn run(mut args: Args) -> Result<()> {
     }
 }
 
-fn verify_archive(args: &Args, examples: &[Example]) -> Result<Verification> {
+fn verify_archive(args: &mut Args, examples: &[Example]) -> Result<Verification> {
     if args.weights.is_some() {
         return Err(fault(&args.model, "--weights needs a .pte file"));
     }
+    // Unlike a compile, this measures on a text, so the tokenizer earns no warning.
+    let tokenizer = args.options.all.calibration.tokenizer.take();
     let mut compiler = args.options.all.compiler()?;
     if let Some(path) = &args.text {
         compiler = compiler.evaluation_text(&super::calibration::read_text(path)?);
@@ -73,14 +75,13 @@ fn verify_archive(args: &Args, examples: &[Example]) -> Result<Verification> {
     if !args.options.all.calibration.runs_the_model()
         && let Ok(compiled) = compiler.compile(&args.model)
     {
-        // Unlike a compile, this measures on a text.
-        let warnings = compiled.warnings().iter().filter(|it| !it.starts_with("--tokenizer"));
-        super::warn(warnings.cloned().chain(args.options.all.warnings()));
+        super::warn(compiled.warnings().iter().cloned().chain(args.options.all.warnings()));
     }
+    let compiler = tokenizer.into_iter().fold(compiler, Compiler::tokenizer);
     compiler.progress(Bar::new().callback()).verify(&args.model, &args.method, examples)
 }
 
-fn verify_program(args: &Args, examples: &[Example]) -> Result<Verification> {
+fn verify_program(args: &mut Args, examples: &[Example]) -> Result<Verification> {
     if args.text.is_some() {
         return Err(fault(
             &args.model,

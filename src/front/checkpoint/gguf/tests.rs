@@ -142,7 +142,7 @@ fn both_kinds_of_vocabulary_become_tokenizers() {
         let metadata =
             keys.map(|(key, value)| (format!("tokenizer.ggml.{key}"), value.clone())).collect();
         let files = tokenizer::files(&metadata)?;
-        crate::front::vocabulary::Vocabulary::new(&files)?.encode(text, true)
+        crate::front::vocabulary::Vocabulary::in_folder("".as_ref(), &files)?.encode(text, true)
     };
     let mut bytes = json!({"model": "gpt2", "pre": "qwen2", "merges": ["a b", "Ġ ab", "1 1"],
         "tokens": ["<e>", "a", "b", "Ġ", "1", "ab", "Ġab", "11"], "token_type": [3]});
@@ -185,7 +185,8 @@ fn a_folder_gets_the_settings_that_hosts_read() {
 fn only_phi3s_tokens_swallow_white_space() {
     let ids = |name| {
         let files = tokenizer::files(&chat_model(name)).unwrap();
-        let vocabulary = crate::front::vocabulary::Vocabulary::new(&files).unwrap();
+        let vocabulary =
+            crate::front::vocabulary::Vocabulary::in_folder("".as_ref(), &files).unwrap();
         vocabulary.encode("<s>\n<over>\na</s>\n", false).unwrap()
     };
     assert_eq!(ids("Phi-3-mini"), [0, 3, 4, 2, 3, 5, 1]);

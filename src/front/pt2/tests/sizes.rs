@@ -51,8 +51,10 @@ fn bounds_start_at_one_and_follow_derived_sizes() {
 fn a_missing_bound_warns_and_can_be_set() {
     let archive = open(MODELS).unwrap();
     let read = |default_bound| archive.graph("sizes", &ReadOptions { default_bound });
-    let warning = read(None).unwrap().warnings.concat();
-    for part in ["axis 1 of \"x\" is limited to 1024", "the integer \"count\"", "--default-bound"] {
+    let warning = read(None).unwrap().warnings.remove(0).text;
+    for part in
+        ["axis 1 of \"x\" is limited to 1024", "the integer \"count\"", "Compiler::default_bound"]
+    {
         assert!(warning.contains(part), "{warning}");
     }
     assert_eq!(bounds(&read(Some(50)).unwrap(), "x"), [(1, 16), (1, 50)]);

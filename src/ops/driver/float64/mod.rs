@@ -16,6 +16,7 @@ pub(in crate::ops) use self::fit::Fit;
 use self::rules::{Question, short_name};
 use super::Driver;
 use crate::Error;
+use crate::base::error::Setting;
 use crate::front::graph::{Arg, Graph, Node, Recorded, ValueId};
 use crate::ir::Role;
 use crate::ops::FromValue;
@@ -23,12 +24,12 @@ use crate::ops::prelude::*;
 use crate::weights::Weight;
 
 pub(super) const FLOAT64_WARNING: &str =
-    "as --narrow-float64 asks, the model's float64 values are computed in float32";
+    "as Compiler::narrow_float64 asks, the model's float64 values are computed in float32";
 
 pub(in crate::ops) fn needs_float64() -> Error {
     unsupported!(
         "it computes in float64, which the MLX delegate lacks, and float32 could give another \
-         result; compute it in float32 in the model, or pass --narrow-float64 to accept that"
+         result; compute it in float32 in the model, or use Compiler::narrow_float64 to accept that"
     )
 }
 
@@ -78,7 +79,7 @@ impl Driver<'_> {
     /// Goes on in float32 where that is not proved right, if the user asked for it.
     pub(super) fn narrow(&self) -> Result<()> {
         ensure!(self.fallback.narrows_float64, needs_float64());
-        self.cx.warn(FLOAT64_WARNING);
+        self.cx.warn(Setting::NarrowFloat64.warning(FLOAT64_WARNING));
         Ok(())
     }
 
