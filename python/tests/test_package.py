@@ -53,7 +53,7 @@ def test_options_are_the_commands(tmp_path):
         [sys.executable, "-m", "aten_mlx", "compile", "-h"], text=True
     )
     flags = {
-        word.strip(",")[2:].replace("-", "_")
+        word.strip(",")[2:].split("[")[0].replace("-", "_")
         for word in help_text.split("Examples")[0].split()
         if word[:2] == "--"
     }

@@ -56,7 +56,7 @@ impl Model {
             let graph = graph.within(|| path.display())?;
             let are_needed =
                 graph.inputs.iter().any(|it| matches!(it, Input::User(_) | Input::Frozen(_)));
-            let held = graph.former_inputs.iter().copied().collect();
+            let held = graph.former_inputs.clone();
             (pipeline.exported(own, graph), Some(Samples { archive, name, held, are_needed }))
         };
         let methods = source.model.methods();
