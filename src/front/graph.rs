@@ -39,6 +39,27 @@ impl Graph {
         &self.values[id.0 as usize]
     }
 
+    /// What PyTorch recorded of a value, if it is a tensor.
+    pub fn record(&self, id: ValueId) -> Option<&TensorRecord> {
+        match &self.value(id).recorded {
+            Recorded::Tensor(record) => Some(record),
+            _ => None,
+        }
+    }
+
+    /// The caller's arguments.
+    pub fn passed(&self) -> impl Iterator<Item = &Input> {
+        self.inputs.iter().filter(|input| matches!(input, Input::User(_) | Input::Frozen(_)))
+    }
+
+    /// The results for the caller.
+    pub fn returned(&self) -> impl Iterator<Item = &Arg> {
+        self.outputs.iter().filter_map(|output| match output {
+            Output::User(arg) => Some(arg),
+            Output::Update { .. } => None,
+        })
+    }
+
     /// Adds each call of an op to `counts`, those inside regions too.
     pub fn count_ops(&self, counts: &mut BTreeMap<String, usize>) {
         let mut pending = vec![&self.nodes];
@@ -208,6 +229,23 @@ pub(crate) struct Region {
 }
 
 impl Arg {
+    pub fn as_value(&self) -> Option<ValueId> {
+        if let Self::Value(id) = *self { Some(id) } else { None }
+    }
+
+    /// The items of nested lists in order, or else the argument itself.
+    pub fn items(&self) -> Vec<&Self> {
+        match self {
+            Self::List(list) => list.iter().flat_map(Self::items).collect(),
+            single => vec![single],
+        }
+    }
+
+    /// The values among its items.
+    pub fn values(&self) -> impl Iterator<Item = ValueId> {
+        self.items().into_iter().filter_map(Self::as_value)
+    }
+
     /// Whether it is this value, or a list that holds it.
     pub fn names(&self, id: ValueId) -> bool {
         self.any_value(&|own| own == id)

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 use wildmatch::WildMatch;
 
-use super::graph::{Arg, Graph, Input, Output, Recorded, ValueId};
+use super::graph::{Arg, Graph, Input, Output, ValueId};
 use crate::Result;
 use crate::base::error::unsupported;
 use crate::weights::Weight;
@@ -18,22 +18,11 @@ pub(crate) fn is_made_up(name: &str) -> bool {
 /// The values that a node or the caller is given.
 pub(crate) fn used_values(graph: &Graph) -> HashSet<ValueId> {
     let args = graph.nodes.iter().flat_map(|node| &node.args).map(|(_, arg)| arg);
-    let mut pending = Vec::from_iter(args);
-    let mut used = HashSet::new();
-    for output in &graph.outputs {
-        match output {
-            Output::User(arg) => pending.push(arg),
-            Output::Update { value, .. } => _ = used.insert(*value),
-        }
-    }
-    while let Some(arg) = pending.pop() {
-        match arg {
-            Arg::Value(id) => _ = used.insert(*id),
-            Arg::List(items) => pending.extend(items),
-            _ => {}
-        }
-    }
-    used
+    let updates = graph.outputs.iter().filter_map(|output| match *output {
+        Output::Update { value, .. } => Some(value),
+        Output::User(_) => None,
+    });
+    args.chain(graph.returned()).flat_map(Arg::values).chain(updates).collect()
 }
 
 /// Whether a held tensor can affect anything but its own next value.
@@ -106,16 +95,14 @@ pub(crate) fn hold_inputs(graph: &mut Graph, pattern: &WildMatch) -> Result<bool
             continue;
         };
         let name = graph.value(id).name.to_string();
-        let Recorded::Tensor(record) = &graph.value(id).recorded else { continue };
+        let Some(record) = graph.record(id) else { continue };
         let shape: Option<Vec<_>> =
             record.shape.iter().map(|size| Some(size.as_ref()?.fixed()? as usize)).collect();
         let shape = shape.ok_or_else(|| {
             unsupported!("the input {name:?} needs a fixed shape to become state")
         })?;
-        let zero = Weight::from_bytes(record.dtype, &[1], vec![0; record.dtype.size()])?;
-        let data = zero
-            .repeat_each(0, shape.iter().fold(1, |count, &size| size.saturating_mul(count)))?
-            .reshape(&shape)?;
+        let count = shape.iter().fold(1, |count, &size| size.saturating_mul(count));
+        let data = Weight::zeros(record.dtype, count)?.reshape(&shape)?;
         graph.inputs[index] = Input::Held { value: id, name, data };
         graph
             .outputs

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 
-use super::graph::{Arg, Graph, ValueId};
+use super::graph::{Graph, ValueId};
 use super::holding::{is_made_up, join, used_values};
 use crate::Result;
 use crate::base::error::{invalid, unsupported};
@@ -21,9 +21,8 @@ pub(crate) struct Lookalikes {
 
 pub(crate) fn lookalikes(graph: &Graph) -> Result<Vec<Lookalikes>> {
     let lifts = graph.nodes.iter().filter(|node| node.op.contains("lift_fresh"));
-    let literals: HashSet<ValueId> = lifts
-        .filter_map(|node| if let Arg::Value(id) = node.args.first()?.1 { Some(id) } else { None })
-        .collect();
+    let literals: HashSet<ValueId> =
+        lifts.filter_map(|node| node.args.first()?.1.as_value()).collect();
     let held = graph.held().filter(|it| !graph.parameters.contains(&it.0));
     let (loose, buffers): (Vec<_>, Vec<_>) = held.partition(|it| is_made_up(it.1));
     let mut kinds = IndexMap::<_, Vec<(&Weight, Lookalikes)>>::new();

@@ -72,3 +72,22 @@ pub(crate) fn convolution_weight(node: &OpNode) -> Option<super::Tensor> {
         _ => return None,
     })
 }
+
+/// The axes of a reduction, and whether it keeps them.
+pub(crate) fn reduction(node: &mut OpNode) -> Option<(&mut [i32], bool)> {
+    Some(match node {
+        Sum(n) => (&mut n.axes, n.keepdims),
+        Prod(n) => (&mut n.axes, n.keepdims),
+        Mean(n) => (&mut n.axes, n.keepdims),
+        Var(n) => (&mut n.axes, n.keepdims),
+        Std(n) => (&mut n.axes, n.keepdims),
+        LogSumExp(n) => (&mut n.axes, n.keepdims),
+        Max(n) => (&mut n.axes, n.keepdims),
+        Min(n) => (&mut n.axes, n.keepdims),
+        Any(n) => (&mut n.axes, n.keepdims),
+        All(n) => (&mut n.axes, n.keepdims),
+        Argmax(n) => (std::slice::from_mut(&mut n.axis), n.keepdims),
+        Argmin(n) => (std::slice::from_mut(&mut n.axis), n.keepdims),
+        _ => return None,
+    })
+}

@@ -25,7 +25,7 @@ use smallvec::SmallVec;
 
 pub(crate) use self::excerpt::Excerpt;
 pub(crate) use self::facts::Facts;
-pub(crate) use self::infer::{MAX_GATHER_INDICES, broadcast_shapes};
+pub(crate) use self::infer::{MAX_GATHER_INDICES, broadcast_shapes, inverse_order};
 pub(crate) use self::inst::{Block, If, Inst, Scan};
 pub use self::kernel::Fallback;
 pub(crate) use self::kernel::{Kernel, KernelArg};

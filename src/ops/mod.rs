@@ -29,10 +29,11 @@ pub(crate) use self::value::Value;
 
 /// What a file of handlers needs.
 mod prelude {
+    pub(super) use super::value::try_each;
     pub(super) use super::{Args, Cx, Registry, Value};
     pub(super) use crate::base::error::{ensure, invalid, unsupported};
     pub(super) use crate::base::size::{Shape, Size, product};
     pub(super) use crate::base::target::MlxBug;
-    pub(super) use crate::ir::{Tensor, broadcast_shapes, node};
+    pub(super) use crate::ir::{Tensor, broadcast_shapes, inverse_order, node};
     pub(super) use crate::{DType, Result, Target};
 }

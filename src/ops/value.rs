@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use crate::DType;
 use crate::base::size::{Shape, Size};
 use crate::front::graph::Region;
 use crate::ir::Tensor;
+use crate::{DType, Result};
 
 /// An argument or a result of an op.
 #[derive(Clone, Debug)]
@@ -71,6 +71,18 @@ impl Value {
             Value::Region(_) => "a function",
         }
     }
+}
+
+/// A tensor for each item, or the first failure.
+pub(super) fn try_each<T, const N: usize>(
+    items: [T; N],
+    make: impl Fn(T) -> Result<Tensor>,
+) -> Result<[Tensor; N]> {
+    let mut tensors = [Tensor::default(); N];
+    for (tensor, item) in tensors.iter_mut().zip(items) {
+        *tensor = make(item)?;
+    }
+    Ok(tensors)
 }
 
 macro_rules! conversions {

@@ -2,7 +2,7 @@
 
 use super::matching::Trail;
 use crate::interpret::evaluate;
-use crate::ir::Tensor;
+use crate::ir::{Tensor, kinds};
 use crate::ops::Cx;
 use crate::wire::OpNode::{self, *};
 use crate::{Array, DType};
@@ -64,19 +64,10 @@ pub(super) fn fits(cx: &Cx, x: Tensor, dtype: DType, limit: f64) -> bool {
 fn can_fold(node: &OpNode) -> bool {
     let mut is_dynamic = false;
     node.for_each_vid_input(&mut |_| is_dynamic = true);
-    let is_layer = matches!(
-        node,
-        Dequantize(_)
-            | QuantizedMatmul(_)
-            | GatherQmm(_)
-            | GatherMm(_)
-            | Sdpa(_)
-            | Conv1D(_)
-            | Conv2D(_)
-            | Conv3D(_)
-            | ConvTranspose1D(_)
-            | ConvTranspose2D(_)
-            | ConvTranspose3D(_)
-    );
+    let is_layer = kinds::convolution_weight(node).is_some()
+        || matches!(
+            node,
+            Dequantize(_) | QuantizedMatmul(_) | GatherQmm(_) | GatherMm(_) | Sdpa(_)
+        );
     node.is_repeatable() && node.output_count() == 1 && !is_dynamic && !is_layer
 }

@@ -57,8 +57,8 @@ fn lazy(cx: &Rewriter, node: &OpNode, out: Tensor) -> Option<Tensor> {
             transformed(cx, n.x, |data| data.reshape(&shape))
         }
         Slice(n) if n.step == 1 => {
-            let resolve = |operand| fixed(&cx.program().resolve(operand));
-            let (axis, start, stop) = (resolve(&n.axis)?, resolve(&n.start)?, resolve(&n.stop)?);
+            let (axis, start, stop) =
+                (cx.literal(&n.axis)?, cx.literal(&n.start)?, cx.literal(&n.stop)?);
             transformed(cx, n.x, |data| data.slice(axis, start, stop.saturating_sub(start)))
         }
         AsType(n) if cx.dtype(n.x).is_float() && cx.dtype(out).is_half() => {

@@ -94,9 +94,7 @@ fn rows(cx: &Cx, node: &OpNode, out: Tensor, axis: usize) -> Option<Rows> {
         RMSNorm(_) | LayerNorm(_) if from_end > 1 => (aligned(&node.inputs()), vec![]),
         Mean(n) if n.keepdims && n.axes.iter().copied().all(spares) => (aligned(&[n.x]), vec![]),
         Concatenate(n) if spares(n.axis) => (aligned(&n.tensors), vec![]),
-        Slice(n) if spares(cx.program().resolve(&n.axis).fixed()? as i32) => {
-            (aligned(&[n.x]), vec![])
-        }
+        Slice(n) if spares(cx.literal(&n.axis)? as i32) => (aligned(&[n.x]), vec![]),
         Contiguous(n) => (aligned(&[n.x]), vec![]),
         Transpose(n) => (vec![(n.x, n.perm[axis] as usize)], vec![]),
         Reshape(n) => (vec![(n.x, whole_axis(&cx.shape(out), axis, &cx.shape(n.x))?)], vec![]),

@@ -11,8 +11,8 @@ use super::rewrite::{Rewriter, rewrite};
 use super::stored::Stored;
 use super::{Options, simplify};
 use crate::Result;
-use crate::ir::Tensor;
 use crate::ir::kinds::{self, is_pointwise};
+use crate::ir::{Tensor, inverse_order};
 use crate::ops::Cx;
 use crate::wire::OpNode::{self, *};
 
@@ -70,45 +70,23 @@ impl View {
     fn sink(&self, cx: &Rewriter, node: &OpNode, operands: &[Tensor], out: Tensor) -> Result<Sunk> {
         let (mut node, mut order) = (node.clone(), self.order.clone());
         let moved = |axis: i32| self.order[axis as usize] as i32;
-        macro_rules! reduce {
-            ($n:ident, $axes:expr) => {{
-                let axes: &mut [i32] = $axes;
-                axes.iter_mut().for_each(|axis| *axis = moved(*axis));
-                axes.sort_unstable();
-                if !$n.keepdims {
-                    order = without(&order, axes);
-                }
-            }};
-        }
         match &mut node {
             Transpose(n) => {
                 let merged = n.perm.iter().map(|&axis| self.order[axis as usize]);
                 return Ok(Some((self.source, merged.collect())));
             }
             Reshape(_) | ExpandDims(_) | Squeeze(_) => return self.reshape(cx, out),
-            Sum(n) => reduce!(n, &mut n.axes),
-            Prod(n) => reduce!(n, &mut n.axes),
-            Mean(n) => reduce!(n, &mut n.axes),
-            Var(n) => reduce!(n, &mut n.axes),
-            Std(n) => reduce!(n, &mut n.axes),
-            LogSumExp(n) => reduce!(n, &mut n.axes),
-            Max(n) => reduce!(n, &mut n.axes),
-            Min(n) => reduce!(n, &mut n.axes),
-            Any(n) => reduce!(n, &mut n.axes),
-            All(n) => reduce!(n, &mut n.axes),
-            Argmax(n) => reduce!(n, std::slice::from_mut(&mut n.axis)),
-            Argmin(n) => reduce!(n, std::slice::from_mut(&mut n.axis)),
             // MLX has a single kernel only for the last axis.
             Softmax(n) if n.axis as usize + 1 < order.len() || moved(n.axis) == n.axis => {
                 n.axis = moved(n.axis)
             }
             Repeat(n) => n.axis = moved(n.axis),
             BroadcastTo(n) if n.shape.len() == order.len() => {
-                n.shape = self.inverse().iter().map(|&axis| n.shape[axis]).collect()
+                n.shape = inverse_order(&self.order).iter().map(|&axis| n.shape[axis]).collect()
             }
             Pad(n) => {
                 let widths = |axis: usize| [n.pad_width[2 * axis], n.pad_width[2 * axis + 1]];
-                n.pad_width = self.inverse().into_iter().flat_map(widths).collect();
+                n.pad_width = inverse_order(&self.order).into_iter().flat_map(widths).collect();
             }
             Slice(n) => {
                 let Some(axis) = cx.program().resolve(&n.axis).fixed() else { return Ok(None) };
@@ -133,15 +111,16 @@ impl View {
                     return Ok(None);
                 }
             }
-            _ => return Ok(None),
+            other => {
+                let Some((axes, keeps)) = kinds::reduction(other) else { return Ok(None) };
+                axes.iter_mut().for_each(|axis| *axis = moved(*axis));
+                axes.sort_unstable();
+                if !keeps {
+                    order = without(&order, axes);
+                }
+            }
         }
         Ok(Some((cx.emit(node.try_with_inputs(|x| self.undo(cx, x))?)?, order)))
-    }
-
-    fn inverse(&self) -> Vec<usize> {
-        let mut axes: Vec<usize> = (0..self.order.len()).collect();
-        axes.sort_by_key(|&axis| self.order[axis]);
-        axes
     }
 
     /// Whether an operand can be had in the source's layout for nothing.
@@ -168,9 +147,10 @@ impl View {
         match Stored::of(cx, x).filter(|stored| stored.has_one_use || is_vector) {
             Some(stored) => {
                 let shape = [&vec![1; rank - cx.rank(x)], stored.data.shape()].concat();
-                Ok(stored.with_data(cx, stored.data.reshape(&shape)?.permute(&self.inverse())?))
+                let data = stored.data.reshape(&shape)?.permute(&inverse_order(&self.order))?;
+                Ok(stored.with_data(cx, data))
             }
-            None => cx.permute(cx.with_rank(x, rank)?, &self.inverse()),
+            None => cx.permute(cx.with_rank(x, rank)?, &inverse_order(&self.order)),
         }
     }
 

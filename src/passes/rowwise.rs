@@ -6,8 +6,8 @@ use super::sorted::fills_tiles;
 use crate::Result;
 use crate::ir::{Tensor, kinds};
 use crate::ops::Cx;
+use crate::wire::IntOrVidOrTid;
 use crate::wire::OpNode::{self, *};
-use crate::wire::{IntOrVid, IntOrVidOrTid};
 
 /// The most values that are redone, which bounds the recursion.
 pub(super) const MAX_VALUES: usize = 96;
@@ -67,7 +67,7 @@ impl<'a> Rowwise<'a> {
                 let start = earlier.fold(0.into(), |sum, &x| cx.size(x, axis) + &sum);
                 return cx.slice(n.x, axis + shift, &start, cx.size(out, axis) + &start).map(Some);
             }
-            Slice(n) => n.axis = cx.operand(literal(cx, &n.axis).unwrap_or(0) + shift)?,
+            Slice(n) => n.axis = cx.operand(cx.literal(&n.axis).unwrap_or(0) + shift)?,
             GatherMm(n) => n.sorted_indices = self.is_sorted,
             GatherQmm(n) => n.sorted_indices = self.is_sorted && fills_tiles(cx, n.x),
             _ => {}
@@ -97,7 +97,7 @@ pub(super) fn row_operands(
     (rank >= axes).then_some(())?;
     let operands = match node {
         Reshape(n) if cx.shape(n.x).starts_with(&cx.shape(out)[..axes]) => vec![n.x],
-        Slice(n) if literal(cx, &n.axis)? >= axes => vec![n.x],
+        Slice(n) if cx.literal(&n.axis)? >= axes => vec![n.x],
         Split(n) if n.axis as usize >= axes => vec![n.x],
         Take(n) if let (0, IntOrVidOrTid::Tid(ids)) = (n.axis, &n.index) => {
             (cx.rank(*ids) >= axes && *ids != n.x).then(|| vec![*ids])?
@@ -115,8 +115,4 @@ pub(super) fn row_operands(
         _ => return None,
     };
     (!operands.is_empty()).then_some(operands)
-}
-
-fn literal(cx: &Cx, axis: &IntOrVid) -> Option<usize> {
-    cx.program().resolve(axis).fixed()?.try_into().ok()
 }

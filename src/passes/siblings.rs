@@ -176,9 +176,7 @@ fn joined(cx: &Rewriter, group: &[&Linear]) -> Result<Tensor> {
     let dtype = cx.dtype(x);
     let bias_of = |linear: &&Linear| match &linear.bias {
         Some(bias) => Ok(bias.data.clone()),
-        None => {
-            Weight::from_bytes(dtype, &[1], vec![0; dtype.size()])?.repeat_each(0, linear.rows())
-        }
+        None => Weight::zeros(dtype, linear.rows()),
     };
     let named = group.iter().find_map(|linear| linear.bias.as_ref());
     let bias = named.map(|named| join(named, group.iter().map(bias_of).collect::<Result<_>>()?));

@@ -98,11 +98,7 @@ impl<'a> Slots<'a> {
 
     fn bug(&mut self, node: &OpNode) -> Option<MlxBug> {
         use OpNode::*;
-        let is_reversed = |slots: &Self| {
-            let mut found = false;
-            node.for_each_input(&mut |x| found |= slots.reversed.contains(&x));
-            found
-        };
+        let is_reversed = |slots: &Self| node.inputs().iter().any(|x| slots.reversed.contains(x));
         let (bug, is_met) = match node {
             Rope(n) => (MlxBug::BatchedRope, !self.is_safe_to_rotate(n.x, &n.offset)),
             GatherMm(n) => (MlxBug::SortedGather, n.sorted_indices),

@@ -7,7 +7,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::DType;
 use crate::base::size::{Shape, Size, product};
-use crate::ir::kinds::{Elementwise, elementwise};
+use crate::ir::kinds::{Elementwise, elementwise, reduction};
 use crate::ir::{Program, Tensor, Type, broadcast_shapes};
 use crate::wire::{IntOrVid, OpNode, SliceNode, SplitNode};
 
@@ -19,8 +19,7 @@ pub(crate) fn axis_of(axis: i32, rank: usize) -> Option<usize> {
 /// The node's operands name values and sizes of `program`.
 pub(crate) fn result_types(program: &Program, mut node: OpNode) -> Option<SmallVec<[Type; 1]>> {
     use OpNode::*;
-    let mut operands = Vec::new();
-    node.for_each_input(&mut |x| operands.push(x));
+    let operands = node.inputs();
     let Some(&first) = operands.first() else { return program.infer(&node).ok() };
     let Type { mut dtype, mut shape } = program.ty(first).clone();
     let rank = shape.len();
@@ -38,27 +37,15 @@ pub(crate) fn result_types(program: &Program, mut node: OpNode) -> Option<SmallV
         let dtype = if is_truth { DType::Bool } else { promoted(&operands)? };
         return Some(smallvec![Type { dtype, shape }]);
     }
-    macro_rules! reduce {
-        ($n:ident) => {
-            shape = reduced(&shape, &$n.axes, $n.keepdims)?
-        };
+    let gives_positions = matches!(node, Argmax(_) | Argmin(_));
+    if let Some((axes, keeps)) = reduction(&mut node) {
+        let dtype = if gives_positions { DType::U32 } else { dtype };
+        return Some(smallvec![Type { dtype, shape: reduced(&shape, axes, keeps)? }]);
     }
     match &mut node {
         Softmax(_) | Cumsum(_) | Cummax(_) | Sort(_) | Partition(_) | RMSNorm(_) | LayerNorm(_)
         | Rope(_) | SliceUpdate(_) | IndexCopy(_) | ScatterAdd(_) | FullLike(_) => {}
         Argsort(_) | ArgPartition(_) => dtype = DType::U32,
-        Sum(n) => reduce!(n),
-        Prod(n) => reduce!(n),
-        Mean(n) => reduce!(n),
-        Var(n) => reduce!(n),
-        Std(n) => reduce!(n),
-        Max(n) => reduce!(n),
-        Min(n) => reduce!(n),
-        Any(n) => reduce!(n),
-        All(n) => reduce!(n),
-        LogSumExp(n) => reduce!(n),
-        Argmax(n) => (dtype, shape) = (DType::U32, reduced(&shape, &[n.axis], n.keepdims)?),
-        Argmin(n) => (dtype, shape) = (DType::U32, reduced(&shape, &[n.axis], n.keepdims)?),
         ExpandDims(n) => shape.insert(axis_of(n.axis, rank + 1)?, Size::ONE),
         Squeeze(n) => {
             let is_named = |axis| n.dims.iter().any(|&dim| axis_of(dim, rank) == Some(axis));

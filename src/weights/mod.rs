@@ -132,6 +132,11 @@ impl Weight {
         Array::new(dtype, shape, bytes).map(Self::from_array)
     }
 
+    /// A vector of zeros, which takes no memory.
+    pub(crate) fn zeros(dtype: DType, len: usize) -> Result<Self> {
+        Self::from_bytes(dtype, &[1], vec![0; dtype.size()])?.repeat_each(0, len)
+    }
+
     pub(crate) fn from_array(array: Array) -> Self {
         let (dtype, shape, byte_len) = (array.dtype(), array.shape().to_vec(), array.bytes().len());
         let view = View::dense(Base::Storage(Storage::in_memory(array.into_bytes())), &shape, 0);

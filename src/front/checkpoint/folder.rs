@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 
-use super::shards::{INDEX, shards};
+use super::shards::{ADAPTER, INDEX, shards};
 use super::{Checkpoint, Parameter, SafetensorsFile, Settings, open_file};
 use crate::Result;
 use crate::base::error::{ensure, invalid, over_limit, unsupported};
@@ -17,7 +17,7 @@ const MAX_JSON_BYTES: u64 = 64 << 20;
 
 pub(super) fn read(folder: &Path) -> Result<Checkpoint> {
     let config = read_json(folder, CONFIG)?;
-    let config = config.ok_or_else(|| match folder.join("adapter_config.json").exists() {
+    let config = config.ok_or_else(|| match folder.join(ADAPTER).exists() {
         true => {
             invalid!("it holds an adapter alone; merge that into its model, and save the result")
         }

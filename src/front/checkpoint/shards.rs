@@ -11,7 +11,7 @@ use crate::base::error::{Within, ensure, invalid, unsupported};
 
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
-const ADAPTER: &str = "adapter_config.json";
+pub(crate) const ADAPTER: &str = "adapter_config.json";
 
 type Names = BTreeSet<String>;
 

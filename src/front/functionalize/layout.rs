@@ -4,14 +4,7 @@
 //! computes. `None` means that the record does not say.
 
 use crate::base::size::{Shape, Size, Symbol, product};
-use crate::front::graph::{Graph, Recorded, TensorRecord, ValueId};
-
-pub(super) fn record(graph: &Graph, value: ValueId) -> Option<&TensorRecord> {
-    match &graph.value(value).recorded {
-        Recorded::Tensor(record) => Some(record),
-        _ => None,
-    }
-}
+use crate::front::graph::TensorRecord;
 
 // Unlike products and sums, these do not multiply the terms of their operands.
 pub(super) fn both(a: Size, b: Size) -> Size {

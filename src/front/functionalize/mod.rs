@@ -166,8 +166,8 @@ impl<'a> Pass<'a> {
         if are_operands && views::is_identity(&node) {
             return self.pure(node);
         }
-        let mut targets = Vec::new();
-        node.args[positions.clone()].iter().for_each(|(_, arg)| values_in(arg, &mut targets));
+        let targets =
+            Vec::from_iter(node.args[positions.clone()].iter().flat_map(|(_, arg)| arg.values()));
         ensure!(!targets.is_empty(), invalid!("it has no tensor to write"));
         if !are_operands {
             node.args.drain(positions);
@@ -199,7 +199,7 @@ impl<'a> Pass<'a> {
 
     /// Gives the node one more result for each of the named arguments.
     fn also_write(&mut self, mut node: Node, names: &[&str]) -> Result<()> {
-        let target = |name: &&str| node.arg(name).and_then(value_of);
+        let target = |name: &&str| node.arg(name).and_then(Arg::as_value);
         let targets: Vec<Option<ValueId>> = names.iter().map(target).collect();
         let updates: Vec<_> =
             targets.iter().map(|target| target.map(|x| self.fresh_like(x))).collect();
@@ -217,7 +217,7 @@ impl<'a> Pass<'a> {
     }
 
     fn record(&self, value: ValueId) -> Option<&TensorRecord> {
-        layout::record(self.graph, value)
+        self.graph.record(value)
     }
 
     fn is_empty(&self, value: ValueId) -> bool {
@@ -270,20 +270,6 @@ fn call<'a>(
     Node { op: op.into(), args, results: vec![Some(result)], source: source.clone() }
 }
 
-fn value_of(arg: &Arg) -> Option<ValueId> {
-    match arg {
-        Arg::Value(value) => Some(*value),
-        _ => None,
-    }
-}
-
 fn first_value(node: &Node) -> Option<ValueId> {
-    value_of(&node.args.first()?.1)
-}
-
-fn values_in(arg: &Arg, values: &mut Vec<ValueId>) {
-    match arg {
-        Arg::List(items) => items.iter().for_each(|item| values_in(item, values)),
-        single => values.extend(value_of(single)),
-    }
+    node.args.first()?.1.as_value()
 }

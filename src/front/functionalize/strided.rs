@@ -6,6 +6,7 @@ use super::{Pass, call, first_value};
 use crate::Result;
 use crate::base::error::{ensure, invalid, unsupported};
 use crate::front::graph::{Arg, Node, ValueId, split_overload};
+use crate::ir::inverse_order;
 
 impl Pass<'_> {
     /// Makes the node read the owner of its operand's memory, with axes in the order of memory.
@@ -43,10 +44,8 @@ impl Pass<'_> {
         node.args[0].1 = Arg::Value(storage);
         if is_scatter {
             let written = self.untyped(result);
-            let mut back: Vec<usize> = (0..order.len()).collect();
-            back.sort_by_key(|&axis| order[axis]);
             node.results = vec![Some(written)];
-            self.nodes.extend([node, permute(written, &back, result)]);
+            self.nodes.extend([node, permute(written, &inverse_order(&order), result)]);
             return Ok(());
         }
         self.nodes.push(node);

@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 use foldhash::HashSet;
 
 use super::aliases::Aliases;
-use super::layout::{Axes, all, equal, record};
-use super::{first_value, values_in};
+use super::first_value;
+use super::layout::{Axes, all, equal};
 use crate::base::size::Size;
 use crate::front::graph::{Arg, Graph, Node, TensorRecord, ValueId, split_overload};
 
@@ -72,13 +72,12 @@ pub(super) fn links(graph: &Graph, aliases: &Aliases, node: &Node) -> Vec<Link> 
         name,
         "expand" | "expand_as" | "broadcast_to" | "broadcast_tensors" | "meshgrid" | "unfold"
     );
-    let mut listed = Vec::new();
-    node.arg("tensors").inspect(|tensors| values_in(tensors, &mut listed));
+    let listed = Vec::from_iter(node.arg("tensors").into_iter().flat_map(Arg::values));
     let link = |(index, view): (usize, &Option<ValueId>)| {
         let (parent, view) = (listed.get(index).copied().or(first_value(node))?, (*view)?);
         let sharing = match is_view(name) || is_identity(node) {
             true => true.into(),
-            false => sharing(node, listed.len(), record(graph, parent)?, record(graph, view)?),
+            false => sharing(node, listed.len(), graph.record(parent)?, graph.record(view)?),
         };
         let is_copy = sharing.when == Some(Size::ZERO)
             && (!sharing.reads_strides || aliases.has_recorded_strides(parent) == 1);

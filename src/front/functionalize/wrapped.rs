@@ -1,7 +1,7 @@
 //! `auto_functionalized` runs a writing op on copies, and returns them after the op's own results.
 
 use super::effects::hidden_writes;
-use super::{Pass, call, value_of, values_in};
+use super::{Pass, call};
 use crate::Result;
 use crate::base::error::{ensure, invalid, unsupported};
 use crate::front::graph::{Arg, Node, ValueId};
@@ -15,8 +15,7 @@ impl Pass<'_> {
         node.op = op;
         // The second version lists the owners of the memory, and describes each argument as a view.
         if let Some(listed) = take(&mut node, "_all_bases") {
-            let mut bases = Vec::new();
-            values_in(&listed, &mut bases);
+            let bases = Vec::from_iter(listed.values());
             let copies = self.copy_into_results(&mut node, &bases)?;
             let written = node.args.iter().filter_map(|(name, _)| {
                 Some(name.strip_prefix('_')?.strip_suffix("_base_index")?.to_owned())
@@ -27,7 +26,7 @@ impl Pass<'_> {
             }
         } else {
             for name in hidden_writes(&node).unwrap_or_default().iter().rev() {
-                let Some(base) = take(&mut node, name).as_ref().and_then(value_of) else {
+                let Some(base) = take(&mut node, name).as_ref().and_then(Arg::as_value) else {
                     continue;
                 };
                 let copy = self.copy_into_results(&mut node, &[base])?[0];

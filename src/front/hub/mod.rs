@@ -16,12 +16,10 @@ use self::cache::{Cache, has_size, is_inside};
 use self::client::{Client, Failure, Outcome, network, persist};
 use self::remote::Remote;
 use super::checkpoint::folder::CONFIG;
-use super::checkpoint::shards::{self, INDEX, WEIGHTS};
+use super::checkpoint::shards::{self, ADAPTER, INDEX, WEIGHTS};
 use super::companions;
 use crate::base::error::{Within, ensure, invalid, unsupported};
 use crate::{Error, Result};
-
-const ADAPTER: &str = "adapter_config.json";
 
 type Callback = Arc<dyn Fn(u64, u64) + Send + Sync>;
 

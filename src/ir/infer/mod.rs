@@ -67,8 +67,7 @@ impl Infer<'_> {
     }
 
     fn elementwise(&self, kind: Elementwise) -> Result<Type> {
-        let mut operands: SmallVec<[Tensor; 3]> = SmallVec::new();
-        self.node.for_each_input(&mut |operand| operands.push(operand));
+        let operands = self.node.inputs();
         let dtype = self.one_dtype(&operands)?;
         let accepted = match kind {
             Elementwise::Any | Elementwise::Comparison => true,
@@ -156,4 +155,11 @@ fn fit(from: &[Size], to: &[Size]) -> Result<()> {
         invalid!("the shape {from:?} does not broadcast to {to:?}")
     );
     Ok(())
+}
+
+/// The order of axes that undoes this one.
+pub(crate) fn inverse_order(order: &[impl Ord + Copy]) -> Vec<usize> {
+    let mut axes: Vec<usize> = (0..order.len()).collect();
+    axes.sort_by_key(|&axis| order[axis]);
+    axes
 }

@@ -1,7 +1,6 @@
 //! Distances and similarities between vectors.
 
 use super::matrices::marked;
-use super::nn::call;
 use crate::base::error::over_limit;
 use crate::ops::prelude::*;
 
@@ -51,11 +50,7 @@ pub(super) fn widened<const N: usize>(
     args: &Args,
     names: [&str; N],
 ) -> Result<[Tensor; N]> {
-    let mut tensors = [Tensor::default(); N];
-    for (tensor, name) in tensors.iter_mut().zip(names) {
-        *tensor = cx.widen(args.tensor(name)?)?;
-    }
-    Ok(tensors)
+    try_each(names, |name| cx.widen(args.tensor(name)?))
 }
 
 fn operands(args: &Args) -> Result<[Value; 2]> {
@@ -71,7 +66,7 @@ fn order(args: &Args) -> Result<f64> {
 fn length(cx: &Cx, x: Tensor, order: f64, dim: i64, keep: bool) -> Result<Tensor> {
     let settings =
         [("self", x.into()), ("ord", order.into()), ("dim", dim.into()), ("keepdim", keep.into())];
-    call(cx, "aten.linalg_vector_norm.default", settings)
+    cx.call_tensor("aten.linalg_vector_norm.default", settings)
 }
 
 fn cosine(cx: &Cx, args: &Args, a: Tensor, b: Tensor) -> Result<Tensor> {

@@ -61,15 +61,15 @@ fn edges(cx: &Cx, args: &Args, columns: &[Tensor]) -> Result<Vec<Tensor>> {
             ("steps", (Size::from_value(&bins)? + 1).into()),
             ("dtype", dtype.into()),
         ];
-        Tensor::from_value(&cx.call("aten.linspace.Tensor_Tensor", args)?)
+        cx.call_tensor("aten.linspace.Tensor_Tensor", args)
     };
     bins.into_iter().zip(columns).enumerate().map(of_axis).collect()
 }
 
 /// How many of the edges are at most each value.
-fn edges_reached(cx: &Cx, edges: Tensor, values: Tensor) -> Result<Tensor> {
+pub(super) fn edges_reached(cx: &Cx, edges: Tensor, values: Tensor) -> Result<Tensor> {
     let args = [("sorted_sequence", edges.into()), ("self", values.into()), ("right", true.into())];
-    Tensor::from_value(&cx.call("aten.searchsorted.Tensor", args)?)
+    cx.call_tensor("aten.searchsorted.Tensor", args)
 }
 
 fn count(cx: &Cx, args: &Args, columns: &[Tensor], edges: &[Tensor]) -> Result<Tensor> {

@@ -1,7 +1,6 @@
 //! Matrices and tables built from vectors and from smaller matrices.
 
 use super::distances::limit_pairs;
-use super::nn::call;
 use crate::ops::prelude::*;
 
 /// The most elements in one combination.
@@ -129,7 +128,7 @@ fn powers(cx: &Cx, args: &Args) -> Result<Tensor> {
     ensure!(!count.known_lt(0), invalid!("N is negative"));
     let first = cx.eq(cx.iota(count, DType::I32)?, 0)?;
     let factors = cx.choose(first, cx.cast(1, cx.dtype(x))?, column)?;
-    call(cx, "aten.cumprod.default", [("self", factors.into()), ("dim", axis.into())])
+    cx.call_tensor("aten.cumprod.default", [("self", factors.into()), ("dim", axis.into())])
 }
 
 fn cartesian_prod(cx: &Cx, args: &Args) -> Result<Tensor> {

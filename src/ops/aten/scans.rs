@@ -1,6 +1,6 @@
 //! Running totals and differences.
 
-use crate::ops::FromValue;
+use super::reduce::in_dtype;
 use crate::ops::prelude::*;
 
 /// Each order of a difference costs three nodes.
@@ -22,10 +22,7 @@ pub(super) fn register(ops: &mut Registry) {
 fn total(cx: &Cx, args: &Args, scan: impl Fn(Tensor, usize) -> Result<Tensor>) -> Result<Tensor> {
     let x = args.tensor("self")?;
     let axis = args.axis("dim", cx.rank(x))?;
-    match args.opt("dtype")? {
-        Some(dtype) => cx.cast(scan(cx.cast(x, dtype)?, axis)?, dtype),
-        None => scan(x, axis),
-    }
+    in_dtype(cx, args, x, |x| scan(x, axis))
 }
 
 /// A stretch of factors can overflow where no product from the start does. So each factor is scaled
@@ -38,7 +35,7 @@ fn cumprod(cx: &Cx, x: Tensor, axis: usize) -> Result<Tensor> {
     }
     let scaled = |x: Tensor, exponent: Tensor| {
         let operands = [("self", x.into()), ("other", cx.cast(exponent, DType::I32)?.into())];
-        Tensor::from_value(&cx.call("aten.ldexp.Tensor", operands)?)
+        cx.call_tensor("aten.ldexp.Tensor", operands)
     };
     // PyTorch multiplies in the next wider type. Once past its range, a product never comes back.
     let (least, greatest) = if dtype.is_half() { (-150, 128) } else { (-1075, 1024) };

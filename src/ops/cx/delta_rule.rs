@@ -195,13 +195,3 @@ fn mask(cx: &Cx, size: usize, holds: impl Fn(usize, usize) -> bool) -> Result<Te
     let values: Vec<bool> = (0..size * size).map(|at| holds(at / size, at % size)).collect();
     cx.constant(&[size, size], &values)
 }
-
-fn try_each<const N: usize>(
-    mut tensors: [Tensor; N],
-    change: impl Fn(Tensor) -> Result<Tensor>,
-) -> Result<[Tensor; N]> {
-    for x in &mut tensors {
-        *x = change(*x)?;
-    }
-    Ok(tensors)
-}

@@ -20,10 +20,7 @@ impl Cx {
     ) -> Result<SmallVec<[Tensor; 1]>> {
         let mut node = fused.node();
         // An input with no axis would arrive as a reference, not as a pointer.
-        node.inputs = inputs
-            .iter()
-            .map(|&x| self.with_rank(x, self.rank(x).max(1)))
-            .collect::<Result<_>>()?;
+        node.inputs = inputs.iter().map(|&x| self.with_rank(x, 1)).collect::<Result<_>>()?;
         let most = if matches!(fused, Fused::DeltaRule(_)) { 32 } else { GROUP };
         let across = (grid[0].upper_bound() as u64).next_power_of_two().min(most);
         node.threadgroup =

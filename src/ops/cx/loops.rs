@@ -30,8 +30,7 @@ impl Cx {
                 let next = body(values)?;
                 ensure!(next.len() == values.len(), invalid!("a step drops a carried value"));
                 for (&before, &after) in values.iter().zip(&next) {
-                    let (from, to) =
-                        (self.program().ty(before).clone(), self.program().ty(after).clone());
+                    let (from, to) = (self.ty(before), self.ty(after));
                     ensure!(from == to, unsupported!("a step turns {from} into {to}"));
                 }
                 Ok(next)

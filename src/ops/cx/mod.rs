@@ -43,10 +43,10 @@ pub(crate) use self::dynamic::{MAX_INT, Past, unbounded};
 pub(crate) use self::language::{LAST_POSITION, Language};
 pub(crate) use self::quantized::Packed;
 pub(crate) use self::views::dense_strides;
-use super::complex;
 use super::prelude::*;
+use super::{FromValue, complex};
 use crate::base::error::{Warning, Within};
-use crate::ir::{Def, Program};
+use crate::ir::{Def, Program, Type};
 use crate::weights::Weight;
 use crate::wire::{IntOrVid, OpNode};
 
@@ -207,6 +207,15 @@ impl Cx {
         self.program().constant(x).map(|constant| constant.data.clone())
     }
 
+    pub fn ty(&self, x: Tensor) -> Type {
+        self.program().ty(x).clone()
+    }
+
+    /// The value of a node's operand, if it is the same on every call and not negative.
+    pub fn literal(&self, operand: &IntOrVid) -> Option<usize> {
+        self.program().resolve(operand).fixed()?.try_into().ok()
+    }
+
     /// A size as a node's operand.
     pub fn operand(&self, size: impl Into<Size>) -> Result<IntOrVid> {
         self.program_mut().operand(size.into())
@@ -238,6 +247,15 @@ impl Cx {
     ) -> Result<Value> {
         let args = args.into_iter().map(|(name, value)| (name.into(), value));
         self.dispatch(&Args::new(op, args)).within(|| op)
+    }
+
+    /// As [`Cx::call`], for an op that gives one tensor.
+    pub fn call_tensor<const N: usize>(
+        &self,
+        op: &str,
+        args: [(&str, Value); N],
+    ) -> Result<Tensor> {
+        Tensor::from_value(&self.call(op, args)?)
     }
 
     /// Runs an op's handler, and takes back what it emitted if it fails.

@@ -90,10 +90,6 @@ impl Cx {
         values: [Value; N],
         dtype: DType,
     ) -> Result<[Tensor; N]> {
-        let mut tensors = [Tensor::default(); N];
-        for (tensor, value) in tensors.iter_mut().zip(values) {
-            *tensor = self.cast(value, dtype)?;
-        }
-        Ok(tensors)
+        try_each(values, |value| self.cast(value, dtype))
     }
 }

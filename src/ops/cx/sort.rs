@@ -21,18 +21,7 @@ impl Cx {
         self.emit_along(self.sortable(x)?, axis, |x, axis| node!(ArgsortNode { x, axis }))
     }
 
-    /// The int64 positions of the `count` least or greatest values, the most extreme first.
-    pub fn leading_order(
-        &self,
-        x: Tensor,
-        axis: usize,
-        count: &Size,
-        descending: bool,
-    ) -> Result<Tensor> {
-        self.cast(self.leading_positions(x, axis, count, descending)?, DType::I64)
-    }
-
-    /// Those values, and their positions as uint32.
+    /// The `count` least or greatest values, the most extreme first, and their uint32 positions.
     pub fn leading(
         &self,
         x: Tensor,
@@ -40,26 +29,17 @@ impl Cx {
         count: &Size,
         descending: bool,
     ) -> Result<[Tensor; 2]> {
-        let positions = self.leading_positions(x, axis, count, descending)?;
-        Ok([self.take_along(x, axis, positions)?, positions])
-    }
-
-    fn leading_positions(
-        &self,
-        x: Tensor,
-        axis: usize,
-        count: &Size,
-        descending: bool,
-    ) -> Result<Tensor> {
         let size = self.size(x, axis);
-        if descending && self.dtype(x).is_float() {
+        let positions = if descending && self.dtype(x).is_float() {
             // Negating would leave NaN last. Reversing before and after keeps ties in order.
             let order = self.ascending_order(self.flip(x, &[axis])?, axis)?;
             let order = self.flip(self.slice(order, axis, &size - count, &size)?, &[axis])?;
-            return self.sub(size.at_least(1) - 1, order);
-        }
-        let keys = if descending { self.reverse_order(x)? } else { x };
-        self.slice(self.ascending_order(keys, axis)?, axis, 0, count)
+            self.sub(size.at_least(1) - 1, order)?
+        } else {
+            let keys = if descending { self.reverse_order(x)? } else { x };
+            self.slice(self.ascending_order(keys, axis)?, axis, 0, count)?
+        };
+        Ok([self.take_along(x, axis, positions)?, positions])
     }
 
     fn sortable(&self, x: Tensor) -> Result<Tensor> {

@@ -127,9 +127,7 @@ impl Cx {
             let Def::Node(node) = self.program().def(view).clone() else {
                 return Err(internal!("{view} is not a view of {source}"));
             };
-            let mut operands = Vec::new();
-            node.for_each_input(&mut |operand| operands.push(operand));
-            let [operand] = *operands else { return Err(not_a_view()) };
+            let [operand] = *node.inputs() else { return Err(not_a_view()) };
             steps.push(node);
             view = operand;
         }
@@ -142,9 +140,7 @@ impl Cx {
             let shape: Shape = n.shape.iter().map(|size| self.program().resolve(size)).collect();
             return self.reshape(x, &shape);
         }
-        let mut node = node.clone();
-        node.for_each_input_mut(&mut |operand| *operand = x);
-        self.emit(node)
+        self.emit(node.with_inputs(|_| x))
     }
 
     /// `x` with `update` in place of what the node shows of it.
@@ -158,11 +154,7 @@ impl Cx {
                 self.require_distinct(self.numel(x).is_eq(self.numel(update)))?;
                 self.reshape(update, &self.shape(x))
             }
-            OpNode::Transpose(n) => {
-                let mut order: Vec<usize> = (0..n.perm.len()).collect();
-                order.sort_by_key(|&axis| n.perm[axis]);
-                self.permute(update, &order)
-            }
+            OpNode::Transpose(n) => self.permute(update, &inverse_order(&n.perm)),
             OpNode::Slice(n) => {
                 let axis = size(&n.axis).fixed().ok_or_else(not_a_view)? as usize;
                 self.set_slice(x, axis, &size(&n.start), &size(&n.stop), n.step, update)

@@ -3,7 +3,7 @@
 use super::Driver;
 use super::float64::{FLOAT64_WARNING, is_wide};
 use crate::base::error::Setting;
-use crate::front::graph::{Arg, Node, Recorded, ValueId};
+use crate::front::graph::{Arg, Node, ValueId};
 use crate::ir::Role;
 use crate::ops::prelude::*;
 use crate::weights::Weight;
@@ -19,10 +19,7 @@ pub(super) fn stand_in(dtype: DType) -> DType {
 
 impl Driver<'_> {
     pub(super) fn recorded_dtype(&self, id: ValueId) -> Option<DType> {
-        match &self.graph.value(id).recorded {
-            Recorded::Tensor(record) => Some(record.dtype),
-            _ => None,
-        }
+        self.graph.record(id).map(|record| record.dtype)
     }
 
     /// Refuses a node that needs a dtype for which nothing stands in.

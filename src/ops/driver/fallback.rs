@@ -92,15 +92,14 @@ impl Driver<'_> {
 
     /// A kernel would take a stand-in for the real thing.
     fn admit_operand(&self, arg: &Arg) -> Result<()> {
-        match arg {
-            Arg::List(items) => items.iter().try_for_each(|item| self.admit_operand(item)),
-            Arg::Value(id) if let Recorded::Tensor(record) = &self.graph.value(*id).recorded => {
-                let is_empty = record.shape.contains(&Some(Size::ZERO));
-                ensure!(!is_empty, unsupported!("an operand has no element"));
-                record.dtype.code().map(drop)
-            }
-            _ => Ok(()),
+        for record in arg.values().filter_map(|id| self.graph.record(id)) {
+            ensure!(
+                !record.shape.contains(&Some(Size::ZERO)),
+                unsupported!("an operand has no element")
+            );
+            record.dtype.code()?;
         }
+        Ok(())
     }
 
     /// The functional form of an in-place op has no recorded type, so its handler is asked.
@@ -110,14 +109,12 @@ impl Driver<'_> {
         self.cx.program_mut().body.truncate(emitted);
         let x = result?.as_tensor().filter(|&x| !self.cx.is_empty(x));
         let x = x.ok_or_else(|| unsupported!("its result is not a tensor with elements"))?;
-        Ok(self.cx.program().ty(x).clone())
+        Ok(self.cx.ty(x))
     }
 
     fn result_type(&self, id: Option<ValueId>) -> Result<Type> {
-        let recorded = id.map(|id| (id, &self.graph.value(id).recorded));
-        let Some((id, Recorded::Tensor(record))) = recorded else {
-            return Err(unsupported!("a result is not a tensor"));
-        };
+        let recorded = id.and_then(|id| Some((id, self.graph.record(id)?)));
+        let (id, record) = recorded.ok_or_else(|| unsupported!("a result is not a tensor"))?;
         record.dtype.code()?;
         let shape = record.shape.iter().map(|size| self.translate(size.as_ref()?));
         let shape = shape.collect::<Option<Shape>>();

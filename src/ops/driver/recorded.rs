@@ -81,7 +81,7 @@ impl Driver<'_> {
         if is_fixed_as_recorded(self.cx.program().ty(x), record) {
             return Ok(());
         }
-        let ty = self.cx.program().ty(x).clone();
+        let ty = self.cx.ty(x);
         let sizes = ty.shape.iter().zip(&record.shape).map(|(size, recorded)| match recorded {
             Some(recorded) => self.reconcile_size(recorded, size),
             None => Some(size.clone()),
@@ -115,7 +115,7 @@ impl Driver<'_> {
     /// The results of an ATen op if none has any element, which spares handlers that case.
     pub(super) fn empty_results(&self, node: &Node) -> Result<Option<Vec<Value>>> {
         let empty_type = |id: &Option<ValueId>| {
-            let Recorded::Tensor(record) = &self.graph.value((*id)?).recorded else { return None };
+            let record = self.graph.record((*id)?)?;
             record.shape.contains(&Some(Size::ZERO)).then_some(())?;
             let shape: Option<Shape> =
                 record.shape.iter().map(|size| self.translate(size.as_ref()?)).collect();

@@ -154,7 +154,7 @@ impl Driver<'_> {
 
     pub(super) fn user_output(&self, arg: &graph::Arg, position: usize) -> Result<Output> {
         if let graph::Arg::Value(id) = arg
-            && let Recorded::Tensor(record) = &self.graph.value(*id).recorded
+            && let Some(record) = self.graph.record(*id)
         {
             record.dtype.code().within(|| format!("{:?}", self.graph.value(*id).name))?;
         }

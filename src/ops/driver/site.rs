@@ -43,7 +43,7 @@ impl<'a> Site<'a> {
     /// Whether PyTorch recorded this argument as dense and row-major.
     pub fn is_row_major(self, name: &str) -> bool {
         let Some(&Arg::Value(id)) = self.node.arg(name) else { return false };
-        let Recorded::Tensor(record) = &self.driver.graph.value(id).recorded else { return false };
+        let Some(record) = self.driver.graph.record(id) else { return false };
         let shape: Option<Shape> = record.shape.iter().cloned().collect();
         shape.zip(record.layout.as_ref()).is_some_and(|(shape, layout)| {
             let mut axes = shape.iter().zip(dense_strides(&shape)).zip(&layout.strides);

@@ -69,15 +69,12 @@ impl Driver<'_> {
 
     /// Adds the new value of each input that the graph writes as a further output.
     pub(super) fn return_written_inputs(&self) -> Result<()> {
-        let is_passed = |input: &&graph::Input| {
-            matches!(input, graph::Input::User(_) | graph::Input::Frozen(_))
-        };
-        for (position, input) in self.graph.inputs.iter().filter(is_passed).enumerate() {
+        for (position, input) in self.graph.passed().enumerate() {
             let &graph::Input::User(id) = input else { continue };
             let Some(new) = self.graph.written_value(id) else { continue };
             let before = Tensor::from_value(&self.argument(&Arg::Value(id))?)?;
-            let after = self.cx.cast(self.argument(&Arg::Value(new))?, self.cx.dtype(before))?;
-            let after = self.cx.broadcast_to(after, &self.cx.shape(before))?;
+            let new = self.argument(&Arg::Value(new))?;
+            let after = self.cx.full_like(before, new, self.cx.dtype(before))?;
             let (is_empty, mut program) = (self.cx.is_empty(after), self.cx.program_mut());
             if !is_empty {
                 let output = program.outputs.len();

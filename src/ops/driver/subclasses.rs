@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Driver, Site};
-use crate::front::graph::{Node, Recorded, Subclass, ValueId};
+use crate::front::graph::{Node, Subclass, ValueId};
 use crate::ir::Role;
 use crate::ops::args::FromValue;
 use crate::ops::prelude::*;
@@ -14,9 +14,8 @@ pub(super) type Named = (String, Arc<Subclass>);
 
 impl Driver<'_> {
     pub(super) fn bind_subclass(&self, id: ValueId, weight: Named) -> Result<()> {
-        let Recorded::Tensor(record) = &self.graph.value(id).recorded else {
-            return Err(invalid!("the graph does not record it as a tensor"));
-        };
+        let record = self.graph.record(id);
+        let record = record.ok_or_else(|| invalid!("the graph does not record it as a tensor"))?;
         let member = |name: &str| self.member(&weight, name);
         let reads_whole =
             |node: &Node| &*node.op != MEMBER_OP && node.args.iter().any(|(_, arg)| arg.names(id));

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 
 use super::{Driver, refusals};
 use crate::base::error::Within;
-use crate::front::graph::{self, Arg, Graph, Recorded, ValueId};
+use crate::front::graph::{self, Arg, Graph, ValueId};
 use crate::ir::{Output, Role, Type};
 use crate::ops::FromValue;
 use crate::ops::portable::Options;
@@ -21,29 +21,18 @@ struct Signature {
 impl Signature {
     /// `None` unless those are all tensors, and no input is written.
     fn of(graph: &Graph) -> Option<Self> {
-        let record = |id| match &graph.value(id).recorded {
-            Recorded::Tensor(record) => Some((record.dtype, record.shape.clone())),
-            _ => None,
+        let input = |input: &graph::Input| {
+            let &graph::Input::User(id) = input else { return None };
+            let record = graph.record(id).filter(|_| graph.written_value(id).is_none())?;
+            let shape: Option<Shape> = record.shape.iter().cloned().collect();
+            Some((id, Type::new(record.dtype, shape?)))
         };
-        let inputs = graph.inputs.iter().filter_map(|input| match *input {
-            graph::Input::User(id) => {
-                Some(record(id).filter(|_| graph.written_value(id).is_none()).and_then(
-                    |(dtype, shape)| {
-                        Some((id, Type::new(dtype, shape.into_iter().collect::<Option<Shape>>()?)))
-                    },
-                ))
-            }
-            graph::Input::Frozen(_) => Some(None),
-            _ => None,
-        });
-        let outputs = graph.outputs.iter().filter_map(|output| match output {
-            graph::Output::User(Arg::Value(id)) => Some(record(*id)),
-            graph::Output::User(_) => Some(None),
-            graph::Output::Update { .. } => None,
-        });
+        let output = |arg: &Arg| {
+            graph.record(arg.as_value()?).map(|record| (record.dtype, record.shape.clone()))
+        };
         Some(Self {
-            inputs: inputs.collect::<Option<_>>()?,
-            outputs: outputs.collect::<Option<_>>()?,
+            inputs: graph.passed().map(input).collect::<Option<_>>()?,
+            outputs: graph.returned().map(output).collect::<Option<_>>()?,
         })
     }
 
@@ -198,17 +187,11 @@ impl Merger<'_> {
         refusals::report(&driver.refusals.take())?;
         for (id, name, _) in graph.held() {
             if let Some((new, state)) = graph.written_value(id).zip(after.get_mut(name)) {
-                *state = cx.broadcast_to(
-                    cx.cast(driver.argument(&Arg::Value(new))?, cx.dtype(*state))?,
-                    &cx.shape(*state),
-                )?;
+                *state =
+                    cx.full_like(*state, driver.argument(&Arg::Value(new))?, cx.dtype(*state))?;
             }
         }
-        let returned = graph.outputs.iter().filter_map(|output| match output {
-            graph::Output::User(arg) => Some(arg),
-            graph::Output::Update { .. } => None,
-        });
-        let outputs = returned.enumerate().map(|(position, arg)| {
+        let outputs = graph.returned().enumerate().map(|(position, arg)| {
             match driver.user_output(arg, position)? {
                 Output::Tensor(x) => self.in_common_sizes(x, position),
                 _ => Err(invalid!("output {position} is no tensor")),

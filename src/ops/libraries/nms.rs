@@ -13,7 +13,7 @@ pub(super) fn lower(cx: &Cx, args: &Args) -> Result<Tensor> {
     let (boxes, scores) = (args.tensor("dets")?, args.tensor("scores")?);
     let ([count, corners], [scored]) = (cx.dims(boxes)?, cx.dims(scores)?);
     cx.check(corners.is_eq(4) * scored.is_eq(&count), "nms takes boxes [n, 4] and n scores")?;
-    let order = cx.leading_order(scores, 0, &count, true)?;
+    let order = cx.cast(cx.leading(scores, 0, &count, true)?[1], DType::I64)?;
     // One more box, which comes last and so suppresses none, keeps every tensor from being empty.
     let boxes = cx.pad(cx.take(cx.widen(boxes)?, 0, order)?, &[(0, Size::ZERO, Size::ONE)], 0)?;
     let suppresses = cx.cast(overlaps(cx, boxes, args.get("iou_threshold")?)?, DType::F32)?;

@@ -1,6 +1,5 @@
 //! TurboQuant, which stores a cache as norms and 4-bit codes. Even elements take the high nibble.
 
-use crate::base::error::internal;
 use crate::ops::prelude::*;
 
 const LEVELS: i32 = 16;
@@ -30,8 +29,7 @@ fn compress(cx: &Cx, args: &Args) -> Result<Tensor> {
     let width = cx.size(values, axis);
     cx.check(width.modulo(2).is_eq(0), "the last axis of a packed tensor has an odd size")?;
     let operands = [("self", values.into()), ("boundaries", boundaries.into())];
-    let codes = cx.call("aten.bucketize.Tensor", operands)?.as_tensor();
-    let codes = cx.cast(codes.ok_or_else(|| internal!("bucketize gave no tensor"))?, DType::U8)?;
+    let codes = cx.cast(cx.call_tensor("aten.bucketize.Tensor", operands)?, DType::U8)?;
     let pairs = cx.reshape_axes(codes, axis..axis + 1, &[width.floor_div(2), 2.into()])?;
     cx.add(cx.mul(cx.select(pairs, axis + 1, 0)?, LEVELS)?, cx.select(pairs, axis + 1, 1)?)
 }

@@ -2,7 +2,6 @@
 
 use super::tables::{FEW_ENTRIES, Formula, MAX_ENTRIES};
 use super::{describe, fit, integer, operands};
-use crate::ops::args::FromValue;
 use crate::ops::driver::{Fit, needs_float64};
 use crate::ops::prelude::*;
 
@@ -66,13 +65,17 @@ const MIN: Operator = Operator {
 const FLOOR_DIVIDE: Operator = Operator {
     on_sizes: Some(|a, b| a.floor_div(b)),
     on_floats: floor_divide,
-    on_tensors: |cx, a, b| on_tensors(cx, "aten.floor_divide", a, b),
+    on_tensors: |cx, a, b| {
+        cx.call_tensor("aten.floor_divide", [("self", a.into()), ("other", b.into())])
+    },
     fit: |a, b, _| Fit::function([a, b]),
 };
 const MODULO: Operator = Operator {
     on_sizes: Some(|a, b| a.modulo(b)),
     on_floats: remainder,
-    on_tensors: |cx, a, b| on_tensors(cx, "aten.remainder.Tensor", a, b),
+    on_tensors: |cx, a, b| {
+        cx.call_tensor("aten.remainder.Tensor", [("self", a.into()), ("other", b.into())])
+    },
     ..FLOOR_DIVIDE
 };
 
@@ -123,8 +126,7 @@ fn register_comparisons(ops: &mut Registry) {
 }
 
 fn truncate(cx: &Cx, args: &Args) -> Result<Size> {
-    let on_tensor =
-        |cx: &Cx, x: Tensor, _| Tensor::from_value(&cx.call("aten.trunc", [("self", x.into())])?);
+    let on_tensor = |cx: &Cx, x: Tensor, _| cx.call_tensor("aten.trunc", [("self", x.into())]);
     let operator = Operator::step(|a, _| a.clone(), |a, _| a.trunc(), on_tensor);
     operator.whole(cx, args, [args.value("0")?, 0.into()])
 }
@@ -261,8 +263,4 @@ pub(in crate::ops) fn floor_divide(a: f64, b: f64) -> f64 {
 pub(in crate::ops) fn remainder(a: f64, b: f64) -> f64 {
     let rest = a % b;
     if rest != 0.0 && (rest < 0.0) != (b < 0.0) { rest + b } else { rest }
-}
-
-fn on_tensors(cx: &Cx, op: &str, a: Tensor, b: Tensor) -> Result<Tensor> {
-    Tensor::from_value(&cx.call(op, [("self", a.into()), ("other", b.into())])?)
 }

@@ -189,7 +189,7 @@ fn in_groups(
 /// A vector with as many zeros as a weight has elements.
 fn zeros_like(cx: &Cx, x: Tensor) -> Result<Weight> {
     let count = cx.weight(x).map_or(1, |data| data.shape().iter().product());
-    Weight::from_bytes(DType::U8, &[1], vec![0])?.repeat_each(0, count)
+    Weight::zeros(DType::U8, count)
 }
 
 /// A shape with each axis split into blocks, and the same with one entry for each block.

@@ -1,7 +1,7 @@
 //! Where the groups of a grouped product end at the running counts of sorted ids, each row's group
 //! is its id.
 
-use super::spelling::{call, is_built_by};
+use super::spelling::is_built_by;
 use crate::ir::Tensor;
 use crate::ops::Cx;
 use crate::passes::matching::{any, cast, number};
@@ -48,9 +48,9 @@ fn are_groups(cx: &Rewriter, ids: Tensor, summed: Tensor, groups: Tensor) -> Opt
     let ends = |counted: DType| {
         let (x, last) = (cx.cast(ids, counted)?.into(), (experts - 1).into());
         let counts =
-            call(cx, "aten.histc", [("self", x), ("bins", experts.into()), ("max", last)])?;
+            cx.call_tensor("aten.histc", [("self", x), ("bins", experts.into()), ("max", last)])?;
         let args = [("self", counts.into()), ("dim", 0.into()), ("dtype", DType::I32.into())];
-        call(cx, "aten.cumsum", args)
+        cx.call_tensor("aten.cumsum", args)
     };
     let is_proven = (2..=MAX_EXPERTS).contains(&experts)
         && rows.known_le(MAX_ROWS)

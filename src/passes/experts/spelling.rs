@@ -2,7 +2,7 @@
 
 use crate::Result;
 use crate::ir::Tensor;
-use crate::ops::{Cx, FromValue, Value};
+use crate::ops::Cx;
 
 /// Whether `x` is made by the very nodes that `build` emits. Those are taken back.
 pub(super) fn is_built_by(cx: &Cx, x: Tensor, build: impl FnOnce() -> Result<Tensor>) -> bool {
@@ -26,8 +26,4 @@ fn is_copy(cx: &Cx, x: Tensor, built: Tensor, first_new: usize) -> bool {
     old.output_count() == 1
         && bare_old == bare_new
         && operands.all(|(x, built)| is_copy(cx, x, built, first_new))
-}
-
-pub(super) fn call<const N: usize>(cx: &Cx, op: &str, args: [(&str, Value); N]) -> Result<Tensor> {
-    Tensor::from_value(&cx.call(op, args)?)
 }

@@ -1,6 +1,6 @@
 //! Rows that are permuted, passed one by one through experts and put back need no permuting.
 
-use super::spelling::{call, is_built_by};
+use super::spelling::is_built_by;
 use crate::base::size::{Size, shape};
 use crate::ir::Tensor;
 use crate::ops::{Cx, Value};
@@ -46,8 +46,7 @@ fn put_back(cx: &Rewriter, node: &OpNode, out: Tensor, order: Tensor) -> Option<
                 let indices = Value::List(vec![cx.cast(order, DType::I64)?.into()]);
                 let empty = cx.full(&shape![&count], 0, DType::I64)?.into();
                 let values = cx.iota(&count, DType::I64)?.into();
-                call(
-                    cx,
+                cx.call_tensor(
                     "aten.index_put",
                     [("self", empty), ("indices", indices), ("values", values)],
                 )

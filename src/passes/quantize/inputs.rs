@@ -49,7 +49,7 @@ fn search(cx: &Cx, x: Tensor, depth: usize) -> Option<Vec<Factor>> {
             Some(vec![Factor { rows, norm: norm_weight(cx, origin(cx, n.mat1)), heads: None }])
         }
         Slice(n) if n.step == 1 => {
-            let start = usize::try_from(cx.program().resolve(&n.start).fixed()?).ok()?;
+            let start = cx.literal(&n.start)?;
             let part = |whole: Factor| {
                 let rows = whole.rows.slice(0, start, features).ok()?;
                 whole.heads.is_none().then_some(Factor { rows, ..whole })

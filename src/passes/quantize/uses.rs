@@ -7,7 +7,7 @@ use crate::ir::Tensor;
 use crate::ops::Cx;
 use crate::passes::matching::{Step, Trail};
 use crate::weights::Weight;
-use crate::wire::{IntOrVid, IntOrVidOrTid, OpNode};
+use crate::wire::{IntOrVidOrTid, OpNode};
 
 pub(super) struct Use {
     pub name: Arc<str>,
@@ -54,10 +54,8 @@ fn viewed(cx: &Cx, source: Weight, step: &Step) -> Option<Weight> {
             source.reshape(&(0..cx.rank(x)).map(|axis| size(x, axis)).collect::<Option<Vec<_>>>()?)
         }
         OpNode::Slice(n) if n.step == 1 => {
-            let literal =
-                |operand: &IntOrVid| usize::try_from(cx.program().resolve(operand).fixed()?).ok();
-            let axis = literal(&n.axis)?;
-            source.slice(axis, literal(&n.start)?, size(x, axis)?)
+            let axis = cx.literal(&n.axis)?;
+            source.slice(axis, cx.literal(&n.start)?, size(x, axis)?)
         }
         OpNode::Split(n) => {
             let (axis, earlier) = (n.axis as usize, n.outs.iter().take_while(|&&out| out != x));

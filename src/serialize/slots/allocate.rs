@@ -13,6 +13,7 @@ use crate::wire::Tid;
 
 const END_OF_CALL: u32 = u32::MAX;
 
+#[derive(Default)]
 pub(super) struct Slots {
     by_value: Vec<Option<Tid>>,
     /// The value that each slot but the temporaries is for: constants, inputs, outputs, states.
@@ -39,14 +40,7 @@ impl Slots {
 
     pub fn allocate(program: &Program) -> Self {
         let lives = Lives::of(program);
-        let mut slots = Slots {
-            by_value: vec![None; program.value_count()],
-            owners: Vec::new(),
-            constant_count: 0,
-            input_count: 0,
-            output_count: 0,
-            temporary_count: 0,
-        };
+        let mut slots = Slots { by_value: vec![None; program.value_count()], ..Slots::default() };
         slots.constant_count = slots.reserve(lives.constants.iter().copied());
         slots.input_count = slots.reserve(program.inputs.iter().filter_map(|input| match input {
             Input::Tensor(tensor) => Some(*tensor),

@@ -58,11 +58,7 @@ fn append_node(program: &mut Program, mut node: Arc<OpNode>) -> Result<()> {
     let is_constant = |&x: &Tensor| matches!(program.def(x), Def::Constant(_));
     if let Some(constant) = node.updated().filter(is_constant) {
         let copied = copy(program, constant)?;
-        Arc::make_mut(&mut node).for_each_input_mut(&mut |input| {
-            if *input == constant {
-                *input = copied;
-            }
-        });
+        node = node.with_inputs(|x| if x == constant { copied } else { x }).into();
     }
     program.push_existing(node);
     Ok(())

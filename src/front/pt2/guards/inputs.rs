@@ -33,8 +33,7 @@ pub(super) struct Inputs<'g> {
 
 impl<'g> Inputs<'g> {
     pub fn new(graph: &'g Graph, arguments: Option<Arguments>) -> Self {
-        let is_passed = |input: &&Input| matches!(input, Input::User(_) | Input::Frozen(_));
-        let leaves: Vec<_> = graph.inputs.iter().filter(is_passed).collect();
+        let leaves = Vec::from_iter(graph.passed());
         let named = leaves.iter().enumerate().filter_map(|(position, input)| match input {
             Input::User(id) => Some((&*graph.value(*id).name, position)),
             _ => None,

@@ -58,9 +58,7 @@ fn write(
     };
     let order = selection.order(cx.rank(x));
     let shape: Shape = order.iter().map(|&axis| cx.size(x, axis)).collect();
-    let mut back: Vec<usize> = (0..order.len()).collect();
-    back.sort_by_key(|&position| order[position]);
-    cx.permute(cx.reshape(written, &shape)?, &back)
+    cx.permute(cx.reshape(written, &shape)?, &inverse_order(&order))
 }
 
 /// Gives values this rank by adding or dropping leading axes of size 1.

@@ -3,7 +3,6 @@
 use std::f64::consts::TAU;
 
 use super::{Reduction, define, weighted, weights};
-use crate::ops::aten::nn::call;
 use crate::ops::prelude::*;
 
 /// Where binary cross entropy cuts off its logarithms.
@@ -33,8 +32,8 @@ pub(super) fn register(ops: &mut Registry) {
         if args.or("log_target", false)? {
             return cx.mul(cx.exp(target)?, cx.sub(target, x)?);
         }
-        let own =
-            call(cx, "aten.xlogy.Tensor", [("self", target.into()), ("other", target.into())]);
+        let own = cx
+            .call_tensor("aten.xlogy.Tensor", [("self", target.into()), ("other", target.into())]);
         cx.sub(own?, cx.mul(target, x)?)
     });
     define(ops, "poisson_nll_loss", PAIR, poisson);
@@ -46,7 +45,7 @@ pub(super) fn register(ops: &mut Registry) {
     });
     define(ops, "binary_cross_entropy_with_logits", ["target"], |cx, args, [target]| {
         let x = cx.cast(args.tensor("self")?, DType::F32)?;
-        let mut log_yes = call(cx, "aten.log_sigmoid.default", [("self", x.into())])?;
+        let mut log_yes = cx.call_tensor("aten.log_sigmoid.default", [("self", x.into())])?;
         if let Some(positive) = weights(cx, args, "pos_weight")? {
             log_yes = cx.mul(log_yes, cx.add(cx.mul(cx.sub(positive, 1)?, target)?, 1)?)?;
         }

@@ -1,7 +1,7 @@
 //! Convolutions. The runtime's are channels-last, and have no bias.
 
 use super::conv_nodes::{Axis, Convolution};
-use super::{call, first_spatial_axis, setting};
+use super::{first_spatial_axis, setting};
 use crate::ops::prelude::*;
 
 pub(super) fn register(ops: &mut Registry) {
@@ -27,7 +27,7 @@ pub(super) fn register(ops: &mut Registry) {
             ("bias", args.value("bias")?),
             ("padding", args.or("pad", Size::ZERO)?.into()),
         ];
-        cx.move_axis(call(cx, "aten.conv1d.default", operands)?, 2, 0)
+        cx.move_axis(cx.call_tensor("aten.conv1d.default", operands)?, 2, 0)
     });
 }
 

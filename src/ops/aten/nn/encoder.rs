@@ -1,6 +1,5 @@
 //! The fused forms of `nn.MultiheadAttention` and `nn.TransformerEncoderLayer`.
 
-use super::call;
 use crate::ops::cx::Mask;
 use crate::ops::prelude::*;
 
@@ -82,7 +81,7 @@ fn encoder_layer(cx: &Cx, args: &Args) -> Result<Tensor> {
                 ("bias", args.value(&format!("norm_bias_{number}"))?),
                 ("eps", args.value("eps")?),
             ];
-            call(cx, "aten.layer_norm.default", operands)
+            cx.call_tensor("aten.layer_norm.default", operands)
         };
         if norm_first { cx.add(x, branch(norm(x)?)?) } else { norm(cx.add(x, branch(x)?)?) }
     };
@@ -94,7 +93,7 @@ fn encoder_layer(cx: &Cx, args: &Args) -> Result<Tensor> {
         linear(
             cx,
             args,
-            call(cx, activation, [("self", wide.into())])?,
+            cx.call_tensor(activation, [("self", wide.into())])?,
             "ffn_weight_2",
             "ffn_bias_2",
         )

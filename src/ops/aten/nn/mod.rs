@@ -55,11 +55,6 @@ fn setting(args: &Args, name: &str, spatial: usize, least: i32) -> Result<Vec<i3
     Ok(values)
 }
 
-/// The result of another op that gives one tensor.
-pub(super) fn call<const N: usize>(cx: &Cx, op: &str, args: [(&str, Value); N]) -> Result<Tensor> {
-    crate::ops::args::FromValue::from_value(&cx.call(op, args)?)
-}
-
 /// A result that is computed only if something reads it.
 fn if_used(args: &Args, result: usize, compute: impl FnOnce() -> Result<Tensor>) -> Result<Value> {
     Ok(args.is_used(result).then(compute).transpose()?.into())

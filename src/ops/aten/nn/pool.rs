@@ -1,7 +1,7 @@
 //! Pooling over sliding windows, one axis after another.
 
 use super::window::{Window, flat_positions};
-use super::{call, first_spatial_axis, if_used};
+use super::{first_spatial_axis, if_used};
 use crate::ops::prelude::*;
 
 pub(super) fn register(ops: &mut Registry) {
@@ -104,5 +104,5 @@ fn max_unpool(cx: &Cx, args: &Args, spatial: usize) -> Result<Tensor> {
         ("index", flat(indices)?.into()),
         ("src", flat(x)?.into()),
     ];
-    cx.reshape_axes(call(cx, "aten.scatter.src", operands)?, first..first + 1, &sizes)
+    cx.reshape_axes(cx.call_tensor("aten.scatter.src", operands)?, first..first + 1, &sizes)
 }

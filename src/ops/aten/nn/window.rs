@@ -85,11 +85,10 @@ impl Window {
         mut runs: [Tensor; N],
         combine: impl Fn([Tensor; N], [Tensor; N]) -> Result<[Tensor; N]>,
     ) -> Result<[Tensor; N]> {
-        let slice = |mut parts: [Tensor; N], start: i64, len: &Size, step| -> Result<_> {
-            for part in &mut parts {
-                *part = cx.slice_by(*part, self.axis, &start.into(), &(len + start), step)?;
-            }
-            Ok(parts)
+        let slice = |parts: [Tensor; N], start: i64, len: &Size, step| {
+            try_each(parts, |part| {
+                cx.slice_by(part, self.axis, &start.into(), &(len + start), step)
+            })
         };
         let extent = (&self.count - 1) * self.stride + 1;
         let (taps, dilation) = (i64::from(self.taps), i64::from(self.dilation));

@@ -1,7 +1,7 @@
 //! Distributions over whole numbers.
 
 use super::{exponential, wanted};
-use crate::ops::aten::nn::call;
+use crate::ops::aten::histograms::edges_reached;
 use crate::ops::prelude::*;
 
 pub(super) fn register(ops: &mut Registry) {
@@ -64,9 +64,7 @@ fn multinomial(cx: &Cx, args: &Args) -> Result<Tensor> {
         let totals = cx.cumsum(weights, last)?;
         let whole = cx.slice(totals, last, &classes - 1, &classes)?;
         let points = cx.mul(cx.uniform(&cx.resized(x, last, count), None)?, whole)?;
-        let search =
-            [("sorted_sequence", totals.into()), ("self", points.into()), ("right", true.into())];
-        return cx.minimum(call(cx, "aten.searchsorted.Tensor", search)?, classes - 1);
+        return cx.minimum(edges_reached(cx, totals, points)?, classes - 1);
     }
     // Each class waits an exponential time at the rate of its weight, and the earliest win.
     cx.check(count.is_le(classes), "multinomial: there are more samples than classes")?;
@@ -74,6 +72,6 @@ fn multinomial(cx: &Cx, args: &Args) -> Result<Tensor> {
     if count == 1 {
         cx.argmax(speeds, last, true)
     } else {
-        cx.leading_order(speeds, last, &count, true)
+        cx.cast(cx.leading(speeds, last, &count, true)?[1], DType::I64)
     }
 }

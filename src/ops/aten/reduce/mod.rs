@@ -34,7 +34,7 @@ impl Reduction {
 }
 
 /// Applies a `dtype` argument, which converts both the operand and the result.
-fn in_dtype(
+pub(super) fn in_dtype(
     cx: &Cx,
     args: &Args,
     x: Tensor,

@@ -4,7 +4,6 @@ use std::cell::OnceCell;
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Sub};
 
 use crate::Error;
-use crate::ops::args::FromValue;
 use crate::ops::prelude::*;
 
 pub(super) const INF: f64 = f64::INFINITY;
@@ -68,7 +67,7 @@ impl Term<'_> {
 
     /// The result of an op that takes one tensor.
     pub fn through(self, op: &str) -> Self {
-        self.then(self.cx.call(op, [("self", self.into())]).and_then(|y| Tensor::from_value(&y)))
+        self.then(self.cx.call_tensor(op, [("self", self.into())]))
     }
 
     /// `yes` where this is true, else `no`.

@@ -96,13 +96,6 @@ impl Driver<'_> {
     }
 }
 
-fn items(arg: &Arg) -> Vec<&Arg> {
-    match arg {
-        Arg::List(list) => list.iter().flat_map(items).collect(),
-        single => vec![single],
-    }
-}
-
 /// Whether it calls a function once, and gives its results.
 fn is_wrapper(node: &Node) -> bool {
     let name = node.op.trim_start_matches("higher_order.");
@@ -114,7 +107,7 @@ impl Follower<'_> {
     pub fn enter(self, node: &Node) {
         if is_wrapper(node) || &*node.op == "higher_order.cond" {
             let by_position = node.args.iter().filter(|(name, _)| name.parse::<usize>().is_ok());
-            let operands: Vec<_> = by_position.flat_map(|(_, arg)| items(arg)).collect();
+            let operands: Vec<_> = by_position.flat_map(|(_, arg)| arg.items()).collect();
             for region in node.regions() {
                 for (&param, operand) in region.params.iter().rev().zip(operands.iter().rev()) {
                     self.remember(param, self.note(operand));
@@ -126,7 +119,7 @@ impl Follower<'_> {
     /// Folds, admits or refuses a node that has been lowered.
     pub fn settle(self, node: &Node) -> Result<()> {
         if let Some(region) = node.regions().next() {
-            let results = region.results.iter().flat_map(items).filter(|_| is_wrapper(node));
+            let results = region.results.iter().flat_map(Arg::items).filter(|_| is_wrapper(node));
             for (id, result) in node.results.iter().zip(results) {
                 id.inspect(|&id| self.remember(id, self.note(result)));
             }
@@ -224,7 +217,7 @@ impl Follower<'_> {
         let name = short_name(&node.op);
         let (mut has_wide, mut has_narrow) = ([false; 2], false);
         for (arg_name, arg) in &node.args {
-            for item in items(arg) {
+            for item in arg.items() {
                 let (Some(note), &Arg::Value(id)) = (self.note(item), item) else { continue };
                 let has_axes = self.stand_in(id).is_some_and(|x| self.driver.cx.rank(x) > 0);
                 // An op that writes in place gives the type of what it writes.
@@ -259,7 +252,7 @@ impl Follower<'_> {
         // The bounds of a slice are no values.
         let operands =
             operands.filter(|(arg, _)| name == "arange" || !rules::is_among(arg, "start end step"));
-        let fit = |arg| Fit::of_any(items(arg).into_iter().map(|item| self.fit(item)));
+        let fit = |arg: &Arg| Fit::of_any(arg.items().into_iter().map(|item| self.fit(item)));
         operands.map(|(name, arg)| (&**name, fit(arg))).collect()
     }
 
