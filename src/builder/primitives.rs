@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use super::ops::Guarded;
 use super::{Ops, Tensor};
+use crate::base::error::try_map;
 use crate::base::size::Shape;
 use crate::front::checkpoint::Parameter;
 use crate::ir::{self, Output, Role, Type, node};
-use crate::ops::{Language, Packed, Value};
+use crate::ops::{Capacity, Language, Packed, Value};
 use crate::wire::VidOrTid;
 use crate::{DType, Element, Result, Size};
 
@@ -56,6 +57,10 @@ primitives! {
     overwrite[x: Tensor, update: Tensor](axis: usize, at: &Size) = |cx| cx.set_slice(x, axis, at, &(at + cx.size(update, axis)), 1, update);
     regroup[x: Tensor](axes: Range<usize>, sizes: &[Size]) = |cx| cx.reshape_axes(x, axes, sizes);
     merge[x: Tensor](axes: Range<usize>) = |cx| cx.merge_axes(x, axes);
+    spread[x: Tensor](shape: &[Size]) = |cx| cx.broadcast_to(x, shape);
+    /// The call fails unless the model has these tokens.
+    checked_tokens[x: Tensor](vocabulary: usize) = |cx| cx.forward_index(x, &vocabulary.into(), "embedding");
+    known_tokens[x: Tensor](vocabulary: usize) = |cx| { cx.assume_below(x, vocabulary as i64); Ok::<_, crate::Error>(x) };
     contiguous[x: Tensor]() = |cx| cx.contiguous(x);
     /// The factor is rounded to the tensor's type.
     scale[x: Tensor](factor: f64) = |cx| if factor == 1.0 { Ok(x) } else { cx.mul(x, cx.cast(factor, cx.dtype(x))?) };
@@ -148,6 +153,31 @@ impl Ops {
         self.lock().cx.input_symbol(1, max as i64).into()
     }
 
+    /// The same, past a language model's chunk.
+    pub(crate) fn whole_length(&self, max: usize) -> Size {
+        self.lock().cx.new_symbol(1, max as i64).into()
+    }
+
+    /// See [`Cx::settle`](crate::ops::Cx::settle).
+    pub(crate) fn settle(&self, value: &Size, min: i64, max: i64) -> Result<Size> {
+        let mut inner = self.lock();
+        inner.cx.settle(value, min, max).inspect(|value| inner.reveal(value))
+    }
+
+    pub(crate) fn capacity(&self, span: [&Size; 2], context: usize) -> Result<Capacity> {
+        self.lock().cx.capacity(span, context as i64)
+    }
+
+    pub(crate) fn resize_caches(
+        &self,
+        changes: &Size,
+        caches: &[(Tensor, usize, Size)],
+    ) -> Result<Vec<Tensor>> {
+        let inner = self.lock();
+        let caches = try_map(caches, |(x, axis, size)| Ok((inner.id(*x)?, *axis, size.clone())))?;
+        Ok(inner.cx.resize_caches(changes, &caches)?.into_iter().map(|x| inner.tensor(x)).collect())
+    }
+
     pub(crate) fn add_input(&self, name: &str, dtype: DType, shape: Shape) -> Result<Tensor> {
         let mut inner = self.lock();
         let Guarded { cx, symbols, .. } = &mut *inner;
@@ -189,6 +219,14 @@ impl Ops {
     pub(crate) fn set_state(&self, state: usize, value: Tensor) -> Result<()> {
         let inner = self.lock();
         inner.cx.update_state(state, inner.id(value)?.into())
+    }
+
+    /// Sets a state that keeps its slot throughout the call, and whose shape may change.
+    pub(crate) fn thread_state(&self, state: usize, value: Tensor) -> Result<()> {
+        let inner = self.lock();
+        let (after, state) = (inner.id(value)?, &mut inner.cx.program_mut().states[state]);
+        (state.after, state.is_threaded) = (after, true);
+        Ok(())
     }
 
     pub(crate) fn add_output(&self, x: Tensor) -> Result<()> {

@@ -3,7 +3,7 @@
 use super::{Arg, Ops, Tensor};
 use crate::base::error::{ensure, invalid};
 use crate::ops::{Cx, Value};
-use crate::{Result, ir};
+use crate::{Result, Size, ir};
 
 /// The carried values and the outputs, of one step or of a whole loop.
 type Scanned = (Vec<Tensor>, Vec<Tensor>);
@@ -78,6 +78,25 @@ impl Ops {
             })
         })?;
         Ok((self.tensors(&carried), self.tensors(&outputs)))
+    }
+
+    /// See [`Cx::repeat`].
+    pub(crate) fn repeat(
+        &self,
+        count: &Size,
+        initial: &[Tensor],
+        step: impl FnOnce(Size, &[Tensor]) -> Result<Vec<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
+        let initial = self.ids(initial)?;
+        let last = self.around(|cx| {
+            cx.repeat(count, &initial, |number, carried| {
+                self.inside(cx, || {
+                    self.lock().reveal(&number);
+                    step(number, &self.tensors(carried))
+                })
+            })
+        })?;
+        Ok(self.tensors(&last))
     }
 
     /// Builds to learn something, and adds nothing to the program.

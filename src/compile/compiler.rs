@@ -361,6 +361,7 @@ impl Compiler {
             context: self.context,
             has_language_options,
             is_measured: false,
+            is_flat: false,
         }
     }
 

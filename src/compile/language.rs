@@ -27,6 +27,7 @@ pub(super) fn runner_constants(cx: &Cx, cast: Option<DType>) -> Result<Constants
     let longest = length.upper_bound().min(context.unwrap_or(i64::MAX));
     let constants = [
         ("get_max_seq_len", Some(longest.into())),
+        ("get_max_prefill_chunk", Some(longest.min(language.chunk).into())),
         ("get_max_context_len", context.map(Constant::from)),
         ("get_vocab_size", vocabulary.fixed().map(Constant::from)),
         ("get_activation_dtype", Some(i32::from(dtype.code()?).into())),

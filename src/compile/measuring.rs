@@ -108,8 +108,10 @@ impl Pipeline {
         compiler: &Compiler,
         dtype: Option<DType>,
     ) -> Result<Cx> {
-        let (mut compiler, request) =
-            (compiler.clone(), Request { dtype, is_measured: true, ..compiler.request() });
+        let (mut compiler, request) = (
+            compiler.clone(),
+            Request { dtype, is_measured: true, is_flat: true, ..compiler.request() },
+        );
         if subject.method.role == Role::Language {
             compiler = compiler.chunk(WINDOW as u32).all_logits(true);
         }

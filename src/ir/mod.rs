@@ -150,6 +150,9 @@ pub(crate) struct State {
     pub name: Arc<str>,
     pub before: Tensor,
     pub after: Tensor,
+    /// Whether each version of it may take its slot at once, since no check follows, and none is left
+    /// waiting on the caller's memory.
+    pub is_threaded: bool,
 }
 
 impl Program {

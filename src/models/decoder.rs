@@ -27,6 +27,10 @@ pub(super) struct Decoder {
 struct Blocks(Vec<Block>);
 
 impl Decoder {
+    pub fn vocabulary(&self) -> usize {
+        self.embedding.0.shape()[0]
+    }
+
     pub fn logits(&self, b: &Ops, tokens: Tensor, call: &Call) -> Result<Tensor> {
         let call = &Call { tokens: Some(tokens), ..*call };
         let x = b.scale(self.embedding.forward(b, tokens, call)?, self.embedding_scale)?;

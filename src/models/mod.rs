@@ -63,6 +63,8 @@ pub(crate) struct Request {
     pub has_language_options: bool,
     /// Whether it is built only to be measured, on as many tokens as one call takes.
     pub is_measured: bool,
+    /// Whether its layers must lie outside any loop, for a tool to look into.
+    pub is_flat: bool,
 }
 
 pub(crate) fn read(checkpoint: Checkpoint) -> Result<Box<dyn Model>> {

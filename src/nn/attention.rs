@@ -9,6 +9,10 @@ use crate::base::size::shape;
 use crate::front::checkpoint::Parameter;
 use crate::{DType, Ops, Result, Size, Tensor};
 
+/// Wider heads have no kernel that keeps their scores in float32. So their cache is float32, and
+/// is not converted at every step.
+const WIDEST_FUSED: usize = 256;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Heads {
     pub count: usize,
@@ -108,7 +112,12 @@ impl Layer for Attention {
         let by_head = |which: usize, x| {
             let x =
                 b.transpose(self.norms[which].forward(b, x, call)?, TIME as i64, SLOTS as i64)?;
-            self.rope.iter().filter(|_| which < 2).try_fold(x, |x, rope| rope.turn(b, x, &end))
+            let x = self
+                .rope
+                .iter()
+                .filter(|_| which < 2)
+                .try_fold(x, |x, rope| rope.turn(b, x, &end))?;
+            if width > WIDEST_FUSED { b.to(x, DType::F32) } else { Ok(x) }
         };
         let pair = |[k, v]: [Tensor; 2]| -> Result<_> {
             Ok([by_head(1, split_heads(b, k, width)?)?, by_head(2, split_heads(b, v, width)?)?])
@@ -128,7 +137,7 @@ impl Layer for Attention {
             (_, None, Some(own), _) => attend(own, None, false)?,
             _ => return Err(internal!("{} has no keys", self.name)),
         };
-        let out = b.merge(b.transpose(out, TIME as i64, SLOTS as i64)?, 2..4)?;
+        let out = b.merge(b.transpose(b.to(out, call.dtype)?, TIME as i64, SLOTS as i64)?, 2..4)?;
         self.output.forward(b, gate.map_or(Ok(out), |gate| b.mul(out, gate))?, call)
     }
 }

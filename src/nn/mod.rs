@@ -4,6 +4,7 @@
 
 mod attention;
 mod block;
+mod conversation;
 mod experts;
 mod linear;
 mod mlp;
@@ -15,6 +16,7 @@ mod weights;
 
 pub(crate) use self::attention::{Attention, Heads, Projections};
 pub(crate) use self::block::{Block, Residual};
+pub(crate) use self::conversation::Conversation;
 pub(crate) use self::experts::Experts;
 pub(crate) use self::linear::{Convolution, Embedding, Linear};
 pub(crate) use self::mlp::{Activation, FeedForward, GatedMlp, Pair, soft_cap, swish};

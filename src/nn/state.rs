@@ -18,17 +18,52 @@ pub(crate) struct State {
     pub start: Size,
     pub end: Size,
     context: usize,
-    entries: RefCell<IndexMap<String, Entry>>,
+    entries: RefCell<Entries>,
     caches: RefCell<IndexMap<Arc<str>, Cache>>,
 }
 
+pub(super) type Entries = IndexMap<String, Entry>;
+
 #[derive(Clone)]
-struct Entry {
-    dtype: DType,
-    shape: Shape,
+pub(super) struct Entry {
+    pub dtype: DType,
+    /// At a full context.
+    pub shape: Shape,
+    kind: Kind,
+    pub value: Tensor,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    /// As in [`Cache`].
+    Cache {
+        ring: Option<usize>,
+        reserved: usize,
+    },
+    Summary,
+    /// It is set at position 0.
+    Fixed,
+}
+
+impl Entry {
     /// How many tokens it takes before it forgets one, if it ever does.
-    memory: Option<usize>,
-    value: Tensor,
+    pub fn memory(&self) -> Option<usize> {
+        match self.kind {
+            Kind::Cache { ring, .. } => ring,
+            Kind::Summary => Some(0),
+            Kind::Fixed => None,
+        }
+    }
+
+    /// Its shape with room for so many tokens.
+    pub fn shape_for(&self, tokens: &Size) -> Shape {
+        let mut shape = self.shape.clone();
+        if let Kind::Cache { ring, reserved } = self.kind {
+            shape[SLOTS] =
+                ring.map_or(tokens.clone(), |ring| tokens.at_most(ring)) + reserved as i64;
+        }
+        shape
+    }
 }
 
 /// One layer's keys and values.
@@ -45,52 +80,19 @@ pub(super) struct Cache {
 }
 
 impl State {
-    /// Gives a method state. `step` builds what it does with the `tokens` at these `positions`.
-    pub fn keep(
-        b: &Ops,
-        [tokens, positions]: [Tensor; 2],
-        context: usize,
-        step: impl Fn(Tensor, &State) -> Result<Tensor>,
-    ) -> Result<Tensor> {
-        let survey = Self::new(Size::ZERO, Size::ONE, context, IndexMap::new());
-        b.trial(|| step(b.narrow(tokens, 1, 0, 1)?, &survey).map(drop))?;
-        let mut entries = survey.entries.into_inner();
-        let start = b.first_position(positions)?;
-        let end = &start + b.size(tokens, 1)?;
-        if let Some(memory) = entries.values().filter_map(|entry| entry.memory).min() {
-            check_resumes(b, &start, &end, memory, context)?;
-        }
-        b.check(end.is_le(context), format!("the cache is full: {context} positions"))?;
-        let mut slots = Vec::new();
-        for (name, entry) in &mut entries {
-            let (slot, before) = b.add_state(name, entry.dtype, entry.shape.clone());
-            entry.value = before;
-            slots.push(slot);
-        }
-        let state = Self::new(start, end, context, entries);
-        let result = step(tokens, &state)?;
-        for (slot, entry) in slots.into_iter().zip(state.entries.take().into_values()) {
-            b.set_state(slot, entry.value)?;
-        }
-        Ok(result)
-    }
-
-    fn new(start: Size, end: Size, context: usize, entries: IndexMap<String, Entry>) -> Self {
+    pub(super) fn new(start: Size, end: Size, context: usize, entries: Entries) -> Self {
         Self { start, end, context, entries: entries.into(), caches: RefCell::default() }
     }
 
-    /// What is kept under a name. In the survey it is new.
-    fn get(
-        &self,
-        b: &Ops,
-        name: &str,
-        dtype: DType,
-        shape: Shape,
-        memory: Option<usize>,
-    ) -> Result<Tensor> {
+    pub(super) fn into_entries(self) -> Entries {
+        self.entries.into_inner()
+    }
+
+    /// What is kept under a name. In a trial build it is new.
+    fn get(&self, b: &Ops, name: &str, dtype: DType, shape: Shape, kind: Kind) -> Result<Tensor> {
         if !self.entries.borrow().contains_key(name) {
             let value = b.full(&shape, 0, dtype)?;
-            self.entries.borrow_mut().insert(name.into(), Entry { dtype, shape, memory, value });
+            self.entries.borrow_mut().insert(name.into(), Entry { dtype, shape, kind, value });
         }
         Ok(self.entries.borrow()[name].value)
     }
@@ -108,7 +110,8 @@ impl State {
         shape: Shape,
         step: impl FnOnce(Tensor) -> Result<[Tensor; 2]>,
     ) -> Result<Tensor> {
-        let (zeros, kept) = (b.full(&shape, 0, dtype)?, self.get(b, name, dtype, shape, Some(0))?);
+        let (zeros, kept) =
+            (b.full(&shape, 0, dtype)?, self.get(b, name, dtype, shape, Kind::Summary)?);
         let [result, after] =
             step(b.branch(self.start.is_le(0), || Ok(vec![zeros]), || Ok(vec![kept]))?[0])?;
         self.set(name, after);
@@ -125,7 +128,8 @@ impl State {
         make: impl FnOnce() -> Result<[Tensor; 2]>,
     ) -> Result<[Tensor; 2]> {
         let names = pair_names(name);
-        let kept = names.iter().map(|name| self.get(b, name, dtype, shape.clone(), None)).collect();
+        let kept =
+            names.iter().map(|name| self.get(b, name, dtype, shape.clone(), Kind::Fixed)).collect();
         // Every later call reads them, so they are worth laying out.
         let fresh = || make()?.into_iter().map(|x| b.contiguous(x)).collect();
         let both = b.branch(self.start.is_le(0), fresh, || kept)?;
@@ -145,7 +149,13 @@ impl State {
         let (ring, names) = (window.filter(|&window| window < self.context), pair_names(name));
         let [keys, values] = [0, 1].map(|which| {
             let shape = b.resized(fresh[which], SLOTS, reserved + ring.unwrap_or(self.context))?;
-            self.get(b, &names[which], b.dtype(fresh[which])?, shape, ring)
+            self.get(
+                b,
+                &names[which],
+                b.dtype(fresh[which])?,
+                shape,
+                Kind::Cache { ring, reserved },
+            )
         });
         let (before, length) = ([keys?, values?], &self.end - &self.start);
         let write = |cache, slot: &Size, x| b.overwrite(cache, x, SLOTS, &(slot + reserved as i64));
@@ -234,13 +244,4 @@ impl Cache {
         });
         Ok([keys?, values?])
     }
-}
-
-/// Fails a call unless it starts anew, goes on from the last one, or goes back while no layer has
-/// forgotten a token.
-fn check_resumes(b: &Ops, start: &Size, end: &Size, memory: usize, context: usize) -> Result<()> {
-    let (counter, next) = b.add_counter("next_position", context)?;
-    let resumes = start.is_le(0) + start.is_eq(&next) + start.is_le(&next) * next.is_le(memory);
-    b.check(resumes, "a recurrent or sliding layer cannot rewind or skip: go on from the last call, or start at 0")?;
-    b.set_counter(counter, end)
 }

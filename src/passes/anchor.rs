@@ -28,12 +28,13 @@ pub(crate) fn anchor_states(program: &mut Program) -> Result<()> {
     let borrowed = may_be_input_memory(program);
     for index in 0..program.states.len() {
         let x = program.states[index].after;
-        if borrowed[x.0 as usize] {
+        if borrowed[x.0 as usize] && !program.states[index].is_threaded {
             program.states[index].after = push(program, node!(MaximumNode { a: x, b: x }))?;
         }
     }
     let evaluated = always_evaluated(program);
-    let mut pending: Vec<Tensor> = program.states.iter().map(|state| state.after).collect();
+    let loose = program.states.iter().filter(|state| !state.is_threaded);
+    let mut pending: Vec<Tensor> = loose.map(|state| state.after).collect();
     pending.retain(|&x| is_pending(program, &evaluated, x));
     if pending.is_empty() {
         return Ok(());

@@ -21,6 +21,7 @@ mod layout;
 mod masks;
 mod matching;
 mod norms;
+mod peaks;
 mod quantize;
 mod quantized;
 mod rewrite;
@@ -119,6 +120,7 @@ const PASSES: &[Pass] = &[
     always("kernels", kernels::run),
     optional("schedule", schedule::run),
     optional("checks", checks::run),
+    optional("peaks", peaks::run),
     always("anchor", anchor::run),
 ];
 

@@ -193,7 +193,7 @@ mod tests {
         let before = program.add_value(program.ty(x).clone(), Def::State);
         let a = push(&mut program, node!(SinNode { x: before }));
         let after = push(&mut program, node!(CosNode { x: before }));
-        program.states.push(State { name: "state".into(), before, after });
+        program.states.push(State { name: "state".into(), before, after, is_threaded: false });
         let b = eager_sum(&mut program, x, 4);
         let output = push(&mut program, node!(MultiplyNode { a, b }));
         assert_eq!(scheduled(program, output)[..5], ["Sin", "Cos", "Exp", "Exp", "Add"]);

@@ -26,8 +26,12 @@ pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
     if cx.target().has(MlxBug::SortedGather) {
         return Ok(());
     }
+    // What this builds is offered too, and is left as it is.
+    let first_new = cx.program().value_count() as u32;
     rewrite(cx, &mut |cx, node, out| {
-        let Some(mlp) = Mlp::ending_in(cx, node, out) else { return Ok(None) };
+        let Some(mlp) = Mlp::ending_in(cx, node, out).filter(|_| out.0 < first_new) else {
+            return Ok(None);
+        };
         let Some(is_prompt) = mlp.gains_by_sorting().filter(|truth| *truth != 0) else {
             return Ok(None);
         };
@@ -57,7 +61,7 @@ struct Mlp<'a> {
 impl<'a> Mlp<'a> {
     fn ending_in(cx: &'a Rewriter, node: &OpNode, out: Tensor) -> Option<Self> {
         let [rows, ids] = gathered(cx, node)?;
-        let fits = !cx.is_in_region() && !is_sorted(node) && (1..=2).contains(&cx.rank(ids));
+        let fits = !is_sorted(node) && (1..=2).contains(&cx.rank(ids));
         let mut mlp = fits.then(|| Self { cx, ids, out, is_inside: HashMap::default() })?;
         let is_mlp = mlp.explore(out) && mlp.is_inside[&rows];
         (is_mlp && mlp.is_inside.len() < MAX_VALUES).then_some(mlp)

@@ -256,9 +256,9 @@ impl Cut<'_> {
         let mut excerpt = Excerpt::of(self.program);
         inputs.iter().for_each(|&x| excerpt.add_input(x));
         insts.into_iter().for_each(|position| excerpt.push(self.program.body[position].clone()));
-        for State { name, before, after } in part.states {
+        for State { name, before, after, .. } in part.states {
             let (before, after) = (excerpt.value(before), excerpt.value(after));
-            excerpt.program.states.push(State { name, before, after });
+            excerpt.program.states.push(State { name, before, after, is_threaded: false });
         }
         let mut args = self.tensors(inputs)?;
         for (x, value) in part.tensors {

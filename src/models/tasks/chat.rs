@@ -6,9 +6,9 @@ use crate::front::checkpoint::Checkpoint;
 use crate::models::settings::token_ids;
 use crate::models::text_model::TextModel;
 use crate::models::{Constants, FORWARD, Method, Model, Request, Role};
-use crate::nn::{Call, State};
+use crate::nn::{Call, Conversation, State};
 use crate::ops::LAST_POSITION;
-use crate::{Constant, DType, Ops, Result, Size};
+use crate::{Constant, DType, Ops, Result, Size, Target};
 
 const DEFAULT_CONTEXT: usize = 4096;
 
@@ -39,7 +39,7 @@ impl Chat {
             (self.model.trained_length, self.model.length_limit.unwrap_or(usize::MAX));
         let context = match request.is_measured {
             true => chunk.min(trained).min(limit),
-            false => request.context.unwrap_or(DEFAULT_CONTEXT.min(limit)),
+            false => request.context.unwrap_or(DEFAULT_CONTEXT.min(limit).min(trained)),
         };
         ensure!(context >= 1, invalid!("a context needs at least one token"));
         ensure!(
@@ -76,17 +76,34 @@ impl Model for Chat {
         let (dtype, language) = (request.built_type(b, stored)?, b.language());
         ensure!(language.chunk >= 1, invalid!("a chunk needs at least one token"));
         let context = self.context(b, request, language.chunk as usize)?;
-        let length = b.length(context);
+        let is_flat = request.is_flat || b.target() < Target::V1_4;
+        // The host reserves memory for the logits of the longest call.
+        let length = if is_flat || language.has_all_logits {
+            b.length(context)
+        } else {
+            b.whole_length(context)
+        };
         let tokens = b.add_input("input_ids", DType::I64, shape![1, &length])?;
-        let positions = b.add_input("cache_position", DType::I64, shape![length])?;
+        let positions = b.add_input("cache_position", DType::I64, shape![&length])?;
         let rows = (!language.has_all_logits).then_some(&Size::ONE);
-        let mut logits = State::keep(b, [tokens, positions], context, |tokens, state| {
+        let step = |tokens, state: &State| {
             self.model.decoder.logits(
                 b,
                 tokens,
                 &Call { state: Some(state), rows, ..Call::new(dtype) },
             )
-        })?;
+        };
+        let (conversation, vocabulary) =
+            (Conversation::new(b, positions, context, &step)?, self.model.decoder.vocabulary());
+        let mut logits = match is_flat {
+            true => conversation.at_once(tokens)?,
+            false => conversation.in_chunks(
+                tokens,
+                vocabulary,
+                language.chunk as usize,
+                rows.unwrap_or(&length),
+            )?,
+        };
         // `TextLLMRunner` reads a logit for each of the tokenizer's tokens.
         let missing = Size::from(self.tokenizer_size) - b.size(logits, 2)?;
         if missing.known_ge(1) && !request.is_measured {
@@ -108,6 +125,6 @@ impl Model for Chat {
     }
 
     fn vocabulary(&self) -> Option<usize> {
-        Some(self.model.decoder.embedding.0.shape()[0])
+        Some(self.model.decoder.vocabulary())
     }
 }

@@ -3,7 +3,7 @@
 use crate::base::error::{ensure, invalid};
 use crate::base::size::shape;
 use crate::models::{Constants, Method, Model, Request, Role};
-use crate::nn::{Call, State};
+use crate::nn::{Call, Conversation, State};
 use crate::{DType, Ops, Result, Size, Tensor};
 
 /// A model that encodes a stretch of sound, and then decodes tokens from that.
@@ -58,10 +58,11 @@ impl Model for Transcribe {
                 let tokens = b.add_input("decoder_input_ids", DType::I64, shape![1, &length])?;
                 let source = Some(input("encoder_hidden_states", call.dtype, heard)?);
                 let positions = b.add_input("cache_position", DType::I64, shape![length])?;
-                let logits = State::keep(b, [tokens, positions], context, |tokens, state| {
+                let step = |tokens, state: &State| {
                     let call = Call { state: Some(state), source, rows: Some(&Size::ONE), ..call };
                     model.decode(b, tokens, state, &call)
-                })?;
+                };
+                let logits = Conversation::new(b, positions, context, &step)?.at_once(tokens)?;
                 b.to(logits, DType::F32)?
             }
         })

@@ -1,6 +1,7 @@
 //! A loop that ends on a condition, out of the runtime's scan and branch.
 
 use crate::base::size::shape;
+use crate::ir::Inst;
 use crate::ops::prelude::*;
 
 /// Steps are taken in rounds of this many, so that a loop which has ended skips a round at a time.
@@ -45,6 +46,14 @@ impl Cx {
         })?;
         let is_unfinished = last.remove(0);
         Ok((last, is_unfinished))
+    }
+
+    /// Has the host wait for a bool of one element.
+    pub fn wait_for(&self, truth: Tensor) -> Result<()> {
+        // This check always passes, and keeps the read from being dropped.
+        let read = self.read_int(truth, 0, 1)?;
+        self.program_mut().body.push(Inst::Check(read + 1, Default::default()));
+        Ok(())
     }
 
     /// Fails the call unless a tensor of one element is true, for which the host waits.

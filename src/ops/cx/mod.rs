@@ -4,6 +4,7 @@
 //! so that no handler has to. Axes are counted from zero, and shapes hold no -1.
 
 mod attention;
+mod conversation;
 mod create;
 mod delta_rule;
 mod divide;
@@ -39,6 +40,7 @@ use indexmap::IndexSet;
 use smallvec::SmallVec;
 
 pub(crate) use self::attention::Mask;
+pub(crate) use self::conversation::Capacity;
 pub(crate) use self::dynamic::{MAX_INT, Past, unbounded};
 pub(crate) use self::language::{LAST_POSITION, Language};
 pub(crate) use self::quantized::Packed;

@@ -105,6 +105,11 @@ impl Cx {
         self.spans.borrow_mut().insert(x, span);
     }
 
+    /// Notes that the elements lie in `0..end`, as the caller knows.
+    pub fn assume_below(&self, x: Tensor, end: i64) {
+        self.note_span(x, Span::new(0, end - 1));
+    }
+
     fn span_within(&self, x: Tensor, depth: u32) -> Span {
         if let Some(known) = self.spans.borrow().get(&x) {
             return known.clone();

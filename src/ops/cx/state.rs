@@ -24,7 +24,12 @@ impl Cx {
     pub fn add_state(&self, name: &str, ty: Type, after: Option<Tensor>) -> (usize, Tensor) {
         let mut program = self.program_mut();
         let before = program.add_value(ty, Def::State);
-        program.states.push(State { name: name.into(), before, after: after.unwrap_or(before) });
+        program.states.push(State {
+            name: name.into(),
+            before,
+            after: after.unwrap_or(before),
+            is_threaded: false,
+        });
         (program.states.len() - 1, before)
     }
 
@@ -57,7 +62,7 @@ impl Cx {
     }
 
     pub fn set_counter(&self, state: usize, value: &Size) -> Result<()> {
-        self.program_mut().states[state].after = self.full(&[value + 1], 0, DType::U8)?;
+        self.program_mut().states[state].after = self.marker(value)?;
         Ok(())
     }
 

@@ -54,7 +54,10 @@ impl Slots {
             }));
         let outputs = first_output..slots.owners.len();
         slots.reserve(program.states.iter().map(|state| state.before));
-        for state in &program.states {
+        for (value, state) in super::threads::of(program) {
+            slots.by_value[value.0 as usize] = slots.by_value[state.0 as usize];
+        }
+        for state in program.states.iter().filter(|state| !state.is_threaded) {
             let unplaced = slots.by_value[state.after.0 as usize].is_none();
             if unplaced && lives.get(state.before).end <= lives.get(state.after).start {
                 slots.by_value[state.after.0 as usize] = slots.by_value[state.before.0 as usize];

@@ -4,12 +4,13 @@ mod allocate;
 mod checks;
 mod copies;
 mod scalars;
+mod threads;
 
 use self::allocate::Slots;
 use self::scalars::Scalars;
 use super::{Method, Port};
 use crate::base::error::{Within, ensure, internal, over_limit, try_map, unsupported};
-use crate::base::size::{Shape, Size};
+use crate::base::size::Size;
 use crate::ir::{Block, Def, Input, Inst, Output, Program, Scan, Tensor, Type, node};
 use crate::wire::{
     IfNode, Instruction, InstructionChain, MLXGraph, NamedSlot, OpNode, ScanNode, ShapeDim,
@@ -88,13 +89,8 @@ pub(crate) fn lay_out(name: &str, mut program: Program, target: Target) -> Resul
         output_map,
         named_slots,
         mutable_buffer_map: buffers.collect(),
-        tensor_meta: try_map(&slots.owners, |&x| match (program.def(x), program.ty(x)) {
-            // A state whose shape varies starts at its smallest.
-            (Def::State, Type { dtype, shape }) => meta(&Type::new(
-                *dtype,
-                Shape::from_iter(shape.iter().map(|it| it.bounds().0.into())),
-            )),
-            (_, ty) => meta(ty),
+        tensor_meta: try_map(&slots.owners, |&x| {
+            meta(program.ty(x), matches!(program.def(x), Def::State))
         })?,
         ..MLXGraph::default()
     };
@@ -134,14 +130,15 @@ fn upper_bound(size: &Size) -> Result<i32> {
         .map_err(|_| over_limit!("a size can reach {bound}, past the runtime's 32-bit integers"))
 }
 
-fn meta(ty: &Type) -> Result<TensorMeta> {
+/// A state whose shape varies starts at its smallest.
+fn meta(ty: &Type, is_state: bool) -> Result<TensorMeta> {
     let dim = |size: &Size| {
         let max_value = upper_bound(size)?;
         Ok(match size.fixed() {
             Some(_) => ShapeDim { value: max_value, ..ShapeDim::default() },
             None => {
                 let min_value = size.bounds().0.clamp(0, max_value.into()) as i32;
-                ShapeDim { value: -1, min_value, max_value }
+                ShapeDim { value: if is_state { min_value } else { -1 }, min_value, max_value }
             }
         })
     };

@@ -25,7 +25,7 @@ pub(super) fn measure(model: &Model, examples: &[Example]) -> Result<(Vec<Measur
         return Ok(Default::default());
     }
     let exact = model.options().without_rounding();
-    let cx = model.lowered(&exact)?;
+    let cx = model.flat(&exact)?;
     passes::run_until_quantizing(&cx, &exact)?;
     let (uses, unmeasured) = passes::quantize_beside(&cx, model.options())?;
     if uses.is_empty() {

@@ -133,8 +133,9 @@ impl Trace {
         examples: &[Example],
         with_empty: bool,
     ) -> Result<Self> {
-        let subject = model.after_passes(options)?;
-        let reference = model.after_passes(&Options::plain())?;
+        let compiled = |options| model.pipeline.run_passes(model.flat(options)?, options);
+        let plain = Options::plain();
+        let (subject, reference) = (compiled(options)?, compiled(&plain)?);
         let probes =
             probes::add(&mut subject.program_mut(), &mut reference.program_mut(), with_empty);
         let (mut subject, mut reference) = (model.load(subject)?, model.load(reference)?);
@@ -147,7 +148,7 @@ impl Trace {
             results
                 .push(probed.map(|(a, b)| Comparison::of(a, b, coarsest)).collect::<Result<_>>()?);
         }
-        Ok(Self { program: model.lowered(&Options::plain())?.finish().0, probes, results })
+        Ok(Self { program: model.flat(&Options::plain())?.finish().0, probes, results })
     }
 
     /// The earliest probe with the fault from which the output follows with no sound probe between.

@@ -10,11 +10,11 @@ use crate::compile::sources::Source;
 use crate::front::checkpoint::Checkpoint;
 use crate::front::graph::Input;
 use crate::front::pt2::Archive;
-use crate::models::{FORWARD, Method};
+use crate::models::{FORWARD, Method, Request, Role};
 use crate::ops::Cx;
 use crate::passes::Options;
 use crate::serialize::Package;
-use crate::{Array, Compiler, Interpreter, Progress, Result};
+use crate::{Array, Compiler, DType, Interpreter, Progress, Result};
 
 pub(super) struct Model {
     pub pipeline: Pipeline,
@@ -142,15 +142,25 @@ impl Model {
         Ok(examples)
     }
 
-    /// The program before any pass.
-    pub fn lowered(&self, options: &Options) -> Result<Cx> {
-        // Widening is no rounding, so it holds for every program that is compared.
-        let dtype = options.dtype.or(self.options().dtype.filter(|dtype| !dtype.is_half()));
-        self.pipeline.lower(self.subject(), &self.pipeline.compiler, dtype)
+    /// Widening is no rounding, so it holds for every program that is compared.
+    fn dtype(&self, options: &Options) -> Option<DType> {
+        options.dtype.or(self.options().dtype.filter(|dtype| !dtype.is_half()))
+    }
+
+    /// The program before any pass, with its layers in the open.
+    pub fn flat(&self, options: &Options) -> Result<Cx> {
+        let mut compiler = self.pipeline.compiler.clone();
+        let request = Request { dtype: self.dtype(options), is_flat: true, ..compiler.request() };
+        if self.method.role == Role::Language && !compiler.language.has_all_logits {
+            compiler = compiler.chunk(u32::MAX);
+        }
+        self.subject().build(&compiler, &request)
     }
 
     pub fn after_passes(&self, options: &Options) -> Result<Cx> {
-        self.pipeline.run_passes(self.lowered(options)?, options)
+        let cx =
+            self.pipeline.lower(self.subject(), &self.pipeline.compiler, self.dtype(options))?;
+        self.pipeline.run_passes(cx, options)
     }
 
     /// Goes by way of the file's bytes, so that writing them is checked too.

@@ -1,0 +1,82 @@
+//! Has the host wait where a call's temporaries would pile up. MLX evaluates lazily and the host runs
+//! ahead of the GPU, so without a wait the memory of many layers is taken at once.
+
+use super::Options;
+use crate::base::size::{Size, product};
+use crate::ir::kinds::{is_pointwise, is_view};
+use crate::ir::{Inst, Tensor};
+use crate::ops::Cx;
+use crate::wire::OpNode;
+use crate::{DType, Result, Target};
+
+/// The bytes of temporaries between two waits.
+const BUDGET: i64 = 96 << 20;
+
+pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
+    // Each call of a CPU kernel is a wait.
+    if cx.program().calls_kernels() || pile(cx, &cx.program().body) < 2 * BUDGET {
+        return Ok(());
+    }
+    let body = std::mem::take(&mut cx.program_mut().body);
+    let body = with_waits(cx, body)?;
+    cx.program_mut().body = body;
+    Ok(())
+}
+
+fn bytes(cx: &Cx, x: Tensor) -> i64 {
+    (cx.numel(x) * cx.dtype(x).size()).upper_bound()
+}
+
+/// The memory that instructions take, at the bounds of their sizes.
+fn pile(cx: &Cx, insts: &[Inst]) -> i64 {
+    let of_inst = |inst: &Inst| {
+        let made = inst.results().into_iter().map(|x| bytes(cx, x)).fold(0, i64::saturating_add);
+        match inst {
+            // These are several ops, of which only the last can reuse its operand's memory.
+            Inst::Node(node) if matches!(**node, OpNode::Gelu(_) | OpNode::Silu(_)) => {
+                made.saturating_mul(2)
+            }
+            Inst::Node(node) if is_view(node) || node.updated().is_some() => 0,
+            Inst::Node(node) if is_pointwise(node) => {
+                (made - inst.operands().into_iter().map(|x| bytes(cx, x)).max().unwrap_or(0)).max(0)
+            }
+            Inst::Node(_) => made,
+            _ => inst.blocks().iter().map(|block| pile(cx, &block.insts)).max().unwrap_or(0),
+        }
+    };
+    insts.iter().map(of_inst).fold(0, i64::saturating_add)
+}
+
+fn with_waits(cx: &Cx, insts: Vec<Inst>) -> Result<Vec<Inst>> {
+    let outer = std::mem::take(&mut cx.program_mut().body);
+    let (mut left, mut piled, mut waits) = (pile(cx, &insts), 0i64, 0u32);
+    for mut inst in insts {
+        let own = pile(cx, std::slice::from_ref(&inst));
+        for block in inst.blocks_mut().iter_mut().filter(|_| own >= 2 * BUDGET) {
+            block.insts = with_waits(cx, std::mem::take(&mut block.insts))?;
+        }
+        let made =
+            inst.results().first().copied().filter(|_| own > 0 && matches!(inst, Inst::Node(_)));
+        cx.program_mut().body.push(inst);
+        (left, piled) = (left - own, piled.saturating_add(own));
+        if let Some(x) = made.filter(|_| piled >= BUDGET && left >= BUDGET / 2) {
+            (waits, piled) = (waits + 1, 0);
+            wait_for(cx, x, waits)?;
+        }
+    }
+    Ok(std::mem::replace(&mut cx.program_mut().body, outer))
+}
+
+/// Waits are placed for the largest call. One of half its size makes every second, and so on.
+fn wait_for(cx: &Cx, x: Tensor, number: u32) -> Result<()> {
+    let count = product(&cx.shape(x));
+    let ((least, most), is_fixed) = (count.bounds(), count.fixed().is_some());
+    // The smallest call, such as a decode step, never waits.
+    let enough = (most >> (1 + number.trailing_zeros())).max(least + 1);
+    let pays = if is_fixed { Size::ONE } else { count.is_ge(enough) };
+    if !is_fixed && (cx.target() < Target::V1_4 || !count.fits_32_bits()) {
+        return Ok(());
+    }
+    let wait = || cx.wait_for(cx.cast(cx.first_element(x)?, DType::Bool)?).map(|()| Vec::new());
+    cx.branch(pays, wait, || Ok(Vec::new())).map(drop)
+}
