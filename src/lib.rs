@@ -72,7 +72,7 @@ pub use compile::methods::Methods;
 pub use compile::report::{Progress, Report, Stage};
 #[cfg(feature = "hub")]
 pub use front::hub::HubModel;
-pub use interpret::Interpreter;
+pub use interpret::{Interpreter, Work};
 pub use ir::Fallback;
 pub use ops::supported_ops;
 pub use serialize::{abandon_saves, save_atomically};

@@ -40,6 +40,7 @@ impl Runner<'_> {
     }
 
     fn step(&mut self, node: &OpNode) -> Result<()> {
+        self.slots.work.note(node);
         if let Some(vid) = node.vid_output() {
             ensure!(vid.0 < self.graph.num_values, invalid!("there is no slot {vid}"));
             self.slots.values.insert(vid, dispatch::integer(node, self.slots)?);

@@ -8,7 +8,7 @@ use super::tensor::Tensor;
 use crate::base::error::{Within, ensure, invalid, unsupported};
 use crate::serialize::{Ranges, described_inputs, tensor_names};
 use crate::wire::{MLXGraph, SlotType, SlotVariant, TensorMeta, Tid, Vid};
-use crate::{Array, DType, Result};
+use crate::{Array, DType, Result, Work};
 
 /// What passes between a method and a delegate.
 #[derive(Clone, Debug)]
@@ -68,12 +68,21 @@ impl Delegate {
         if delegate.graph.init_chain_idx >= 0 {
             delegate.run(delegate.graph.init_chain_idx.into(), true)?;
             delegate.clear();
+            delegate.take_work();
         }
         Ok(delegate)
     }
 
     pub fn has_computed_in(&self, half: DType) -> bool {
         self.slots.halves.contains(&half)
+    }
+
+    /// Since it was last taken.
+    pub fn take_work(&mut self) -> Work {
+        let states =
+            self.ranges.buffers.clone().filter_map(|tid| self.slots.tensors.get(&Tid(tid)));
+        let state_bytes = states.map(|state| (state.len() * state.dtype.size()) as u64).sum();
+        Work { state_bytes, ..std::mem::take(&mut self.slots.work) }
     }
 
     /// The name and type of an input, if the blob has them.

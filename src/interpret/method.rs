@@ -12,7 +12,7 @@ use crate::serialize::SHARED_MEMORY;
 use crate::wire::program::{
     self, DelegateCall, ExecutionPlan, InstructionArguments, KernelTypes, TensorShapeDynamism,
 };
-use crate::{Array, DType, Error, Result};
+use crate::{Array, DType, Error, Result, Work};
 
 /// What a method's values hold, by their index. The others are as the plan declares them.
 type Values = HashMap<i32, Argument>;
@@ -51,6 +51,10 @@ impl Method {
 
     pub fn has_computed_in(&self, half: DType) -> bool {
         self.delegates.iter().any(|delegate| delegate.has_computed_in(half))
+    }
+
+    pub fn take_work(&mut self) -> Work {
+        self.delegates.iter_mut().map(Delegate::take_work).fold(Work::default(), Work::plus)
     }
 
     pub fn call(

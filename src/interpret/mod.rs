@@ -16,6 +16,7 @@ mod slots;
 mod tensor;
 #[cfg(test)]
 mod tests;
+mod work;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -29,6 +30,7 @@ pub(crate) use kernel_call::{Kernels, Operand};
 use method::Method;
 use slots::Slots;
 use tensor::Tensor;
+pub use work::Work;
 
 /// Runs a `.pte` file, from this crate or from ExecuTorch's exporter, without MLX.
 ///
@@ -49,11 +51,18 @@ pub struct Interpreter {
     /// The methods that have been called, with their weights and state.
     loaded: HashMap<String, Method>,
     shared: method::Shared,
+    last_call: Work,
 }
 
 impl Interpreter {
     pub(crate) fn new(file: PteFile, kernels: Kernels) -> Self {
-        Self { file, kernels, loaded: HashMap::new(), shared: HashMap::new() }
+        Self {
+            file,
+            kernels,
+            loaded: HashMap::new(),
+            shared: HashMap::new(),
+            last_call: Work::default(),
+        }
     }
 
     /// The names of the methods, in the file's order.
@@ -81,7 +90,14 @@ impl Interpreter {
                 entry.insert(Method::load(&self.file, plan, self.kernels).within(place)?)
             }
         };
-        loaded.call(plan, inputs, &mut self.shared).within(place)
+        let outputs = loaded.call(plan, inputs, &mut self.shared).within(place);
+        self.last_call = loaded.take_work();
+        outputs
+    }
+
+    /// What the last call asked of MLX.
+    pub fn last_call(&self) -> Work {
+        self.last_call
     }
 
     /// The least precise floating type that the calls so far have computed in.

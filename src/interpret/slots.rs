@@ -6,7 +6,7 @@ use super::host_cache::HostCache;
 use super::tensor::Tensor;
 use crate::base::error::invalid;
 use crate::wire::{FloatOrVid, IntOrVid, Tid, Vid};
-use crate::{DType, Result};
+use crate::{DType, Result, Work};
 
 #[derive(Clone, Default)]
 pub struct Slots {
@@ -15,6 +15,7 @@ pub struct Slots {
     pub host_cache: HostCache,
     /// The half types that a node has computed in.
     pub halves: HashSet<DType>,
+    pub work: Work,
 }
 
 /// Literals saturate to int32.

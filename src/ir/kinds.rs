@@ -60,6 +60,25 @@ pub(crate) fn is_view(node: &OpNode) -> bool {
     )
 }
 
+/// Whether the host reads a tensor, and so waits for the GPU.
+pub(crate) fn waits(node: &OpNode) -> bool {
+    matches!(node, ItemInt(_) | IndexCopy(_) | UpdateAndAttend(_))
+}
+
+/// The MLX ops of a node other than If and Scan. Views and arithmetic on sizes have none.
+pub(crate) fn launches(node: &OpNode) -> usize {
+    match node {
+        // The runtime builds these from elementwise ops.
+        Silu(_) => 2,
+        Gelu(n) if n.approximate == "tanh" => 9,
+        Gelu(_) => 5,
+        _ if waits(node) => 1,
+        _ => {
+            usize::from(!(is_view(node) || matches!(node, Noop(_)) || node.vid_output().is_some()))
+        }
+    }
+}
+
 /// The weight of a convolution. Its first axis is that of the result's channels.
 pub(crate) fn convolution_weight(node: &OpNode) -> Option<super::Tensor> {
     Some(match node {

@@ -37,6 +37,7 @@ mod op_list;
 mod outputs;
 mod passes;
 mod passes_weights;
+mod peaks;
 mod public_api;
 mod quantize;
 mod quantized_inputs;

@@ -139,6 +139,7 @@ impl Source {
                             let inherited = macros.get(&(module, pair[0].clone())).cloned();
                             if is_impl { Some(pair[1].clone()) } else { inherited }
                         });
+                        let owner = owner.filter(|_| !body.contains("pub(crate) fn $"));
                         macros.extend(owner.map(|owner| ((&**module, text(defined)), owner)));
                     } else if let Some(owner) = macros.get(&(module, text(&it.mac.path))) {
                         for row in rows(&body) {

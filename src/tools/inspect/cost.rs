@@ -4,10 +4,10 @@ use serde::Serialize;
 
 use super::memory::peak_bytes;
 use super::visits::Visits;
-use crate::ir::kinds::is_view;
+use crate::ir::kinds::{self, waits};
 use crate::serialize::{check_message, failure_message};
 use crate::wire::MLXGraph;
-use crate::wire::OpNode::{self, *};
+use crate::wire::OpNode::{If, Scan};
 
 /// Checks cost a good call nothing.
 #[derive(Clone, Debug, Serialize)]
@@ -32,7 +32,7 @@ impl Cost {
             nodes.filter(|node| !matches!(node, If(n) if check_message(graph, n).is_some()));
         Self {
             launches: launches(graph, &mut Visits::new(graph), graph.main_chain_idx.into(), 0),
-            kernels: nodes.clone().filter(|node| is_kernel(node)).count(),
+            kernels: nodes.clone().filter(|node| kinds::launches(node) > 0).count(),
             host_waits: nodes.filter(|node| waits(node)).count(),
             peak_activation_bytes: peak_bytes(graph),
         }
@@ -48,21 +48,7 @@ fn launches(graph: &MLXGraph, visits: &mut Visits, chain: i64, depth: usize) -> 
     let each = instructions.iter().map(|instruction| match &instruction.op {
         If(n) => inner(n.then_chain_idx.into()).max(inner(n.else_chain_idx.into())),
         Scan(n) => inner(n.body_chain_idx.into()),
-        // The runtime builds these from elementwise ops.
-        Silu(_) => 2,
-        Gelu(n) if n.approximate == "tanh" => 9,
-        Gelu(_) => 5,
-        node => is_kernel(node).into(),
+        node => kinds::launches(node),
     });
     each.sum()
-}
-
-/// All but views and arithmetic on sizes.
-fn is_kernel(node: &OpNode) -> bool {
-    waits(node) || !(is_view(node) || matches!(node, Noop(_)) || node.vid_output().is_some())
-}
-
-/// Whether the host reads a tensor, and so waits for the GPU.
-fn waits(node: &OpNode) -> bool {
-    matches!(node, ItemInt(_) | IndexCopy(_) | UpdateAndAttend(_))
 }

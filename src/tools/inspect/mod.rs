@@ -3,6 +3,7 @@
 mod check;
 mod cost;
 mod dot;
+mod footprint;
 mod memory;
 mod problems;
 mod slot;
@@ -16,6 +17,7 @@ use std::fmt::{self, Display, Formatter};
 use std::path::Path;
 
 use crate::base::error::Within;
+use crate::compile::folder::PROGRAM;
 use crate::serialize::{PteFile, tensor_names};
 use crate::{Result, Target};
 pub use check::{Check, CheckedModel};
@@ -36,9 +38,10 @@ use summary::Summary;
 pub struct Inspection(Summary);
 
 impl Inspection {
-    /// Reads the file at `path`.
+    /// Reads the file at `path`, or the program of an output folder.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
+        let path = &if path.is_dir() { path.join(PROGRAM) } else { path.into() };
         Summary::new(&PteFile::open(path)?).map(Self).within(|| path.display())
     }
 
@@ -95,6 +98,11 @@ impl Inspection {
     /// The oldest ExecuTorch release that knows every node, and runs the file rightly on Metal.
     pub fn oldest_release(&self) -> Target {
         self.0.oldest_release
+    }
+
+    /// A few lines for people: the file's size, its methods, and the memory that they hold.
+    pub fn costs(&self) -> impl Display {
+        footprint::Costs(&self.0)
     }
 
     /// The same facts as the text, as one JSON object.

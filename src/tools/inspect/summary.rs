@@ -6,6 +6,7 @@ use serde::{Serialize, Serializer};
 use serde_json::json;
 
 use super::cost::Cost;
+use super::footprint::Footprint;
 use super::problems::Problems;
 use super::text::dtype_name;
 use crate::base::error::{Within, ensure, invalid};
@@ -29,6 +30,8 @@ pub(super) struct Summary {
     /// Those of the `.ptd` file, if one was given.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external_weights: Option<Weights>,
+    #[serde(flatten)]
+    pub footprint: Footprint,
     #[serde(serialize_with = "as_text")]
     pub oldest_release: Target,
     pub methods: Vec<Method>,
@@ -168,13 +171,17 @@ impl Summary {
         let segments = named.iter().filter_map(|&index| program.segments.get(index as usize));
         let releases = delegates.iter().flat_map(|each| &each.mlx).map(|mlx| mlx.oldest_release);
         let problems = Problems::of(file, &methods, &delegates);
+        let weights = Weights { count: named.len(), bytes: segments.map(|data| data.size).sum() };
+        let external_weights = file
+            .external_lens()
+            .map(|lens| Weights { count: lens.len(), bytes: lens.fold(0, u64::saturating_add) });
+        let all =
+            external_weights.iter().fold(weights.bytes, |sum, more| sum.saturating_add(more.bytes));
         Ok(Self {
             file_bytes: file.byte_len(),
-            weights: Weights { count: named.len(), bytes: segments.map(|data| data.size).sum() },
-            external_weights: file.external_lens().map(|lens| Weights {
-                count: lens.len(),
-                bytes: lens.fold(0, u64::saturating_add),
-            }),
+            weights,
+            external_weights,
+            footprint: Footprint::of(all, &methods, &delegates),
             oldest_release: releases.fold(Target::V1_3, Target::max),
             methods,
             delegates,

@@ -26,6 +26,7 @@ impl Display for Summary {
                 row(f, label, format!("{} in {}", bytes(*size), counted(*count, "tensor")))?;
             }
         }
+        self.footprint.fmt(f)?;
         row(f, "runs on", format!("ExecuTorch {} and later", self.oldest_release))?;
         for method in &self.methods {
             write!(f, "\n{method}")?;

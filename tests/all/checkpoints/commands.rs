@@ -26,13 +26,37 @@ pub fn constant(model: &mut Interpreter, name: &str) -> Vec<i64> {
 #[test]
 fn the_runners_constants_follow_from_the_checkpoint() {
     let folder = Fixture::named("gemma3").folder();
-    let names = ["get_max_seq_len", "get_max_context_len", "get_vocab_size", "get_bos_id"];
+    let names = [
+        "get_max_prefill_chunk",
+        "get_max_seq_len",
+        "get_max_context_len",
+        "get_vocab_size",
+        "get_bos_id",
+    ];
     for (compiler, expected) in
-        [(Compiler::new(), [512, 4096, 12, 1]), (compiler().chunk(4), [4, 28, 12, 1])]
+        [(Compiler::new(), [128, 128, 128, 12, 1]), (compiler().chunk(4), [4, 28, 28, 12, 1])]
     {
         let mut model = load(&compiler, &folder);
         assert_eq!(names.map(|name| constant(&mut model, name)[0]), expected);
     }
+}
+
+#[test]
+fn compile_and_inspect_say_what_a_folder_costs() {
+    let (folder, output) = (Fixture::named("llama").folder(), tempfile::tempdir().unwrap());
+    let run = |args: &[&std::ffi::OsStr]| {
+        let output = std::process::Command::new(env!("CARGO_BIN_EXE_aten-mlx")).args(args).output();
+        String::from_utf8(output.unwrap().stdout).unwrap()
+    };
+    let program = output.path().join("model.pte");
+    let [folder, output, program] =
+        [folder.path(), output.path(), &program].map(|it| it.as_os_str());
+    let costs =
+        run(&["compile".as_ref(), folder, "--context=8192".as_ref(), "-o".as_ref(), program]);
+    // Two layers have keys and values of 2 heads of 16 floats, for 256 tokens and then for 8192.
+    let state = "state           0.1 MiB at the start, 4.0 MiB at a full context\n";
+    assert!(costs.contains(state) && costs.contains("methods         forward\n"), "{costs}");
+    assert!(run(&["inspect".as_ref(), output]).contains(state));
 }
 
 #[test]

@@ -88,7 +88,12 @@ fn a_sliding_layer_holds_only_its_window() {
         };
         compiler().context(context).dump_ir(show).compile(&folder).unwrap();
         let program = lines.recv().unwrap();
-        Vec::from_iter(program.lines().filter(|line| line.starts_with("state")).map(String::from))
+        Vec::from_iter(
+            program
+                .lines()
+                .filter(|line| line.starts_with("state") && line.contains("float32"))
+                .map(String::from),
+        )
     };
     assert!(states(128).iter().any(|line| line.contains("[1, 2, 5, 16]")), "{:?}", states(128));
     assert_eq!(states(CONTEXT as u32), states(128));

@@ -1,17 +1,121 @@
 //! Calls that do not go on from the last one, or do not fit.
 
+use aten_mlx::{Array, Compiler, Interpreter, Target};
+
+use super::KINDS;
 use super::fixture::{CONTEXT, Fixture, TOLERANCE, compiler, load};
 
+fn call(model: &mut Interpreter, tokens: &[i64], start: usize) -> Vec<f64> {
+    let positions = Vec::from_iter((start..start + tokens.len()).map(|at| at as i64));
+    let inputs = [
+        Array::from_slice(&[1, tokens.len()], tokens).unwrap(),
+        Array::from_slice(&[tokens.len()], &positions).unwrap(),
+    ];
+    model.run("forward", &inputs).unwrap()[0].to_f64().unwrap()
+}
+
+/// Compares random calls with one pass over the whole conversation, which has no loop and no return.
+fn converse_at_random(name: &str, subject: Compiler, context: usize, calls: usize) {
+    let (folder, mut random) = (Fixture::named(name).folder(), fastrand::Rng::with_seed(7));
+    let mut model = load(&subject.context(context as u32), &folder);
+    let whole = Compiler::new().context(context as u32).chunk(context as u32).target(Target::V1_3);
+    let (mut reference, mut tokens, mut prompt) = (load(&whole, &folder), Vec::new(), 0);
+    for number in 0..calls {
+        let start = match random.usize(..10) {
+            _ if tokens.len() == context => random.usize(..context),
+            0 => 0,
+            1 => random.usize(..=tokens.len()),
+            2 => prompt.min(tokens.len()),
+            _ => tokens.len(),
+        };
+        let length =
+            if random.bool() { 1 } else { random.usize(1..=(context - start).min(context / 2)) };
+        prompt = if length > 1 { start } else { prompt };
+        tokens.truncate(start);
+        // Few kinds of token, so that they repeat.
+        tokens.extend((0..length).map(|_| random.i64(3..5)));
+        let pairs = call(&mut model, &tokens[start..], start).into_iter().zip(call(
+            &mut reference,
+            &tokens,
+            0,
+        ));
+        let error = pairs.map(|(a, b)| (a - b).abs()).max_by(f64::total_cmp).unwrap();
+        assert!(error <= TOLERANCE, "{name}, call {number}: {length} at {start} is off by {error}");
+    }
+}
+
 #[test]
-fn a_layer_that_has_forgotten_refuses_rewinds_and_skips_and_goes_on() {
-    for fixture in ["lfm2", "qwen3_5", "mistral", "gpt_oss"].map(Fixture::named) {
+fn random_calls_with_returns_give_the_logits_of_a_run_from_scratch() {
+    for name in KINDS.into_iter().chain(["llama", "mistral"]) {
+        converse_at_random(name, Compiler::new().chunk(4), CONTEXT, 60);
+    }
+}
+
+#[test]
+fn so_do_calls_that_make_the_caches_grow_and_shrink() {
+    for name in ["gemma3", "lfm2"] {
+        converse_at_random(name, Compiler::new().chunk(100), 600, 16);
+    }
+}
+
+#[test]
+fn caches_grow_with_use_and_position_0_gives_the_memory_back() {
+    let mut model = load(&compiler().context(2048), &Fixture::named("llama").folder());
+    let mut held = |length, start| {
+        call(&mut model, &vec![3; length], start);
+        model.last_call().state_bytes as f64
+    };
+    let (short, long, again) = (held(2, 0), held(300, 2), held(2, 0));
+    assert!((long / short - 2.0).abs() < 0.05 && again == short, "{short}, {long}, {again}");
+}
+
+#[test]
+fn a_decode_step_waits_once_and_launches_what_it_does_without_returns() {
+    for fixture in KINDS.map(Fixture::named) {
+        let [usual, subject, plain] =
+            [compiler(), compiler().chunk(1), compiler().chunk(1).target(Target::V1_3)].map(
+                |compiler| {
+                    let mut model = load(&compiler, &fixture.folder());
+                    (0..8).for_each(|at| drop(call(&mut model, &[3], at)));
+                    model.last_call()
+                },
+            );
+        assert_eq!(usual.host_waits, 1, "{}", fixture.name);
+        assert!(subject.launches <= plain.launches + 4, "{}: {subject:?}, {plain:?}", fixture.name);
+    }
+}
+
+#[test]
+fn a_return_to_where_the_last_prompt_began_replays_nothing() {
+    for name in ["lfm2", "mistral"] {
+        let mut model = load(&compiler().chunk(4), &Fixture::named(name).folder());
+        let mut products = |length, start| {
+            call(&mut model, &vec![3; length], start);
+            model.last_call().products
+        };
+        let [_, prompt, _, again, earlier] = [(12, 0), (3, 12), (1, 15), (3, 12), (3, 8)]
+            .map(|(length, start)| products(length, start));
+        assert_eq!([again, earlier], [prompt, 3 * prompt], "{name}");
+    }
+}
+
+#[test]
+fn a_call_that_skips_positions_fails_and_the_conversation_goes_on() {
+    for fixture in ["llama", "lfm2", "mistral"].map(Fixture::named) {
         let (mut model, first) = (load(&compiler(), &fixture.folder()), &fixture.conversations[0]);
         first.error(&mut model, 0..9).unwrap();
-        for span in [8..9, 2..6, 10..11] {
-            let message = first.error(&mut model, span).unwrap_err().to_string();
-            assert!(message.contains("cannot rewind or skip"), "{}: {message}", fixture.name);
-        }
+        let message = first.error(&mut model, 10..11).unwrap_err().to_string();
+        assert!(message.contains("cannot skip positions"), "{}: {message}", fixture.name);
         assert!(first.error(&mut model, 9..12).unwrap() <= TOLERANCE, "{}", fixture.name);
+    }
+}
+
+#[test]
+fn without_branches_a_layer_that_has_forgotten_refuses_to_go_back() {
+    for fixture in ["lfm2", "mistral"].map(Fixture::named) {
+        let mut model = load(&compiler().target(Target::V1_3), &fixture.folder());
+        fixture.conversations[0].error(&mut model, 0..9).unwrap();
+        assert!(fixture.conversations[0].error(&mut model, 2..6).is_err(), "{}", fixture.name);
     }
 }
 

@@ -90,6 +90,8 @@ const CASES: &[(&str, &str, &str)] = &[
     ("kernels", "fusions.activations", "fusions.repeated_work"),
     ("schedule", "fusions.early_work", "fusions.repeated_work"),
     ("checks", "fusions.cache", "fusions.rope"),
+    // What it rewrites is too large to record, so `peaks.rs` builds it.
+    ("peaks", "", "fusions.repeated_work"),
     ("anchor", "fusions.state_that_no_output_reads", "fusions.cache"),
 ];
 

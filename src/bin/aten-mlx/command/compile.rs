@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::{self, Path, PathBuf};
 use std::time::Instant;
 
-use aten_mlx::{Compiler, Constant, Error, ErrorKind, Result, Target};
+use aten_mlx::{Compiler, Constant, Error, ErrorKind, Inspection, Result, Target};
 use clap::builder::PossibleValuesParser;
 
 use super::progress::Bar;
@@ -209,6 +209,14 @@ pub fn run(args: Args) -> Result<()> {
     if io::stderr().is_terminal() {
         let (output, report) = (args.output.display(), compiled.report());
         super::eprint(format_args!("{output}: {report} ({:.2} s)", start.elapsed().as_secs_f64()));
+    }
+    // A device or a pipe cannot be read back.
+    if is_folder || args.output.is_file() {
+        let written = match &args.weights {
+            Some(weights) => Inspection::open_split(&args.output, weights)?,
+            None => Inspection::open(&args.output)?,
+        };
+        super::print(written.costs())?;
     }
     // The process is about to end, which frees a large program faster.
     std::mem::forget(compiled);

@@ -17,7 +17,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// A .pte from aten-mlx or from ExecuTorch's exporter, or a .pt2 from torch.export.save
+    /// An output folder, a .pte from aten-mlx or from ExecuTorch's exporter, or a .pt2 from torch.export.save
     #[arg(value_name = "MODEL")]
     model: PathBuf,
     /// Print JSON instead of text

@@ -13,10 +13,10 @@ pub struct Options {
     /// Whose logits a call returns [default: last]
     #[arg(long)]
     logits: Option<Logits>,
-    /// The most tokens in one call [default: 512]
+    /// How many tokens of a call are computed at once [default: 512]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     chunk: Option<u32>,
-    /// How many tokens a checkpoint's caches hold [default: 4096]
+    /// How many tokens a checkpoint's caches can grow to [default: 4096, or less if it was trained on less]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     context: Option<u32>,
 }
