@@ -38,6 +38,12 @@ pub(super) fn runner_constants(cx: &Cx, cast: Option<DType>) -> Result<Constants
     Ok(constants.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect())
 }
 
+/// The passes may have let a language model take longer calls.
+pub(super) fn note_longest_call(constants: &mut Constants, cx: &Cx) {
+    let longest = cx.notes().language.as_ref().and_then(|language| language.widened_to);
+    constants.extend(longest.map(|longest| ("get_max_seq_len".into(), longest.into())));
+}
+
 /// An end token that a model of so many logits can never choose.
 pub(super) fn impossible_end(ends: &Constant, vocabulary: usize) -> Option<i64> {
     match ends {

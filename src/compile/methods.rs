@@ -43,6 +43,8 @@ pub struct Methods {
     sources: Vec<PathBuf>,
     /// Those of `forward`, or else of the first language model.
     derived: Constants,
+    /// The method that they are of.
+    leader: String,
     /// The checkpoint that they come from, whose tokenizer goes with the program.
     checkpoint: Option<PathBuf>,
     impossible_end: Option<i64>,
@@ -66,6 +68,7 @@ impl Methods {
             methods: Vec::new(),
             sources,
             derived: Constants::new(),
+            leader: String::new(),
             checkpoint: None,
             impossible_end: None,
             tuned: Arc::default(),
@@ -263,7 +266,7 @@ impl Methods {
             self.sources.extend(cx.notes().files.iter().map(|file| file.to_path_buf()));
             let derived = language::runner_constants(&cx, options.passes.dtype)?;
             if leads {
-                self.derived = derived;
+                (self.derived, self.leader) = (derived, name.into());
             }
             options.passes = self.pipeline.tune(name, subject, &options, &self.tuned)?;
             self.tuned = options.passes.tuned.clone();
@@ -305,6 +308,9 @@ impl Methods {
             let (cx, all) =
                 (b.into_context(), passes::Options { sharing: sharing.clone(), ..options.passes });
             let finished = pipeline.stage(Stage::Passes, || passes::run_from_joining(&cx, &all));
+            if name == self.leader {
+                language::note_longest_call(&mut self.derived, &cx);
+            }
             finished
                 .and_then(|()| pipeline.lay_out(&name, cx, options.target))
                 .within(|| format!("method {name:?}"))

@@ -32,7 +32,9 @@ pub(crate) struct Subject<'a> {
 
 impl Subject<'_> {
     pub fn build(self, compiler: &Compiler, request: &Request) -> Result<Cx> {
-        let b = Ops::new(compiler.method_context());
+        let cx = compiler.method_context();
+        cx.notes_mut().language.iter_mut().for_each(|language| language.is_flat = request.is_flat);
+        let b = Ops::new(cx);
         self.source.model.build(&b, &self.method.name, request).map(|()| b.into_context())
     }
 }

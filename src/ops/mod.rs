@@ -20,7 +20,8 @@ mod value;
 
 pub(crate) use self::args::{Args, FromValue};
 pub(crate) use self::cx::{
-    Capacity, Cx, LAST_POSITION, Language, MAX_INT, Mask, Packed, Past, Settings, unbounded,
+    Capacity, Cx, FIRST_CAPACITY, LAST_POSITION, Language, MAX_INT, Mask, Packed, Past, Settings,
+    unbounded,
 };
 pub(crate) use self::driver::{Together, lower, lower_together};
 pub(crate) use self::registry::Registry;

@@ -2,7 +2,7 @@
 //!
 //! On Metal an input is the caller's own memory, and only outputs are evaluated. A state that is a
 //! view of an input, or is still waiting to be computed from one, would see what the caller puts
-//! there next. This must be the last pass, since any other would undo what it adds.
+//! there next. This must follow every pass that simplifies, which would undo what it adds.
 
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;

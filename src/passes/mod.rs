@@ -9,6 +9,7 @@ mod caches;
 mod cast;
 mod checks;
 mod constants;
+mod conversation;
 mod cse;
 mod experts;
 mod fold;
@@ -122,6 +123,7 @@ const PASSES: &[Pass] = &[
     optional("checks", checks::run),
     optional("peaks", peaks::run),
     always("anchor", anchor::run),
+    optional("conversation", conversation::run),
 ];
 
 pub(crate) fn names() -> impl Iterator<Item = &'static str> {

@@ -29,7 +29,11 @@ fn the_logits_are_pytorchs_for_the_last_token_or_for_all() {
             assert_eq!(call(&mut model, &[0, 1, 2]).unwrap()[0].shape(), [1, 1, 11]);
             program.run(compiled(&compiler.all_logits(true), case).unwrap()).unwrap();
         }
-        assert_eq!(delegate(&compiled(&llm(), case).unwrap())["host_waits"], 1, "{case}");
+        // Two more waits lie in the branches that only a call of several chunks takes.
+        for (compiler, waits) in [(llm().all_logits(true), 1), (llm(), 3)] {
+            let pte = compiled(&compiler, case).unwrap();
+            assert_eq!(delegate(&pte)["host_waits"], waits, "{case}");
+        }
     }
 }
 
@@ -48,7 +52,7 @@ fn the_runners_constants_follow_from_the_graph() {
         ]
         .map(|name| model.run(name, &[]).unwrap()[0].to_f64().unwrap()[0] as i64)
     };
-    assert_eq!(constants(llm(), "last_logits"), [15, 16, 11, 6, 1, 1, 1]);
+    assert_eq!(constants(llm(), "last_logits"), [16, 16, 11, 6, 1, 1, 1]);
     let other = llm().chunk(4).all_logits(true).dtype(DType::F16).constant("get_vocab_size", 11);
     assert_eq!(constants(other, "every_position"), [4, 16, 11, 5, 0, 1, 1]);
 }
@@ -73,7 +77,7 @@ fn what_is_no_language_model_or_contradicts_it_is_refused() {
 
 #[test]
 fn calls_that_the_model_cannot_honour_fail() {
-    let pte = compiled(&llm().chunk(4), "every_position").unwrap();
+    let pte = compiled(&llm().chunk(4).all_logits(true), "every_position").unwrap();
     let mut model = Interpreter::from_bytes(pte).unwrap();
     for (positions, fragment) in [
         (&[0, 1, 2, 3, 4][..], "is over 4"),

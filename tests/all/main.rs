@@ -13,6 +13,7 @@ mod cli;
 #[cfg(feature = "cli")]
 mod compatibility;
 mod constants;
+mod conversations;
 mod coverage;
 mod delta_rule;
 #[cfg(feature = "cli")]

@@ -5,7 +5,7 @@ use crate::ops::prelude::*;
 
 /// The tokens that caches hold at first. They grow by doubling, because MLX keeps the buffers that
 /// it frees for others of their size: even steps would leave many times the cache behind.
-const FIRST_CAPACITY: i64 = 256;
+pub(crate) const FIRST_CAPACITY: i64 = 256;
 
 /// How many tokens the caches hold when a call begins, and from then on.
 pub(crate) struct Capacity {

@@ -14,16 +14,20 @@ const SIGNATURE: &str = "a language model takes int64 tokens [1, n] and their in
 /// The method takes tokens `[1, n]` and their consecutive positions, and gives logits.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Language {
-    /// The most tokens in one call.
+    /// The most tokens in one pass.
     pub chunk: i64,
     pub has_all_logits: bool,
+    /// Whether it stays one pass over caches of their full size, for tools that look inside.
+    pub is_flat: bool,
+    /// The most tokens in one call, if a pass has let it take several chunks.
+    pub widened_to: Option<i64>,
     /// The position of a call's first token, once that input is bound.
     pub start: Option<Size>,
 }
 
 impl Default for Language {
     fn default() -> Self {
-        Self { chunk: 512, has_all_logits: false, start: None }
+        Self { chunk: 512, has_all_logits: false, is_flat: false, widened_to: None, start: None }
     }
 }
 

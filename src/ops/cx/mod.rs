@@ -40,7 +40,7 @@ use indexmap::IndexSet;
 use smallvec::SmallVec;
 
 pub(crate) use self::attention::Mask;
-pub(crate) use self::conversation::Capacity;
+pub(crate) use self::conversation::{Capacity, FIRST_CAPACITY};
 pub(crate) use self::dynamic::{MAX_INT, Past, unbounded};
 pub(crate) use self::language::{LAST_POSITION, Language};
 pub(crate) use self::quantized::Packed;

@@ -93,6 +93,7 @@ const CASES: &[(&str, &str, &str)] = &[
     // What it rewrites is too large to record, so `peaks.rs` builds it.
     ("peaks", "", "fusions.repeated_work"),
     ("anchor", "fusions.state_that_no_output_reads", "fusions.cache"),
+    ("conversation", "decoders.long_context", "decoders.reads_past_the_end"),
 ];
 
 /// The program before and after the pass.
@@ -106,7 +107,7 @@ fn around(pass: &str, case: &str) -> [String; 2] {
     let compiler = match pass {
         "cast" | "clean-up" => compiler.dtype(DType::BF16),
         "kernels" => compiler.metal_kernels(true),
-        "last-token" => compiler.llm(true),
+        "last-token" | "conversation" => compiler.llm(true),
         "quantize" | "quantized" => compiler.quantize("4w".parse().unwrap()),
         _ => compiler,
     };
