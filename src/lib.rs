@@ -74,6 +74,7 @@ pub use compile::report::{Progress, Report, Stage};
 pub use front::hub::HubModel;
 pub use interpret::{Interpreter, Work};
 pub use ir::Fallback;
+pub use models::Task;
 pub use ops::supported_ops;
 pub use serialize::{abandon_saves, save_atomically};
 #[cfg(feature = "generate")]

@@ -229,6 +229,11 @@ impl Ops {
         Ok(())
     }
 
+    pub(crate) fn add_named_output(&self, name: &str, x: Tensor) -> Result<()> {
+        self.lock().cx.program_mut().boundary.output_names.push(name.into());
+        self.add_output(x)
+    }
+
     pub(crate) fn add_output(&self, x: Tensor) -> Result<()> {
         let inner = self.lock();
         let x = inner.id(x)?;

@@ -42,6 +42,7 @@ pub struct Compiler {
     pub(crate) is_llm: bool,
     pub(crate) language: Language,
     pub(crate) context: Option<usize>,
+    pub(crate) task: Option<crate::Task>,
     pub(crate) measuring: super::measuring::Options,
 }
 
@@ -134,7 +135,13 @@ impl Compiler {
         self
     }
 
-    /// Sets how many tokens a checkpoint's caches hold. The default is 4096.
+    /// Compiles a checkpoint for this task, in place of the one that it was saved for.
+    pub fn task(mut self, task: crate::Task) -> Self {
+        self.task = Some(task);
+        self
+    }
+
+    /// Sets the most tokens of a checkpoint's conversation or text. A conversation's default is 4096.
     pub fn context(mut self, tokens: u32) -> Self {
         self.context = Some(tokens as usize);
         self
@@ -353,8 +360,7 @@ impl Compiler {
     }
 
     pub(crate) fn request(&self) -> Request {
-        let has_language_options =
-            self.is_llm || self.language != Language::default() || self.context.is_some();
+        let has_language_options = self.is_llm || self.language != Language::default();
         Request {
             dtype: self.passes.dtype,
             narrows_float64: self.fallback.narrows_float64,
@@ -369,7 +375,7 @@ impl Compiler {
     pub(crate) fn for_role(&self, role: Role) -> Self {
         let mut own = self.clone();
         match role {
-            Role::Plain => {}
+            Role::Plain | Role::Encoder(_) => {}
             Role::Language => own.is_llm = true,
             Role::Exact => {
                 (own.passes, own.measuring) = (own.passes.without_rounding(), Default::default())

@@ -15,6 +15,7 @@ pub(super) fn warnings(compiler: &Compiler, report: &Report, has_exports: bool) 
     let options = [
         ("share_state(true)", compiler.shares_state == Some(true) && !has_exports, only_exports),
         ("state_inputs", !compiler.state_inputs.is_empty() && !has_exports, only_exports),
+        ("task", compiler.task.is_some() && has_exports, "it is for checkpoints"),
         (
             "default_bound",
             // Whatever else takes the bound says so.

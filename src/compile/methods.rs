@@ -285,7 +285,8 @@ impl Methods {
 
     /// Makes a model's constants and its tokenizer the program's.
     fn lead_with(&mut self, Source { model, checkpoint, .. }: &Source) {
-        let (own, given) = (model.constants(), &self.pipeline.compiler.constants);
+        let (own, given) =
+            (model.constants(&self.pipeline.compiler.request()), &self.pipeline.compiler.constants);
         let ends = [given, &own].into_iter().find_map(|all| all.get("get_eos_ids"));
         if checkpoint.is_some() {
             self.checkpoint = checkpoint.clone();

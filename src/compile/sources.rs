@@ -35,7 +35,11 @@ impl Pipeline {
             self.report().warnings.append(&mut checkpoint.notes);
             let files =
                 checkpoint.files.iter().map(|file| &**file).chain([path]).map(Into::into).collect();
-            Ok(Source { model: models::read(checkpoint)?, checkpoint: Some(path.into()), files })
+            Ok(Source {
+                model: models::read(checkpoint, self.compiler.task)?,
+                checkpoint: Some(path.into()),
+                files,
+            })
         })
     }
 

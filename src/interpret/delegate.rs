@@ -6,7 +6,7 @@ use super::layout::{element_count, shape_of};
 use super::slots::Slots;
 use super::tensor::Tensor;
 use crate::base::error::{Within, ensure, invalid, unsupported};
-use crate::serialize::{Ranges, described_inputs, tensor_names};
+use crate::serialize::{Ranges, described_ports, tensor_names};
 use crate::wire::{MLXGraph, SlotType, SlotVariant, TensorMeta, Tid, Vid};
 use crate::{Array, DType, Result, Work};
 
@@ -87,7 +87,7 @@ impl Delegate {
 
     /// The name and type of an input, if the blob has them.
     pub fn described_input(&self, position: usize) -> Option<(&str, &TensorMeta)> {
-        *described_inputs(&self.graph).get(position)?
+        *described_ports(&self.graph).get(position)?
     }
 
     pub fn input_count(&self) -> usize {

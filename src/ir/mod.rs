@@ -65,6 +65,8 @@ pub(crate) struct Program {
 pub(crate) struct Boundary {
     /// What the caller knows the tensor inputs as.
     pub input_names: HashMap<Tensor, Arc<str>>,
+    /// Those of the first outputs, where they have any.
+    pub output_names: Vec<Arc<str>>,
     /// The position of each input that a call writes, and that of the output which is its new value.
     pub written_inputs: Vec<(usize, usize)>,
     /// The last inputs are buffers that methods share, at these offsets in memory of this length.

@@ -22,9 +22,9 @@ pub(super) struct Decoder {
     pub head: Linear,
     pub logit_scale: f64,
     pub logit_cap: Option<f64>,
+    /// If not, it can only read whole texts.
+    pub is_causal: bool,
 }
-
-struct Blocks(Vec<Block>);
 
 impl Decoder {
     pub fn vocabulary(&self) -> usize {
@@ -32,17 +32,19 @@ impl Decoder {
     }
 
     pub fn logits(&self, b: &Ops, tokens: Tensor, call: &Call) -> Result<Tensor> {
-        let call = &Call { tokens: Some(tokens), ..*call };
+        self.scores(b, self.hidden(b, tokens, call)?, call)
+    }
+
+    /// What the head reads.
+    pub fn hidden(&self, b: &Ops, tokens: Tensor, call: &Call) -> Result<Tensor> {
+        let call = &Call { tokens: Some(tokens), is_causal: self.is_causal, ..*call };
         let x = b.scale(self.embedding.forward(b, tokens, call)?, self.embedding_scale)?;
-        let x = self.norm.forward(b, self.body.forward(b, x, call)?, call)?;
+        self.norm.forward(b, self.body.forward(b, x, call)?, call)
+    }
+
+    pub fn scores(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor> {
         let logits = b.scale(self.head.forward(b, x, call)?, self.logit_scale)?;
         self.logit_cap.map_or(Ok(logits), |cap| soft_cap(b, logits, cap))
-    }
-}
-
-impl Layer for Blocks {
-    fn forward(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor> {
-        self.0.forward(b, x, call)
     }
 }
 
@@ -241,7 +243,7 @@ impl Reader {
 
     /// The embedding, a block for each layer, the last norm and the head.
     pub fn decoder(&self, block: impl FnMut(usize) -> Result<Block>) -> Result<Decoder> {
-        self.decoder_of(Blocks((0..self.layer_count).map(block).collect::<Result<_>>()?))
+        self.decoder_of((0..self.layer_count).map(block).collect::<Result<Vec<_>>>()?)
     }
 
     pub fn decoder_of(&self, body: impl Layer + 'static) -> Result<Decoder> {
@@ -256,6 +258,7 @@ impl Reader {
             norm: self.norm("norm", self.hidden)?,
             logit_scale: 1.0,
             logit_cap: None,
+            is_causal: true,
         })
     }
 }

@@ -3,6 +3,7 @@
 //! A family reads a checkpoint into the layers of `nn`. A task gives it the methods that a host calls.
 
 mod decoder;
+mod encoders;
 mod families;
 mod gguf;
 mod settings;
@@ -12,12 +13,17 @@ mod whisper;
 
 use indexmap::IndexMap;
 
+pub use self::tasks::Task;
 use crate::base::error::{Setting, ensure, invalid, unsupported};
 use crate::front::checkpoint::Checkpoint;
 use crate::{Constant, DType, Ops, Result};
 
 /// The method that ExecuTorch runs unless told otherwise.
 pub(crate) const FORWARD: &str = "forward";
+
+/// The way out for a model that is not built here.
+const BY_EXPORT: &str =
+    "the Python package compiles most others: python -m aten_mlx.export MODEL -o FOLDER/";
 
 pub(crate) type Constants = IndexMap<String, Constant>;
 
@@ -28,7 +34,7 @@ pub(crate) trait Model {
     fn build(&self, b: &Ops, method: &str, request: &Request) -> Result<()>;
 
     /// The constant methods that go with them, which the user may overrule.
-    fn constants(&self) -> Constants {
+    fn constants(&self, _: &Request) -> Constants {
         Constants::new()
     }
 
@@ -49,6 +55,8 @@ pub(crate) enum Role {
     Plain,
     /// It takes tokens and their positions, and gives logits.
     Language,
+    /// It takes a batch of texts or images.
+    Encoder(Task),
     /// It has no weights to round.
     Exact,
 }
@@ -67,12 +75,23 @@ pub(crate) struct Request {
     pub is_flat: bool,
 }
 
-pub(crate) fn read(checkpoint: Checkpoint) -> Result<Box<dyn Model>> {
+pub(crate) fn read(mut checkpoint: Checkpoint, task: Option<Task>) -> Result<Box<dyn Model>> {
     let kind = checkpoint.config.get("model_type");
-    match families::OTHERS.iter().find(|(own, _)| kind.is_some_and(|kind| kind == own)) {
-        Some((_, read)) => read(checkpoint),
-        None => Ok(Box::new(tasks::Chat::read(checkpoint)?)),
+    if let Some((kind, read)) =
+        families::OTHERS.iter().find(|(own, _)| kind.is_some_and(|kind| kind == own))
+    {
+        ensure!(task.is_none(), invalid!("{kind} has one task; leave out Compiler::task"));
+        return read(checkpoint);
     }
+    let family = encoders::Family::named(&checkpoint.config);
+    let task = task.map_or_else(|| Task::of(&checkpoint, family.is_none()), Ok)?;
+    let encoder = match (family, task) {
+        (None, Task::Chat) => return Ok(Box::new(tasks::Chat::read(checkpoint)?)),
+        (None, _) => encoders::of_decoder(&mut checkpoint, task)?,
+        (Some(_), Task::Chat) => return Err(invalid!("it is an encoder, which cannot chat")),
+        (Some(family), _) => family.read(&mut checkpoint, task)?,
+    };
+    Ok(Box::new(tasks::Encode::new(encoder, checkpoint, task)?))
 }
 
 impl Method {

@@ -41,10 +41,10 @@ pub(super) struct TextModel {
 }
 
 impl TextModel {
-    /// Takes the checkpoint's tensors.
-    pub fn read(checkpoint: &mut Checkpoint) -> Result<Self> {
+    /// Takes the checkpoint's tensors. Unless it `gives_logits`, it needs no head.
+    pub fn read(checkpoint: &mut Checkpoint, gives_logits: bool) -> Result<Self> {
         let (config, tensors) = (&checkpoint.config, std::mem::take(&mut checkpoint.tensors));
-        let (family, settings, tensors, is_wrapped) = if checkpoint.is_gguf {
+        let (family, mut settings, tensors, is_wrapped) = if checkpoint.is_gguf {
             let family = family_in_gguf(config)?;
             let (settings, tensors) = family.gguf.read(config, tensors)?;
             (family, settings, tensors, false)
@@ -52,6 +52,9 @@ impl TextModel {
             let (family, settings, is_wrapped) = family_in_folder(config)?;
             (family, settings, tensors, is_wrapped)
         };
+        if !gives_logits {
+            settings.insert(TIED.into(), true.into());
+        }
         let defaults = serde_json::from_str(family.defaults)
             .map_err(|error| internal!("the defaults of {}", family.types[0]).because(error))?;
         // llama.cpp's converter adds to the norms' weights what a family would.

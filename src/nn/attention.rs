@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::padding::score_mask;
 use super::state::{SLOTS, when_single};
 use super::{Call, Layer, Linear, Norm, Rope, State, TIME, Weights, split, split_heads};
-use crate::base::error::{ensure, internal, invalid};
+use crate::base::error::{ensure, invalid, unsupported};
 use crate::base::size::shape;
 use crate::front::checkpoint::Parameter;
 use crate::{DType, Ops, Result, Size, Tensor};
@@ -40,7 +41,7 @@ pub(crate) struct Attention {
     pub rope: Option<Rope>,
     pub scale: f64,
     pub soft_cap: Option<f64>,
-    /// How many tokens a query sees, itself among them.
+    /// A query sees the tokens that are fewer than this away.
     pub window: Option<usize>,
     /// For each head, a score that takes part in the softmax and has no value.
     pub sinks: Option<Parameter>,
@@ -134,8 +135,18 @@ impl Layer for Attention {
             (_, Some(state), own, _) => {
                 self.cached(b, (state, call), own, b.size(q, SLOTS)?, &attend)?
             }
-            (_, None, Some(own), _) => attend(own, None, false)?,
-            _ => return Err(internal!("{} has no keys", self.name)),
+            (Projections::Apart([_, k, v]), None, None, Some(source)) => {
+                attend(pair([project(k, source)?, project(v, source)?])?, None, false)?
+            }
+            (_, None, Some(own), _) if self.sinks.is_none() && self.soft_cap.is_none() => {
+                let mask = score_mask(b, &b.size(x, TIME)?, self.window, call)?;
+                attend(own, mask.map(|mask| b.to(mask, b.dtype(q)?)).transpose()?, false)?
+            }
+            _ => {
+                return Err(unsupported!(
+                    "its attention is built only with a cache, so it can only chat"
+                ));
+            }
         };
         let out = b.merge(b.transpose(b.to(out, call.dtype)?, TIME as i64, SLOTS as i64)?, 2..4)?;
         self.output.forward(b, gate.map_or(Ok(out), |gate| b.mul(out, gate))?, call)

@@ -42,7 +42,7 @@ impl Weights {
     /// A layer that picks or weighs experts, and so is never quantised.
     pub fn router(&self, at: &str, [from, to]: [usize; 2], has_bias: bool) -> Result<Linear> {
         let weight = self.tensor(&format!("{at}.weight"), &[to, from])?;
-        Ok(Linear { weight, bias: self.bias(at, &[to], has_bias)?, role: Role::Table })
+        Ok(Linear::exact(weight, self.bias(at, &[to], has_bias)?))
     }
 
     pub fn bias(&self, at: &str, shape: &[usize], has_bias: bool) -> Result<Option<Parameter>> {
@@ -69,6 +69,11 @@ impl Weights {
 impl Linear {
     pub fn new(weight: Parameter, bias: Option<Parameter>) -> Self {
         Self { weight, bias, role: Role::Parameter }
+    }
+
+    /// One that is never quantised.
+    pub fn exact(weight: Parameter, bias: Option<Parameter>) -> Self {
+        Self { weight, bias, role: Role::Table }
     }
 }
 

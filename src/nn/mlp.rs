@@ -113,3 +113,9 @@ impl Layer for GatedMlp {
         self.down.forward(b, b.mul(self.activation.apply(b, gate)?, up)?, call)
     }
 }
+
+impl Layer for Activation {
+    fn forward(&self, b: &Ops, x: Tensor, _: &Call) -> Result<Tensor> {
+        self.apply(b, x)
+    }
+}

@@ -9,6 +9,8 @@ mod experts;
 mod linear;
 mod mlp;
 mod norm;
+mod padding;
+mod patches;
 mod recurrent;
 mod rope;
 mod state;
@@ -20,7 +22,9 @@ pub(crate) use self::conversation::Conversation;
 pub(crate) use self::experts::Experts;
 pub(crate) use self::linear::{Convolution, Embedding, Linear};
 pub(crate) use self::mlp::{Activation, FeedForward, GatedMlp, Pair, soft_cap, swish};
-pub(crate) use self::norm::Norm;
+pub(crate) use self::norm::{Norm, Normalize};
+pub(crate) use self::padding::{Pooling, token_at};
+pub(crate) use self::patches::{Patches, resized_grid};
 pub(crate) use self::recurrent::{CausalConvolution, DeltaRule};
 pub(crate) use self::rope::{ORIGINAL, Rope};
 pub(crate) use self::state::State;
@@ -37,6 +41,25 @@ pub(crate) trait Layer {
     fn forward(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor>;
 }
 
+/// Layers of any kinds, one after another.
+pub(crate) type Layers = Vec<Box<dyn Layer>>;
+
+macro_rules! layers {
+    ($($layer:expr),* $(,)?) => { vec![$(Box::new($layer) as Box<dyn Layer>),*] };
+}
+pub(crate) use layers;
+
+/// A layer that is too small to have a name.
+pub(crate) fn function(forward: impl Fn(&Ops, Tensor, &Call) -> Result<Tensor>) -> impl Layer {
+    struct Function<F>(F);
+    impl<F: Fn(&Ops, Tensor, &Call) -> Result<Tensor>> Layer for Function<F> {
+        fn forward(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor> {
+            self.0(b, x, call)
+        }
+    }
+    Function(forward)
+}
+
 /// What layers know of the call that they are built for.
 #[derive(Clone, Copy)]
 pub(crate) struct Call<'a> {
@@ -45,6 +68,14 @@ pub(crate) struct Call<'a> {
     pub tokens: Option<Tensor>,
     /// Without one, a call stands alone.
     pub state: Option<&'a State>,
+    /// In a call that stands alone, which tokens are no padding.
+    pub mask: Option<Tensor>,
+    /// Whether, in such a call, a token sees no later one.
+    pub is_causal: bool,
+    /// What such a call's attention adds to its scores.
+    pub score_bias: Option<Tensor>,
+    /// Which of a pair of texts each token is of.
+    pub types: Option<Tensor>,
     /// What cross attention attends to.
     pub source: Option<Tensor>,
     /// Within a mixture, each token's experts.
@@ -55,7 +86,9 @@ pub(crate) struct Call<'a> {
 
 impl Call<'_> {
     pub fn new(dtype: DType) -> Self {
-        Self { dtype, tokens: None, state: None, source: None, experts: None, rows: None }
+        let (tokens, state, mask, is_causal, score_bias, types, source, experts, rows) =
+            Default::default();
+        Self { dtype, tokens, state, mask, is_causal, score_bias, types, source, experts, rows }
     }
 
     /// A tensor that is never quantised, in the model's type.
@@ -89,6 +122,12 @@ impl<L: Layer> Layer for [L] {
         let Some((last, earlier)) = self.split_last() else { return Ok(x) };
         let whole = Call { rows: None, ..*call };
         last.forward(b, earlier.iter().try_fold(x, |x, layer| layer.forward(b, x, &whole))?, call)
+    }
+}
+
+impl<L: Layer> Layer for Vec<L> {
+    fn forward(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor> {
+        self[..].forward(b, x, call)
     }
 }
 

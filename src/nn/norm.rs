@@ -18,6 +18,9 @@ pub(crate) struct Norm {
     pub is_wide: bool,
 }
 
+/// Scales each vector to a length of 1, in float32.
+pub(crate) struct Normalize;
+
 impl Weights {
     pub fn rms_norm(&self, at: &str, width: usize, epsilon: f64) -> Result<Norm> {
         let weight = Some(self.tensor(&format!("{at}.weight"), &[width])?);
@@ -46,5 +49,14 @@ impl Layer for Norm {
             false => b.rms_norm(x, &[width], weight.transpose()?, self.epsilon),
         };
         b.to(normed?, result)
+    }
+}
+
+impl Layer for Normalize {
+    fn forward(&self, b: &Ops, x: Tensor, _: &Call) -> Result<Tensor> {
+        // PyTorch divides by at least 1e-12.
+        let (x, width) = (b.to(x, DType::F32)?, b.size(x, 1)?.upper_bound() as usize);
+        let factor = b.full(&[width.into()], (width as f64).powf(-0.5), DType::F32)?;
+        b.rms_norm(x, &[width], Some(factor), 1e-24 / width as f64)
     }
 }

@@ -1,7 +1,7 @@
 //! Layers whose state sums up the past.
 
 use super::{Call, Layer, TIME, Weights, split, split_heads};
-use crate::base::error::{ensure, invalid};
+use crate::base::error::{ensure, invalid, unsupported};
 use crate::base::size::{Shape, shape};
 use crate::front::checkpoint::Parameter;
 use crate::ir::Role;
@@ -54,6 +54,9 @@ fn recur(
 ) -> Result<Tensor> {
     match call.state {
         Some(state) => state.recur(b, &name, dtype, shape, step),
+        None if call.mask.is_some() => {
+            Err(unsupported!("a recurrent layer would take padding for text, so it can only chat"))
+        }
         None => Ok(step(b.full(&shape, 0, dtype)?)?[0]),
     }
 }

@@ -11,6 +11,8 @@ use crate::{DType, Result, Target};
 
 /// The bytes of temporaries between two waits.
 const BUDGET: i64 = 96 << 20;
+/// Past this, a wait comes about once in a layer, and more would gain little.
+const MOST_WAITS: i64 = 16;
 
 pub(super) fn run(cx: &Cx, _: &Options) -> Result<()> {
     // Each call of a CPU kernel is a wait.
@@ -49,7 +51,9 @@ fn pile(cx: &Cx, insts: &[Inst]) -> i64 {
 
 fn with_waits(cx: &Cx, insts: Vec<Inst>) -> Result<Vec<Inst>> {
     let outer = std::mem::take(&mut cx.program_mut().body);
-    let (mut left, mut piled, mut waits) = (pile(cx, &insts), 0i64, 0u32);
+    let total = pile(cx, &insts);
+    let (step, mut left, mut piled, mut waits) =
+        (BUDGET.max(total / MOST_WAITS), total, 0i64, 0u32);
     for mut inst in insts {
         let own = pile(cx, std::slice::from_ref(&inst));
         for block in inst.blocks_mut().iter_mut().filter(|_| own >= 2 * BUDGET) {
@@ -59,20 +63,22 @@ fn with_waits(cx: &Cx, insts: Vec<Inst>) -> Result<Vec<Inst>> {
             inst.results().first().copied().filter(|_| own > 0 && matches!(inst, Inst::Node(_)));
         cx.program_mut().body.push(inst);
         (left, piled) = (left - own, piled.saturating_add(own));
-        if let Some(x) = made.filter(|_| piled >= BUDGET && left >= BUDGET / 2) {
+        if let Some(x) = made.filter(|_| piled >= step && left >= step / 2) {
             (waits, piled) = (waits + 1, 0);
-            wait_for(cx, x, waits)?;
+            // Waits are placed for the largest call. One of half its size makes every second, and so on.
+            let share = (BUDGET as f64 / step as f64) / f64::from(2 << waits.trailing_zeros());
+            wait_for(cx, x, share.max(2.0 * BUDGET as f64 / total as f64))?;
         }
     }
     Ok(std::mem::replace(&mut cx.program_mut().body, outer))
 }
 
-/// Waits are placed for the largest call. One of half its size makes every second, and so on.
-fn wait_for(cx: &Cx, x: Tensor, number: u32) -> Result<()> {
+/// In calls where `x` has at least this share of its greatest size.
+fn wait_for(cx: &Cx, x: Tensor, share: f64) -> Result<()> {
     let count = product(&cx.shape(x));
     let ((least, most), is_fixed) = (count.bounds(), count.fixed().is_some());
     // The smallest call, such as a decode step, never waits.
-    let enough = (most >> (1 + number.trailing_zeros())).max(least + 1);
+    let enough = ((most as f64 * share) as i64).max(least + 1);
     let pays = if is_fixed { Size::ONE } else { count.is_ge(enough) };
     if !is_fixed && (cx.target() < Target::V1_4 || !count.fits_32_bits()) {
         return Ok(());

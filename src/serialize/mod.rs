@@ -27,7 +27,7 @@ pub(crate) use checks::{check_message, failure_message};
 pub(crate) use method::{Method, Plan, PlanValue, Port, Step};
 pub(crate) use package::Package;
 pub(crate) use pte_file::PteFile;
-pub(crate) use ranges::{Ranges, described_inputs, tensor_names};
+pub(crate) use ranges::{Ranges, described_ports, tensor_names};
 pub(crate) use segments::expected_footprint;
 pub(crate) use slots::{can_be_output, lay_out, tensor_port};
 

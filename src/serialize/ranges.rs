@@ -61,12 +61,12 @@ pub(crate) fn tensor_names(graph: &MLXGraph) -> HashMap<u32, &str> {
     named.map(|named| (named.slot.idx, named.name.as_str())).collect()
 }
 
-/// The name and type of each of a delegate's inputs, if it is a tensor and has both.
-pub(crate) fn described_inputs(graph: &MLXGraph) -> Vec<Option<(&str, &TensorMeta)>> {
+/// The name and type of each of a delegate's inputs and then outputs, if it is a tensor and has both.
+pub(crate) fn described_ports(graph: &MLXGraph) -> Vec<Option<(&str, &TensorMeta)>> {
     let names = tensor_names(graph);
     let describe = |slot: &SlotVariant| {
         (slot.slot_type == SlotType::TensorSlot).then_some(())?;
         Some((*names.get(&slot.idx)?, graph.tensor_meta.get(slot.idx as usize)?))
     };
-    graph.input_map.iter().map(describe).collect()
+    graph.input_map.iter().chain(&graph.output_map).map(describe).collect()
 }

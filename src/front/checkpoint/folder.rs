@@ -39,7 +39,18 @@ pub(super) fn read(folder: &Path) -> Result<Checkpoint> {
         files.push(file.path);
     }
     let (tokens, notes) = (tokens_in(folder), Vec::new());
-    Ok(Checkpoint { config, generation, tokens, tensors, is_gguf: false, notes, files })
+    let (modules, folder) = (super::modules::read(folder, &mut files)?, Some(folder.into()));
+    Ok(Checkpoint {
+        config,
+        generation,
+        tokens,
+        tensors,
+        modules,
+        folder,
+        is_gguf: false,
+        notes,
+        files,
+    })
 }
 
 fn check_quantizer(config: &Settings) -> Result<()> {

@@ -5,16 +5,18 @@ mod config;
 pub(super) mod folder;
 pub(super) mod gguf;
 pub(crate) mod mlx;
+pub(super) mod modules;
 mod parameter;
 mod safetensors;
 pub(super) mod shards;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) use self::config::{Config, Settings};
+pub(crate) use self::modules::Module;
 pub(crate) use self::parameter::{Packing, Parameter};
 pub(crate) use self::safetensors::SafetensorsFile;
 use crate::Result;
@@ -32,6 +34,8 @@ pub(crate) struct Checkpoint {
     pub generation: Settings,
     pub tokens: Tokens,
     pub tensors: BTreeMap<String, Parameter>,
+    pub modules: Vec<Module>,
+    folder: Option<PathBuf>,
     /// Whether `config` is GGUF's metadata, and the tensors have its names.
     pub is_gguf: bool,
     /// What the user should know.
@@ -48,6 +52,12 @@ impl Checkpoint {
 
     pub fn open(path: &Path) -> Result<Self> {
         if path.is_dir() { folder::read(path) } else { gguf::read(path) }
+    }
+
+    /// Those in another of its files, or none if it lacks that.
+    pub fn settings_in(&self, name: &str) -> Result<Settings> {
+        let found = self.folder.as_deref().map(|folder| folder::read_json(folder, name));
+        Ok(found.transpose()?.flatten().unwrap_or_default())
     }
 }
 

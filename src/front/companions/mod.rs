@@ -23,7 +23,7 @@ use crate::base::error::{Within, ensure, invalid, reading};
 use crate::{Reason, Result};
 
 /// Those that ExecuTorch's runners read, and those that transformers reads to load a tokenizer.
-pub(crate) const NAMES: [&str; 13] = [
+pub(crate) const NAMES: [&str; 16] = [
     "config.json",
     "generation_config.json",
     "preprocessor_config.json",
@@ -32,11 +32,14 @@ pub(crate) const NAMES: [&str; 13] = [
     "tekken.json",
     "vocab.json",
     "merges.txt",
+    "vocab.txt",
     "added_tokens.json",
     "special_tokens_map.json",
     "tokenizer_config.json",
     "chat_template.jinja",
     "chat_template.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
 ];
 
 const TOKENIZER: &str = "tokenizer.json";

@@ -31,6 +31,7 @@ pub(crate) struct Tokens {
     pub count: usize,
     /// Those that end a turn, which the model's settings may leave out.
     pub ends: Vec<i64>,
+    pub padding: Option<i64>,
 }
 
 /// A token that is matched whole, before the text is cut.
@@ -59,7 +60,7 @@ struct Model<'a> {
 impl Tokens {
     pub fn of(files: &Companions) -> Result<Self> {
         let Some(json) = find(files, TOKENIZER) else {
-            return Ok(Self { count: other_count(files)?, ends: Vec::new() });
+            return Ok(Self { count: other_count(files)?, ..Self::default() });
         };
         let damaged = |error| invalid!("{TOKENIZER} is damaged").because(error);
         let Outline { added_tokens, model } = serde_json::from_slice(json).map_err(damaged)?;
@@ -79,6 +80,7 @@ impl Tokens {
         let end = named.get("eos_token").and_then(|text| ids.get(text).copied());
         Ok(Self {
             count,
+            padding: named.get("pad_token").and_then(|text| ids.get(text).copied()),
             ends: end.into_iter().chain(template_ends(files, &added_tokens)).collect(),
         })
     }

@@ -19,6 +19,7 @@ use super::checkpoint::folder::CONFIG;
 use super::checkpoint::shards::{self, ADAPTER, INDEX, WEIGHTS};
 use super::companions;
 use crate::base::error::{Within, ensure, invalid, unsupported};
+use crate::front::checkpoint::modules::{self, MODULES};
 use crate::{Error, Result};
 
 type Callback = Arc<dyn Fn(u64, u64) + Send + Sync>;
@@ -153,12 +154,20 @@ impl HubModel {
             invalid!("it has no {CONFIG}, so it is no transformers checkpoint").into()
         );
         // These tell which files hold the weights.
-        self.fetch(cache, remote, [ADAPTER, CONFIG, INDEX].into_iter().filter(|name| has(name)))?;
+        self.fetch(
+            cache,
+            remote,
+            [ADAPTER, CONFIG, INDEX, MODULES].into_iter().filter(|name| has(name)),
+        )?;
         let index = shards::named_weights(&folder)?.filter(|name| name.ends_with(".json"));
         self.fetch(cache, remote, index.as_deref())?;
         let weights = shards::choose(&folder, &names, has)?;
         // The weights come last, so a cache that has them has the rest.
-        let small = companions::NAMES.into_iter().filter(|name| has(name));
+        let of_modules = modules::files(&folder)?;
+        let small = companions::NAMES
+            .into_iter()
+            .chain(of_modules.iter().map(String::as_str))
+            .filter(|name| has(name));
         self.fetch(cache, remote, small.chain(weights.iter().map(|name| name.as_str())))?;
         Ok(folder)
     }

@@ -24,7 +24,14 @@ fn load(model: &Reader) -> Result<Decoder> {
     model.add_one_to_norms();
     let (global, local) = (rope(model, FULL)?, rope(model, SLIDING)?);
     let pattern = config.size("sliding_window_pattern")?;
-    let windows = model.windows(|layer| (layer + 1) % pattern != 0)?;
+    let mut windows = model.windows(|layer| (layer + 1) % pattern != 0)?;
+    // EmbeddingGemma's window lies half on either side.
+    let is_causal = !config.flag("use_bidirectional_attention")?;
+    windows
+        .iter_mut()
+        .flatten()
+        .filter(|_| !is_causal)
+        .for_each(|window| *window = *window / 2 + 1);
     let activation = model.activation("hidden_activation")?;
     let scale = config.positive("query_pre_attn_scalar")?.powf(-0.5);
     let decoder = model.decoder(|layer| {
@@ -38,7 +45,7 @@ fn load(model: &Reader) -> Result<Decoder> {
             model.mlp(layer, activation, false)?,
         )
     })?;
-    scaled(model, decoder)
+    scaled(model, Decoder { is_causal, ..decoder })
 }
 
 fn rope(model: &Reader, kind: &str) -> Result<Rope> {

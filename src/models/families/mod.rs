@@ -60,10 +60,11 @@ pub(super) struct Family {
 
 pub(super) fn unknown(kind: &str) -> Error {
     let known = DECODERS.iter().map(|family| family.types[0]).chain(OTHERS.iter().map(|it| it.0));
+    let known = known.chain(super::encoders::FAMILIES.iter().map(|family| family.types[0]));
     unsupported!(
-        "the model type {kind:?} is none of {}; export it with torch.export, and compile \
-         the .pt2 file with Compiler::llm",
-        Vec::from_iter(known).join(", ")
+        "the model type {kind:?} is none of {}; {}",
+        Vec::from_iter(known).join(", "),
+        super::BY_EXPORT
     )
     .with(crate::Reason::UnknownFamily(kind.into()))
 }

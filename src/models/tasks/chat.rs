@@ -23,7 +23,13 @@ pub(in crate::models) struct Chat {
 
 impl Chat {
     pub fn read(mut checkpoint: Checkpoint) -> Result<Self> {
-        let model = TextModel::read(&mut checkpoint)?;
+        let model = TextModel::read(&mut checkpoint, true)?;
+        ensure!(
+            model.decoder.is_causal,
+            unsupported!(
+                "its tokens see later ones, so it cannot chat; set Compiler::task to embed"
+            )
+        );
         let sources = [&checkpoint.generation, &checkpoint.config, &model.settings];
         Ok(Self {
             is_widened: checkpoint.is_gguf,
@@ -115,7 +121,7 @@ impl Model for Chat {
         )
     }
 
-    fn constants(&self) -> Constants {
+    fn constants(&self, _: &Request) -> Constants {
         let ends = Some(self.end_tokens.clone()).filter(|ends| !ends.is_empty());
         let constants = [
             ("get_bos_id", self.start_token.map(Constant::from)),

@@ -38,7 +38,7 @@ impl Model for Transcribe {
 
     fn build(&self, b: &Ops, method: &str, request: &Request) -> Result<()> {
         ensure!(
-            !request.has_language_options,
+            !request.has_language_options && request.context.is_none(),
             invalid!(
                 "a context, a chunk and the choice of logits are for language models, not speech"
             )
@@ -72,7 +72,7 @@ impl Model for Transcribe {
         Some(self.vocabulary)
     }
 
-    fn constants(&self) -> Constants {
+    fn constants(&self, _: &Request) -> Constants {
         let context = self.listener.limits()[1] as i64;
         let constants = [
             ("decoder_start_token_id", self.start_token.into()),

@@ -73,6 +73,10 @@ pub(crate) fn lay_out(name: &str, mut program: Program, target: Target) -> Resul
         });
     }
 
+    let names = program.boundary.output_names.iter().zip(&output_map);
+    named_slots
+        .extend(names.map(|(name, slot)| NamedSlot { name: name.to_string(), slot: slot.clone() }));
+
     let main_chain_idx = emitter.add_chain(main);
     let buffers = program.states.iter().map(|state| tensor_slot(slots.of(state.before)));
     let graph = MLXGraph {

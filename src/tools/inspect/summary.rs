@@ -11,7 +11,7 @@ use super::problems::Problems;
 use super::text::dtype_name;
 use crate::base::error::{Within, ensure, invalid};
 use crate::ir::fused::Fused;
-use crate::serialize::{BACKEND_ID, PteFile, described_inputs, failure_message};
+use crate::serialize::{BACKEND_ID, PteFile, described_ports, failure_message};
 use crate::wire::OpNode;
 use crate::wire::delegate::{MLXGraph, SlotType, TensorMeta};
 use crate::wire::program::{
@@ -72,7 +72,7 @@ pub(super) struct Method {
 pub(super) enum Value {
     /// The sizes of a dynamic tensor are upper bounds.
     Tensor {
-        /// Of an input that a delegate names.
+        /// Of an input or output that a delegate names.
         #[serde(skip_serializing_if = "Option::is_none")]
         name: Option<String>,
         dtype: String,
@@ -162,11 +162,11 @@ impl Summary {
             methods.push(method);
         }
         let described = delegates.iter().map(|delegate| match &delegate.mlx {
-            Some(mlx) => described_inputs(&mlx.graph),
+            Some(mlx) => described_ports(&mlx.graph),
             None => Vec::new(),
         });
         let described: Vec<_> = described.collect();
-        methods.iter_mut().for_each(|method| method.name_inputs(&described));
+        methods.iter_mut().for_each(|method| method.name_ports(&described));
         let named: HashSet<_> = program.named_data.iter().map(|data| data.segment_index).collect();
         let segments = named.iter().filter_map(|&index| program.segments.get(index as usize));
         let releases = delegates.iter().flat_map(|each| &each.mlx).map(|mlx| mlx.oldest_release);
@@ -227,7 +227,7 @@ impl Method {
     }
 
     /// A plan has only upper bounds. The rest comes from the delegates that are given the inputs.
-    fn name_inputs(&mut self, described: &[Vec<Option<(&str, &TensorMeta)>>]) {
+    fn name_ports(&mut self, described: &[Vec<Option<(&str, &TensorMeta)>>]) {
         let mut by_value = HashMap::new();
         for instruction in self.plan.chains.iter().flat_map(|chain| &chain.instructions) {
             if let Some(InstructionArguments::DelegateCall(call)) = &instruction.instr_args
@@ -237,7 +237,8 @@ impl Method {
                 by_value.extend(inputs.filter_map(|(value, input)| Some((value, (*input)?))));
             }
         }
-        for (index, input) in self.plan.inputs.iter().zip(&mut self.inputs) {
+        let outputs = self.plan.outputs.iter().zip(&mut self.outputs);
+        for (index, input) in self.plan.inputs.iter().zip(&mut self.inputs).chain(outputs) {
             if let Value::Tensor { name, least_sizes, sizes, dynamic, .. } = input
                 && let Some((own, meta)) = by_value.get(index)
             {

@@ -1,11 +1,15 @@
 //! The options for language models.
 
-use aten_mlx::Compiler;
+use aten_mlx::{Compiler, Task};
 
 #[derive(clap::Args)]
 #[group(skip)]
-#[command(next_help_heading = "Language models")]
+#[command(next_help_heading = "Checkpoints and language models")]
 pub struct Options {
+    /// What to compile a checkpoint for: chat, embed, classify (rerankers too) or tag [default: what
+    /// it was saved for]
+    #[arg(long)]
+    task: Option<Task>,
     /// The model is (tokens, positions) -> logits: give it the runners' constants, and with --dtype
     /// a half cache. A checkpoint implies it
     #[arg(long)]
@@ -16,7 +20,7 @@ pub struct Options {
     /// How many tokens of a call are computed at once [default: 512]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     chunk: Option<u32>,
-    /// How many tokens a checkpoint's caches can grow to [default: 4096, or less if it was trained on less]
+    /// The most tokens of a checkpoint's conversation or text [default: its trained length, but at most 4096 for chat and 8192 for a text]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     context: Option<u32>,
 }
@@ -30,6 +34,7 @@ enum Logits {
 impl Options {
     pub fn apply(&self, compiler: Compiler) -> Compiler {
         let compiler = compiler.llm(self.llm).all_logits(self.logits == Some(Logits::All));
+        let compiler = self.task.into_iter().fold(compiler, Compiler::task);
         let compiler = self.context.into_iter().fold(compiler, Compiler::context);
         self.chunk.into_iter().fold(compiler, Compiler::chunk)
     }

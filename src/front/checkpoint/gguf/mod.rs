@@ -53,6 +53,8 @@ pub(super) fn read(path: &Path) -> Result<Checkpoint> {
         // The vocabulary is most of it.
         config: metadata.into_iter().filter(|(key, _)| !key.starts_with("tokenizer.")).collect(),
         tensors: tensors.into_iter().map(parameter).collect::<Result<_>>()?,
+        modules: Vec::new(),
+        folder: None,
         is_gguf: true,
         notes,
         files: files.into_iter().map(Arc::from).collect(),

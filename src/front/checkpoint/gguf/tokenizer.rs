@@ -45,7 +45,11 @@ pub(super) fn tokens(metadata: &Settings) -> Tokens {
         content: it.tokens[id].into(),
         special,
     });
-    Tokens { count: it.tokens.len(), ends: template_ends(&it.settings(), &Vec::from_iter(added)) }
+    Tokens {
+        count: it.tokens.len(),
+        ends: template_ends(&it.settings(), &Vec::from_iter(added)),
+        padding: None,
+    }
 }
 
 pub(super) fn files(metadata: &Settings) -> Result<Companions> {
