@@ -18,7 +18,9 @@ pub(super) const FAMILY: Family = Family {
 fn load(model: &Reader) -> Result<Vec<Tower>> {
     let config = &model.config;
     config.ignore("decoder_bias deterministic_flash_attn sparse_pred* reference_compile repad_logits_with_grad position_embedding_type");
-    config.ignore("classifier_bias classifier_pooling global_rope_theta local_rope_theta local_attention");
+    config.ignore(
+        "classifier_bias classifier_pooling global_rope_theta local_rope_theta local_attention",
+    );
     let (stack, inner) = (model.stack(config)?, config.size("intermediate_size")?);
     let (width, heads, longest) =
         (stack.width, stack.heads, config.size("max_position_embeddings")?);

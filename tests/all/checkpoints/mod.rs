@@ -3,6 +3,7 @@
 mod bad_input;
 mod calibration;
 mod commands;
+mod encoders;
 mod fixture;
 mod folders;
 mod formats;
