@@ -48,7 +48,7 @@ fn an_unknown_family_comes_with_its_name() {
         assert_eq!(error.kind(), ErrorKind::Unsupported);
     }
     let ended = aten_mlx(&folder, &[&"compile", &".", &"-o", &"out.pte"]);
-    ended.failed_with(1, "the .pt2 file with --llm");
+    ended.failed_with(1, "python -m aten_mlx.export");
 }
 
 #[test]

@@ -58,7 +58,10 @@ impl Cx {
         }
         let (counter, added) = self.add_counter("capacity", context - first)?;
         let before = added + first;
-        let changes = end.is_ge(&before + 1) + start.is_le(0) * before.is_ge(first + 1);
+        // MLX makes a write of a whole cache a view of what was written, with all that lies around it.
+        let end = end + 1;
+        let changes = end.is_ge(&before + 1) * before.is_le(context - 1)
+            + start.is_le(0) * before.is_ge(first + 1);
         let steps =
             std::iter::successors(Some(first), |held| Some(held * 2).filter(|&it| it < context));
         let wanted = || {

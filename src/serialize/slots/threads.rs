@@ -20,6 +20,7 @@ pub(super) fn of(program: &Program) -> HashMap<Tensor, Tensor> {
             threads.extend(line.into_iter().map(|x| (x, state.before)));
         }
     }
+    add_replacements(&program.body, &mut threads);
     loop {
         let mut walk =
             Walk { threads: &threads, holders: HashMap::default(), intruders: HashSet::default() };
@@ -54,6 +55,23 @@ fn note_parents(insts: &[Inst], parents: &mut HashMap<Tensor, Tensor>) {
             }
             _ => {}
         }
+    }
+}
+
+/// What a first branch makes to replace a state goes to its slot too, or it would outlive its use.
+fn add_replacements(insts: &[Inst], threads: &mut HashMap<Tensor, Tensor>) {
+    for inst in insts {
+        if let Inst::If(choice) = inst {
+            let first = &choice.branches[0];
+            let nodes = first.insts.iter().filter(|inst| matches!(inst, Inst::Node(_)));
+            let made = HashSet::from_iter(nodes.flat_map(Inst::results));
+            for (result, own) in choice.results.iter().zip(&first.results) {
+                if let Some(&state) = threads.get(result).filter(|_| made.contains(own)) {
+                    threads.entry(*own).or_insert(state);
+                }
+            }
+        }
+        inst.blocks().iter().for_each(|block| add_replacements(&block.insts, threads));
     }
 }
 
