@@ -80,4 +80,4 @@ pub use serialize::{abandon_saves, save_atomically};
 #[cfg(feature = "generate")]
 pub use tools::generate::{Generation, Generator, Transcriber};
 pub use tools::inspect::{Check, CheckedModel, Inspection};
-pub use tools::verify::{Comparison, Example, Quality, Verification};
+pub use tools::verify::{Agreement, Comparison, Example, Quality, Verification};

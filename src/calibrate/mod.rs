@@ -4,6 +4,7 @@
 mod budget;
 mod correct;
 pub(crate) mod divergence;
+pub(crate) mod encoders;
 mod groups;
 mod meter;
 mod observe;

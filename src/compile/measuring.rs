@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::language::runner_constants;
 use super::pipeline::{Pipeline, Subject};
 use crate::base::error::{Within, ensure, invalid, unsupported};
+use crate::calibrate::encoders::Takes;
 use crate::calibrate::texts::{CALIBRATION, Limits, WINDOW};
 use crate::calibrate::{self, Samples};
 use crate::front::companions;
@@ -21,8 +22,11 @@ use crate::{Array, Compiler, Constant, DType, Interpreter, Progress, Quantizatio
 /// How many windows of text calibrate a model. Sampling one costs several times as much.
 const WINDOWS: usize = 32;
 const SAMPLED_WINDOWS: usize = 8;
+/// How many passages calibrate an encoder.
+const PASSAGES: usize = 320;
 /// How many recorded calls each layer's sensitivity is measured on.
 const TRIALS: usize = 4;
+const PASSAGE_TRIALS: usize = 10;
 
 /// What the user has given to run a model on.
 #[derive(Clone, Debug, Default)]
@@ -32,6 +36,19 @@ pub(crate) struct Options {
     pub calls: HashMap<String, Arc<[Vec<Array>]>>,
     pub tokenizer: Option<PathBuf>,
     pub evaluation_text: Option<Arc<str>>,
+}
+
+impl<'a> Subject<'a> {
+    /// The user's, or else the checkpoint's.
+    fn tokenizer(self, compiler: &'a Compiler) -> Option<&'a Path> {
+        let own = || self.source.checkpoint.as_deref().filter(|path| has_tokenizer(path));
+        compiler.measuring.tokenizer.as_deref().or_else(own)
+    }
+
+    pub fn needed_tokenizer(self, compiler: &'a Compiler) -> Result<&'a Path> {
+        self.tokenizer(compiler)
+            .ok_or_else(|| invalid!("a text needs the model's tokenizer; use Compiler::tokenizer"))
+    }
 }
 
 impl Pipeline {
@@ -58,15 +75,37 @@ impl Pipeline {
         }
         let cx = self.with_all_logits(subject, compiler, options.dtype)?;
         let is_language = cx.notes().language.is_some();
-        let samples = match given.calls.get(name) {
-            Some(calls) => {
+        let takes = match subject.method.role {
+            Role::Encoder(task) => Some(Takes::of(&cx, task)),
+            _ => None,
+        };
+        let samples = match (given.calls.get(name), takes) {
+            (Some(calls), _) => {
                 ensure!(!calls.is_empty(), invalid!("there is no call to calibrate {name:?} on"));
                 Samples {
                     calls: calls.to_vec(),
                     trials: calls.iter().rev().take(TRIALS).cloned().collect(),
                 }
             }
-            None if is_language => {
+            (None, Some(Takes::Texts(texts))) => {
+                let text = given.text.as_deref().unwrap_or(CALIBRATION);
+                let calls = texts.calls(text, subject.needed_tokenizer(compiler)?, PASSAGES)?;
+                Samples {
+                    trials: calls.iter().rev().take(PASSAGE_TRIALS).cloned().collect(),
+                    calls,
+                }
+            }
+            // Beside a tower for texts, it may stay as it is.
+            (None, Some(_))
+                if bits.is_some()
+                    || given.calls.is_empty() && subject.source.model.methods().len() == 1 =>
+            {
+                return Err(invalid!(
+                    "{name:?} takes images, and none are built in; give some as pixel values with \
+                     Compiler::calibration_calls"
+                ));
+            }
+            (None, None) if is_language => {
                 let (text, counts) = (given.text.as_deref(), [WINDOWS, SAMPLED_WINDOWS]);
                 limits(&cx)?.samples(&self.windows(
                     subject,
@@ -75,13 +114,13 @@ impl Pipeline {
                     counts,
                 )?)?
             }
-            None if given.calls.is_empty() || bits.is_some() => {
+            (None, None) if given.calls.is_empty() || bits.is_some() => {
                 return Err(invalid!(
                     "there is nothing to run {name:?} on; use Compiler::calibration_calls, or \
                      Compiler::llm if it is a language model"
                 ));
             }
-            None => {
+            (None, _) => {
                 self.report()
                     .warnings
                     .push(format!("method {name:?} has no calls, so it is not calibrated"));
@@ -136,14 +175,9 @@ impl Pipeline {
     ) -> Result<Vec<Vec<u32>>> {
         let cx = self.with_all_logits(subject, compiler, None)?;
         let limits = limits(&cx)?;
-        let own = subject.source.checkpoint.as_deref().filter(|path| has_tokenizer(path));
-        if let Some(tokenizer) = compiler.measuring.tokenizer.as_deref().or(own) {
-            return limits.cut(text.unwrap_or(usual), tokenizer, cut);
+        if text.is_some() || subject.tokenizer(compiler).is_some() {
+            return limits.cut(text.unwrap_or(usual), subject.needed_tokenizer(compiler)?, cut);
         }
-        ensure!(
-            text.is_none(),
-            invalid!("a text needs the model's tokenizer; use Compiler::tokenizer")
-        );
         // Eight bits keep the model small, and change little of what it says.
         let mut options = passes::Options::default();
         options.quantization.all = Some(Quantization::affine(8, 32));

@@ -4,9 +4,9 @@ use std::mem;
 use std::path::Path;
 
 use tokenizers::normalizers::{Replace, Sequence};
-use tokenizers::{NormalizerWrapper, Tokenizer};
+use tokenizers::{EncodeInput, NormalizerWrapper, PostProcessor, Tokenizer, TruncationParams};
 
-use crate::base::error::invalid;
+use crate::base::error::{ensure, invalid};
 use crate::front::companions::{self, Companions};
 use crate::{Error, Result};
 
@@ -60,6 +60,25 @@ impl Vocabulary {
     /// With `add_special`, the tokenizer adds what it puts around any text, such as a first token.
     pub fn encode(&self, text: &str, add_special: bool) -> Result<Vec<u32>> {
         Ok(self.0.encode(text, add_special).map_err(fault)?.get_ids().to_vec())
+    }
+
+    /// The tokens of a text or a pair, with the special ones and cut to `longest`, and their types.
+    pub fn encode_within(
+        &mut self,
+        first: &str,
+        second: Option<&str>,
+        longest: usize,
+    ) -> Result<[Vec<u32>; 2]> {
+        let added = self.0.get_post_processor().map_or(0, |it| it.added_tokens(second.is_some()));
+        ensure!(
+            longest > added,
+            invalid!("its special tokens leave no room for a text in {longest}")
+        );
+        let cut = TruncationParams { max_length: longest, ..Default::default() };
+        let input: EncodeInput = second.map_or(first.into(), |second| (first, second).into());
+        let encoded = self.0.with_truncation(Some(cut)).and_then(|it| it.encode(input, true));
+        self.0.with_truncation(None).map_err(fault)?;
+        encoded.map(|it| [it.get_ids().into(), it.get_type_ids().into()]).map_err(fault)
     }
 
     /// Decodes the tokens that will follow `before`.

@@ -1,5 +1,6 @@
 //! Runs a program on the interpreter, and compares it with what it should give.
 
+mod agreement;
 mod compare;
 mod layers;
 mod locate;
@@ -10,11 +11,13 @@ mod quality;
 use std::fmt::{self, Display, Formatter};
 use std::path::Path;
 
+pub use self::agreement::Agreement;
 pub use self::compare::Comparison;
 use self::locate::{Fault, Lead};
 use self::model::Model;
 pub use self::quality::Quality;
 use crate::base::error::{Within, ensure, invalid};
+use crate::models::Role;
 use crate::{Array, Compiler, DType, Interpreter, Quantization, Result};
 
 /// One call of a method: its inputs, and the outputs that it should give.
@@ -48,6 +51,12 @@ pub struct Verification {
     pub quality: Option<Quality>,
     /// If that was calibrated, the quality of the same formats without.
     pub uncalibrated: Option<Quality>,
+    /// That of an embedder, a classifier or a tagger from a checkpoint, if it is quantised or cast.
+    pub agreement: Option<Agreement>,
+    /// If that was calibrated, the agreement of the same formats without.
+    pub uncalibrated_agreement: Option<Agreement>,
+    /// What those two were measured on.
+    inputs: String,
     unmeasured_layers: usize,
     leads: Vec<Lead>,
 }
@@ -62,7 +71,19 @@ impl Verification {
 
     fn of(outputs: Vec<Comparison>) -> Self {
         let (rounding, layers, quality, uncalibrated, leads) = Default::default();
-        Self { outputs, rounding, layers, quality, uncalibrated, unmeasured_layers: 0, leads }
+        let (agreement, uncalibrated_agreement, inputs, unmeasured_layers) = Default::default();
+        Self {
+            outputs,
+            rounding,
+            layers,
+            quality,
+            uncalibrated,
+            agreement,
+            uncalibrated_agreement,
+            inputs,
+            unmeasured_layers,
+            leads,
+        }
     }
 
     /// Whether every output is within the tolerance of its dtype, quantising and casting aside,
@@ -71,6 +92,7 @@ impl Verification {
         self.outputs.iter().all(Comparison::agrees)
             && self.rounding.iter().all(Comparison::is_sound)
             && self.quality.iter().all(|quality| quality.kl_mean.is_finite())
+            && self.agreement.iter().all(|agreement| agreement.loss().is_finite())
     }
 
     /// What quantising and casting add to the output that they change most: the root mean square
@@ -91,6 +113,13 @@ impl Display for Verification {
         if let Some(quality) = &self.quality {
             f.write_str(if self.outputs.is_empty() { "" } else { "\n" })?;
             quality.write(self.uncalibrated.as_ref(), f)?;
+        }
+        if let Some(agreement) = &self.agreement {
+            f.write_str(if self.outputs.is_empty() { "" } else { "\n" })?;
+            writeln!(f, "Against the float model, on {}:\n{agreement}", self.inputs)?;
+            if let Some(plain) = &self.uncalibrated_agreement {
+                quality::write_uncalibrated(plain, plain.loss() < agreement.loss(), f)?;
+            }
         }
         self.leads.iter().try_for_each(|lead| writeln!(f, "\n{lead}"))
     }
@@ -127,7 +156,8 @@ impl Compiler {
     ///
     /// Quantising and casting are measured apart, layer by layer. A NaN, or a difference that a
     /// pass causes, is traced to the first node that has it. A quantised language model is also
-    /// measured on a [text](Self::evaluation_text), which is all that a checkpoint needs.
+    /// measured on a [text](Self::evaluation_text), which is all that a checkpoint needs. An encoder
+    /// gets an [`Agreement`], on the examples or else on a text or on synthetic pictures.
     ///
     /// ```
     /// let verification = aten_mlx::Compiler::new().verify("examples/circle.pt2", "forward", &[])?;
@@ -147,10 +177,21 @@ impl Compiler {
 
 fn verify(model: &Model, examples: &[Example]) -> Result<Verification> {
     let (rounded, exact) = (model.options(), &model.options().without_rounding());
-    let mut qualities = model.quality().within(|| "measuring on a text")?.into_iter();
     let mut it = Verification::of(Vec::new());
-    (it.quality, it.uncalibrated) = (qualities.next(), qualities.next());
-    if examples.is_empty() && !model.has_samples() && it.quality.is_some() {
+    if let Role::Encoder(task) = model.method.role {
+        if rounded.rounds() || model.pipeline.compiler.measuring.evaluation_text.is_some() {
+            let (inputs, all) = Agreement::measure(model, task, examples)?;
+            (it.inputs, it.agreement, it.uncalibrated_agreement) =
+                (inputs, Some(all[0]), all.get(1).copied());
+        }
+    } else {
+        let mut qualities = model.quality().within(|| "measuring on a text")?.into_iter();
+        (it.quality, it.uncalibrated) = (qualities.next(), qualities.next());
+    }
+    if examples.is_empty()
+        && !model.has_samples()
+        && (it.quality.is_some() || it.agreement.is_some())
+    {
         return Ok(it);
     }
     let examples =

@@ -12,7 +12,7 @@ use crate::front::graph::Input;
 use crate::front::pt2::Archive;
 use crate::models::{FORWARD, Method, Request, Role};
 use crate::ops::Cx;
-use crate::passes::Options;
+use crate::passes::{Options, Tuned};
 use crate::serialize::Package;
 use crate::{Array, Compiler, DType, Interpreter, Progress, Result};
 
@@ -83,6 +83,14 @@ impl Model {
 
     pub fn has_samples(&self) -> bool {
         self.samples.is_some()
+    }
+
+    /// If it is calibrated, the options for the same formats without.
+    pub fn uncalibrated(&self) -> Option<Options> {
+        let options = self.options();
+        let formats = options.tuned.iter().map(|(weight, it)| (weight.clone(), (it.0, None)));
+        (self.pipeline.compiler.measuring.calibrates && !options.tuned.is_empty())
+            .then(|| Options { tuned: Tuned::from_iter(formats).into(), ..options.clone() })
     }
 
     /// What rounding does to a language model's predictions, if it is one and is rounded or has a text.

@@ -1,7 +1,7 @@
 //! Measures what rounding does to a language model's predictions on a text.
 
 use std::collections::HashSet;
-use std::fmt::{self, Formatter};
+use std::fmt::{self, Display, Formatter};
 
 use super::model::Model;
 use crate::base::size::product;
@@ -9,7 +9,7 @@ use crate::calibrate::divergence::by_token;
 use crate::calibrate::texts::{EVALUATION, call};
 use crate::interpret::nodes::Value;
 use crate::ir::{Inst, Program};
-use crate::passes::{Options, Tuned};
+use crate::passes::Options;
 use crate::wire::OpNode;
 use crate::{DType, Interpreter, Result};
 
@@ -47,13 +47,7 @@ impl Quality {
         let mut original =
             model.load(pipeline.run_passes(original, &options.without_rounding())?)?;
         let mut files = vec![compile(options)?];
-        if pipeline.compiler.measuring.calibrates {
-            let formats = options.tuned.iter().map(|(weight, it)| (weight.clone(), (it.0, None)));
-            files.push(compile(&Options {
-                tuned: Tuned::from_iter(formats).into(),
-                ..options.clone()
-            })?);
-        }
+        files.extend(model.uncalibrated().as_ref().map(compile).transpose()?);
         let bits =
             Vec::from_iter(files.iter().map(|it| 8.0 * it.len() as f64 / weights.max(1) as f64));
         let mut programs =
@@ -99,15 +93,23 @@ impl Quality {
         writeln!(f, "Against the float model, on {} tokens:", self.tokens)?;
         writeln!(f, "{}, {:.2} bits for each weight", self.scores(), self.bits)?;
         let Some(plain) = uncalibrated else { return Ok(()) };
-        writeln!(f, "Without calibration: {}", plain.scores())?;
-        if plain.kl_mean < self.kl_mean {
-            writeln!(
-                f,
-                "Calibration came out worse than none; leave it out, or give it a longer text like this one."
-            )?;
-        }
-        Ok(())
+        write_uncalibrated(plain.scores(), plain.kl_mean < self.kl_mean, f)
     }
+}
+
+pub(super) fn write_uncalibrated(
+    scores: impl Display,
+    is_better: bool,
+    f: &mut Formatter,
+) -> fmt::Result {
+    writeln!(f, "Without calibration: {scores}")?;
+    if is_better {
+        writeln!(
+            f,
+            "Calibration came out worse than none; leave it out, or give it more inputs like these."
+        )?;
+    }
+    Ok(())
 }
 
 /// The numbers that the model stores, each packed one too.

@@ -1,5 +1,6 @@
 //! Language models that are built from checkpoints, against transformers' answers.
 
+mod agreement;
 mod bad_input;
 mod calibration;
 mod commands;

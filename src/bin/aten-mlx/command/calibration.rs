@@ -18,7 +18,7 @@ pub struct Options {
     /// Run the model, and correct each layer for the errors so far; this takes minutes
     #[arg(long)]
     calibrate: bool,
-    /// Calibrate a language model on this text, in place of the built-in one
+    /// Calibrate a language model or a text encoder on this text, in place of the built-in one
     #[arg(long, value_name = "FILE", conflicts_with = "calibration_calls")]
     calibration_text: Option<PathBuf>,
     /// Calibrate on recorded inputs, as call0.input0, ...; with NAME=, those of that method

@@ -13,7 +13,7 @@ Examples:
   aten-mlx verify model.pt2 --expect io.safetensors   # against PyTorch
   aten-mlx verify model.pt2                           # with and without the passes
   aten-mlx verify model.pt2 --quantize 4w             # what quantising costs, and where
-  aten-mlx verify OWNER/MODEL --quantize 4w           # a language model's KL divergence on a text";
+  aten-mlx verify OWNER/MODEL --quantize 4w           # KL divergence, or an embedder's cosine, on a text";
 
 /// Run a model on the reference interpreter, and compare its outputs
 #[derive(clap::Args)]
@@ -26,10 +26,10 @@ pub struct Args {
     /// sample inputs are run with and without the passes
     #[arg(long, value_name = "IO.safetensors")]
     expect: Option<PathBuf>,
-    /// The text on which a language model is measured, in place of the built-in one
+    /// The text on which a language model or a text encoder is measured, in place of the built-in one
     #[arg(long, value_name = "FILE")]
     text: Option<PathBuf>,
-    /// The method to call
+    /// The method to call, such as encode_text or encode_image of a model with two towers
     #[arg(long, value_name = "NAME", default_value = "forward")]
     method: String,
     /// The weights of a .pte that was compiled with --weights
