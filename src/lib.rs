@@ -80,4 +80,6 @@ pub use serialize::{abandon_saves, save_atomically};
 #[cfg(feature = "generate")]
 pub use tools::generate::{Generation, Generator, Transcriber};
 pub use tools::inspect::{Check, CheckedModel, Inspection};
+#[cfg(feature = "generate")]
+pub use tools::trial::Trial;
 pub use tools::verify::{Agreement, Comparison, Example, Quality, Verification};

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::base::error::{ensure, invalid};
 use crate::compile::folder::is_part_of;
 use crate::compile::report::Observer;
+use crate::front::companions::Media;
 use crate::serialize::{Draft, Package, commit, is_same_place};
 use crate::{Report, Result, save_atomically};
 
@@ -19,6 +20,7 @@ pub struct Compiled {
     pub(crate) sources: Vec<PathBuf>,
     /// The checkpoint's folder, if it was compiled from one.
     pub(crate) checkpoint: Option<PathBuf>,
+    pub(crate) media: Media,
     /// An end token that the checkpoint's model has no logit for.
     pub(crate) impossible_end: Option<i64>,
 }

@@ -13,6 +13,7 @@ use super::pipeline::{Pipeline, Subject};
 use super::sources::Source;
 use crate::base::error::{Within, ensure, invalid};
 use crate::front::checkpoint::Checkpoint;
+use crate::front::companions::Media;
 use crate::front::graph::Graph;
 use crate::front::pt2::{Archive, graph_in_memory};
 use crate::models::{Constants, FORWARD};
@@ -47,6 +48,7 @@ pub struct Methods {
     leader: String,
     /// The checkpoint that they come from, whose tokenizer goes with the program.
     checkpoint: Option<PathBuf>,
+    media: Media,
     impossible_end: Option<i64>,
     /// Those of `keep_on_cpu` that have named no op so far.
     idle_patterns: Vec<WildMatch>,
@@ -70,6 +72,7 @@ impl Methods {
             derived: Constants::new(),
             leader: String::new(),
             checkpoint: None,
+            media: Media::default(),
             impossible_end: None,
             tuned: Arc::default(),
             waiting: Vec::new(),
@@ -205,6 +208,7 @@ impl Methods {
             observer: self.pipeline.compiler.observer,
             sources: self.sources,
             checkpoint: self.checkpoint,
+            media: self.media,
             impossible_end: self.impossible_end,
         })
     }
@@ -290,6 +294,7 @@ impl Methods {
         let ends = [given, &own].into_iter().find_map(|all| all.get("get_eos_ids"));
         if checkpoint.is_some() {
             self.checkpoint = checkpoint.clone();
+            self.media = super::folder::media(&**model, &own);
             self.impossible_end = ends
                 .zip(model.vocabulary())
                 .and_then(|(ends, count)| language::impossible_end(ends, count));

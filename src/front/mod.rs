@@ -7,6 +7,8 @@ pub(crate) mod graph;
 pub(crate) mod holding;
 #[cfg(feature = "hub")]
 pub(crate) mod hub;
+#[cfg(feature = "generate")]
+pub(crate) mod images;
 pub(crate) mod pt2;
 pub(crate) mod twins;
 #[cfg(feature = "generate")]

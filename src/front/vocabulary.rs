@@ -3,10 +3,13 @@
 use std::mem;
 use std::path::Path;
 
-use tokenizers::normalizers::{Replace, Sequence};
-use tokenizers::{EncodeInput, NormalizerWrapper, PostProcessor, Tokenizer, TruncationParams};
+use serde_json::Value as Json;
+use tokenizers::normalizers::{Lowercase, Replace, Sequence};
+use tokenizers::{
+    EncodeInput, Encoding, NormalizerWrapper, PostProcessor, Tokenizer, TruncationParams,
+};
 
-use crate::base::error::{ensure, invalid};
+use crate::base::error::{ensure, invalid, over_limit};
 use crate::front::companions::{self, Companions};
 use crate::{Error, Result};
 
@@ -20,20 +23,42 @@ fn fault(error: tokenizers::Error) -> Error {
     invalid!("tokenizer.json: {error}")
 }
 
+fn json_in<'a>(folder: &Path, files: &'a Companions) -> Result<&'a [u8]> {
+    companions::find(files, "tokenizer.json").ok_or_else(|| {
+        invalid!("there is no tokenizer.json; transformers' save_pretrained writes one")
+            .missing(folder.join("tokenizer.json"))
+    })
+}
+
 impl Vocabulary {
     pub fn in_folder(folder: &Path, files: &Companions) -> Result<Self> {
-        let json = companions::find(files, "tokenizer.json").ok_or_else(|| {
-            invalid!("there is no tokenizer.json; transformers' save_pretrained writes one")
-                .missing(folder.join("tokenizer.json"))
-        })?;
-        Self::parse(json).map_err(fault)
+        Self::parse(json_in(folder, files)?, false).map_err(fault)
     }
 
-    fn parse(json: &[u8]) -> tokenizers::Result<Self> {
+    /// An encoder's tokenizer has two more ways to find a special token, which would get past
+    /// [`Self::escape`]: in the normalised text, and among a unigram model's pieces.
+    pub fn for_encoder(folder: &Path, files: &Companions, lower_case: bool) -> Result<Self> {
+        const NEVER: f64 = -1e6;
+        let mut json: Json =
+            serde_json::from_slice(json_in(folder, files)?).map_err(|error| fault(error.into()))?;
+        let added = json.get_mut("added_tokens").and_then(Json::as_array_mut).into_iter().flatten();
+        let mut scores = Vec::new();
+        for token in added.filter(|token| token["special"] == true) {
+            token["normalized"] = false.into();
+            scores.push(format!("/model/vocab/{}/1", token["id"]));
+        }
+        for place in scores {
+            json.pointer_mut(&place).into_iter().for_each(|score| *score = NEVER.into());
+        }
+        Self::parse(json.to_string().as_bytes(), lower_case).map_err(fault)
+    }
+
+    fn parse(json: &[u8], lower_case: bool) -> tokenizers::Result<Self> {
         let mut tokenizer = Tokenizer::from_bytes(json)?;
         // These may be left over from training.
         tokenizer.with_padding(None).with_truncation(None)?;
         let mut steps: Vec<NormalizerWrapper> = vec![Replace::new(BREAK.to_string(), "")?.into()];
+        steps.extend(lower_case.then(|| Lowercase.into()));
         steps.extend(tokenizer.get_normalizer().cloned());
         tokenizer.with_normalizer(Some(Sequence::new(steps)))?;
         Ok(Self(tokenizer))
@@ -41,6 +66,16 @@ impl Vocabulary {
 
     pub fn id(&self, token: &str) -> Option<u32> {
         self.0.token_to_id(token)
+    }
+
+    pub fn is_special(&self, id: u32) -> bool {
+        let added = self.0.get_added_vocabulary().get_added_tokens_decoder();
+        added.get(&id).is_some_and(|token| token.special)
+    }
+
+    /// The text of one token.
+    pub fn piece(&self, id: u32) -> Result<String> {
+        self.0.decode(&[id], false).map_err(fault)
     }
 
     /// Makes a message encode as plain text, so that it cannot end its own turn.
@@ -59,7 +94,36 @@ impl Vocabulary {
 
     /// With `add_special`, the tokenizer adds what it puts around any text, such as a first token.
     pub fn encode(&self, text: &str, add_special: bool) -> Result<Vec<u32>> {
-        Ok(self.0.encode(text, add_special).map_err(fault)?.get_ids().to_vec())
+        Ok(self.encoding(text, add_special)?.get_ids().to_vec())
+    }
+
+    pub fn encoding(&self, text: &str, add_special: bool) -> Result<Encoding> {
+        self.0.encode(text, add_special).map_err(fault)
+    }
+
+    /// A text or a pair in at most `limit` tokens, with the special ones, and how many it had.
+    /// The longer text loses its end first.
+    pub fn cut(
+        &mut self,
+        first: &str,
+        second: Option<&str>,
+        limit: usize,
+    ) -> Result<(Encoding, usize)> {
+        let input: EncodeInput = second.map_or(first.into(), |second| (first, second).into());
+        let whole = self.0.encode(input.clone(), true).map_err(fault)?;
+        let count = whole.len();
+        if count <= limit {
+            return Ok((whole, count));
+        }
+        let added = self.0.get_post_processor().map_or(0, |it| it.added_tokens(second.is_some()));
+        ensure!(
+            limit > added + usize::from(second.is_some()),
+            over_limit!("{limit} tokens leave no room for a text")
+        );
+        let truncation = TruncationParams { max_length: limit, ..TruncationParams::default() };
+        let cut = self.0.with_truncation(Some(truncation)).map_err(fault)?.encode(input, true);
+        self.0.with_truncation(None).map_err(fault)?;
+        Ok((cut.map_err(fault)?, count))
     }
 
     /// The tokens of a text or a pair, with the special ones and cut to `longest`, and their types.
@@ -69,16 +133,8 @@ impl Vocabulary {
         second: Option<&str>,
         longest: usize,
     ) -> Result<[Vec<u32>; 2]> {
-        let added = self.0.get_post_processor().map_or(0, |it| it.added_tokens(second.is_some()));
-        ensure!(
-            longest > added,
-            invalid!("its special tokens leave no room for a text in {longest}")
-        );
-        let cut = TruncationParams { max_length: longest, ..Default::default() };
-        let input: EncodeInput = second.map_or(first.into(), |second| (first, second).into());
-        let encoded = self.0.with_truncation(Some(cut)).and_then(|it| it.encode(input, true));
-        self.0.with_truncation(None).map_err(fault)?;
-        encoded.map(|it| [it.get_ids().into(), it.get_type_ids().into()]).map_err(fault)
+        let (cut, _) = self.cut(first, second, longest)?;
+        Ok([cut.get_ids().into(), cut.get_type_ids().into()])
     }
 
     /// Decodes the tokens that will follow `before`.

@@ -9,7 +9,8 @@ use std::path::Path;
 
 use self::files::{Contents, Folder};
 use crate::base::error::{Within, ensure, invalid};
-use crate::front::companions;
+use crate::front::companions::{self, Media};
+use crate::models::{Constants, Model, Role};
 use crate::serialize::is_same_place;
 use crate::{Compiled, Result};
 
@@ -18,7 +19,7 @@ pub(crate) const PROGRAM: &str = "model.pte";
 
 impl Compiled {
     /// Writes `model.pte` into `folder`, which is made if need be, with the checkpoint's tokenizer,
-    /// chat template and configuration. A failure leaves the folder as it was.
+    /// chat template, image settings and configuration. A failure leaves the folder as it was.
     ///
     /// What an earlier save wrote there is replaced or removed. Any other file in the way is an
     /// error. A program that does not come from a checkpoint is refused, as it has no tokenizer.
@@ -35,7 +36,7 @@ impl Compiled {
             invalid!("it holds another checkpoint; name another folder").within(place())
         );
         super::language::refuse_end(self.impossible_end).within(place)?;
-        let companions = companions::for_runners(checkpoint).within(place)?;
+        let companions = companions::for_runners(checkpoint, self.media).within(place)?;
         let write = |out: &mut dyn std::io::Write| self.write(out);
         let small = companions.iter().map(|(name, bytes)| (*name, Contents::Bytes(bytes)));
         let files = Vec::from_iter(small.chain([(PROGRAM, Contents::Stream(&write))]));
@@ -43,6 +44,31 @@ impl Compiled {
         let folder = Folder::open(folder).within(place)?;
         folder.replace(&files, reserved, |path| self.check_destination(path))
     }
+}
+
+/// An encoder has a length if it takes texts, and a second method if it takes images too.
+pub(super) fn media(model: &dyn Model, constants: &Constants) -> Media {
+    let methods = model.methods();
+    match methods.iter().filter(|method| matches!(method.role, Role::Encoder(_))).count() {
+        1 if !constants.contains_key("get_max_seq_len") => Media::Images,
+        2.. => Media::Both,
+        _ => Media::Texts,
+    }
+}
+
+/// The path of the program in a folder that a user names.
+#[cfg(feature = "generate")]
+pub(crate) fn program_in(folder: &Path) -> Result<std::path::PathBuf> {
+    let program = folder.join(PROGRAM);
+    ensure!(
+        program.exists(),
+        invalid!(
+            "{} is not a folder with a {PROGRAM}; compile a checkpoint to a folder first",
+            folder.display()
+        )
+        .missing(&program)
+    );
+    Ok(program)
 }
 
 /// Whether it has weights under a name that transformers, mlx-lm or Meta's own code loads.

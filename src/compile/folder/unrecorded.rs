@@ -10,6 +10,8 @@ use crate::wire::program::Program;
 
 /// What version 0.1.0, which kept no record, wrote for a GGUF file.
 const FROM_GGUF: [&str; 3] = ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"];
+/// It copied no settings of sentence-transformers, which are the last names.
+const RELEASED_NAMES: usize = 14;
 const PAIR: [&str; 2] = ["vocab.json", "merges.txt"];
 const VOCABULARIES: [&str; 4] = ["tokenizer.json", "tokenizer.model", "tekken.json", "vocab.json"];
 
@@ -71,7 +73,7 @@ fn released_companions(folder: &Path) -> &'static [&'static str] {
     match () {
         () if holds_checkpoint(folder) => &[],
         () if is_converted => &FROM_GGUF,
-        () if is_copied => &companions::NAMES,
+        () if is_copied => &companions::NAMES[..RELEASED_NAMES],
         () => &[],
     }
 }

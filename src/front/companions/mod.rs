@@ -1,4 +1,4 @@
-//! The small files that go with a language model: its tokenizer, chat template and settings.
+//! The small files that go with a model: its tokenizer, chat template and settings.
 
 pub(super) mod bpe;
 pub(crate) mod json;
@@ -10,14 +10,18 @@ mod template;
 #[cfg(feature = "generate")]
 mod to_json;
 pub(super) mod tokens;
+mod word_pieces;
 
 use std::fs;
 use std::path::Path;
 
-pub(crate) use self::runners::for_runners;
+pub(crate) use self::runners::{Media, for_runners};
 pub(crate) use self::tokens::Tokens;
 #[cfg(feature = "generate")]
-pub(crate) use self::{settings::special_tokens, template::ChatTemplate};
+pub(crate) use self::{
+    settings::{parsed, special_tokens},
+    template::ChatTemplate,
+};
 use super::checkpoint::gguf;
 use crate::base::error::{Within, ensure, invalid, reading};
 use crate::{Reason, Result};
@@ -26,7 +30,7 @@ use crate::{Reason, Result};
 pub(crate) const NAMES: [&str; 16] = [
     "config.json",
     "generation_config.json",
-    "preprocessor_config.json",
+    IMAGE_SETTINGS,
     "tokenizer.json",
     "tokenizer.model",
     "tekken.json",
@@ -42,6 +46,9 @@ pub(crate) const NAMES: [&str; 16] = [
     "config_sentence_transformers.json",
 ];
 
+pub(crate) const IMAGE_SETTINGS: &str = "preprocessor_config.json";
+/// Where transformers 5 puts the image settings of a model that takes texts too.
+pub(crate) const JOINT_SETTINGS: &str = "processor_config.json";
 const TOKENIZER: &str = "tokenizer.json";
 const SETTINGS: &str = "tokenizer_config.json";
 
@@ -92,8 +99,10 @@ fn read_file(folder: &Path, name: &'static str) -> Result<Option<(&'static str, 
 }
 
 fn completed(mut files: Companions) -> Result<Companions> {
-    if find(&files, TOKENIZER).is_none() {
-        files.extend(pairs::tokenizer(&files)?.map(|json| (TOKENIZER, json)));
+    for make in [pairs::tokenizer, word_pieces::tokenizer] {
+        if find(&files, TOKENIZER).is_none() {
+            files.extend(make(&files)?.map(|json| (TOKENIZER, json)));
+        }
     }
     Ok(files)
 }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde_json::{Value as Json, json};
 
 use super::bpe::{self, File, Model};
-use super::settings::{parsed, special_tokens, spelling};
+use super::settings::{parsed, special_tokens, spelling, tokenizer_class};
 use super::{Companions, SETTINGS, find};
 use crate::Result;
 use crate::base::error::invalid;
@@ -19,10 +19,7 @@ pub(super) fn tokenizer(files: &Companions) -> Result<Option<Vec<u8>>> {
     let (Some(vocab), Some(merges)) = (find(files, "vocab.json"), find(files, "merges.txt")) else {
         return Ok(None);
     };
-    let (settings, config): (Json, Json) =
-        (parsed(files, SETTINGS)?, parsed(files, "config.json")?);
-    let class = [&settings["tokenizer_class"], &config["tokenizer_class"], &config["model_type"]];
-    let class = class.into_iter().find_map(Json::as_str).unwrap_or_default().to_lowercase();
+    let (settings, class): (Json, _) = (parsed(files, SETTINGS)?, tokenizer_class(files)?);
     let (splitting, normalizer) = match &class {
         class if class.starts_with("qwen3_5") => ("qwen35", json!({"type": "NFC"})),
         class if class.starts_with("qwen") => ("qwen2", json!({"type": "NFC"})),
@@ -37,7 +34,8 @@ pub(super) fn tokenizer(files: &Companions) -> Result<Option<Vec<u8>>> {
         line.split_once(' ').ok_or_else(|| invalid!("merges.txt has {line:?}, not two tokens"))
     });
     let named = special_tokens(files)?;
-    let added = added_tokens(files, &settings, &named, &vocab)?;
+    let usual = ["bos_token", "eos_token", "unk_token"].map(|role| (role, USUAL));
+    let added = added_tokens(files, &settings, &named, &vocab, &usual)?;
     let first = named.get("bos_token").filter(|_| settings["add_bos_token"] == true);
     let first = added.iter().find(|(_, token)| first.is_some_and(|it| token["content"] == **it));
     let first = first.map(|(id, token)| bpe::starting_with(*id, spelling(token).unwrap_or(USUAL)));
@@ -57,18 +55,20 @@ pub(super) fn tokenizer(files: &Companions) -> Result<Option<Vec<u8>>> {
 }
 
 /// Those that are listed with ids, and then the special ones, which get new ids if they have none.
-fn added_tokens(
+/// `usual` has the token for each role that the settings may leave out.
+pub(super) fn added_tokens(
     files: &Companions,
     settings: &Json,
     named: &BTreeMap<String, String>,
     vocab: &IndexMap<String, usize>,
+    usual: &[(&str, &str)],
 ) -> Result<BTreeMap<usize, Json>> {
     let map: Json = parsed(files, "special_tokens_map.json")?;
     let lists = [settings, &map].into_iter().flat_map(|source| {
         ["additional_special_tokens", "extra_special_tokens"].map(|key| source[key].as_array())
     });
-    let roles = ["bos_token", "eos_token", "unk_token"].into_iter().filter_map(|role| {
-        named.get(role).map(String::as_str).or(settings.get(role).is_none().then_some(USUAL))
+    let roles = usual.iter().filter_map(|&(role, usual)| {
+        named.get(role).map(String::as_str).or(settings.get(role).is_none().then_some(usual))
     });
     let special = roles.chain(named.values().map(String::as_str));
     let special = Vec::from_iter(special.chain(lists.flatten().flatten().filter_map(spelling)));

@@ -8,23 +8,49 @@ use serde_json::Value as Json;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::settings::{chat_template, parsed};
-use super::{Companions, TOKENIZER, Tokens, read};
+use super::{Companions, IMAGE_SETTINGS, JOINT_SETTINGS, TOKENIZER, Tokens, find, read, read_file};
 use crate::Result;
 use crate::base::error::{Within, ensure, invalid};
 
+/// What a model takes, and so what its folder must be able to prepare.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Media {
+    #[default]
+    Texts,
+    Images,
+    Both,
+}
+
 /// A checkpoint's companions, as an output folder holds them.
-pub(crate) fn for_runners(checkpoint: &Path) -> Result<Companions> {
+pub(crate) fn for_runners(checkpoint: &Path, media: Media) -> Result<Companions> {
     let mut files = read(checkpoint)?;
-    check(&files).within(|| checkpoint.display())?;
+    if media != Media::Texts && find(&files, IMAGE_SETTINGS).is_none() {
+        files.push((IMAGE_SETTINGS, image_settings(checkpoint).within(|| checkpoint.display())?));
+    }
+    check(&files, media).within(|| checkpoint.display())?;
     if let Some((_, json)) = files.iter_mut().find(|(name, _)| *name == TOKENIZER) {
         keep_spaces(json).map_err(|error| invalid!("{TOKENIZER} is damaged").because(error))?;
     }
     Ok(files)
 }
 
-fn check(files: &Companions) -> Result<()> {
+/// For a checkpoint that has no file of them alone.
+fn image_settings(checkpoint: &Path) -> Result<Vec<u8>> {
+    let joint: Json =
+        parsed(&Vec::from_iter(read_file(checkpoint, JOINT_SETTINGS)?), JOINT_SETTINGS)?;
+    let settings = &joint["image_processor"];
     ensure!(
-        Tokens::of(files)?.count > 0,
+        settings.is_object(),
+        invalid!(
+            "it has no image settings; add its {IMAGE_SETTINGS}, or name a .pte file as the output"
+        )
+    );
+    Ok(format!("{settings:#}\n").into_bytes())
+}
+
+fn check(files: &Companions, media: Media) -> Result<()> {
+    ensure!(
+        media == Media::Images || Tokens::of(files)?.count > 0,
         invalid!(
             "it has no tokenizer that runners read; add its {TOKENIZER}, or name a .pte file as the \
              output"
@@ -34,7 +60,7 @@ fn check(files: &Companions) -> Result<()> {
         parsed::<IgnoredAny>(files, name)?;
     }
     #[cfg(feature = "generate")]
-    if super::find(files, TOKENIZER).is_some() {
+    if find(files, TOKENIZER).is_some() {
         crate::front::vocabulary::Vocabulary::in_folder(Path::new(""), files)?;
     }
     chat_template(files).map(drop)

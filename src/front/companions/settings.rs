@@ -10,11 +10,19 @@ use crate::Result;
 use crate::base::error::invalid;
 
 /// A file's JSON, or the default if there is no such file.
-pub(super) fn parsed<T: DeserializeOwned + Default>(files: &Companions, name: &str) -> Result<T> {
+pub(crate) fn parsed<T: DeserializeOwned + Default>(files: &Companions, name: &str) -> Result<T> {
     find(files, name).map_or(Ok(T::default()), |bytes| {
         serde_json::from_slice(bytes)
             .map_err(|error| invalid!("{name} is malformed").because(error))
     })
+}
+
+/// In lower case. The type of the model stands for its usual one.
+pub(super) fn tokenizer_class(files: &Companions) -> Result<String> {
+    let (settings, config): (Json, Json) =
+        (parsed(files, SETTINGS)?, parsed(files, "config.json")?);
+    let class = [&settings["tokenizer_class"], &config["tokenizer_class"], &config["model_type"]];
+    Ok(class.into_iter().find_map(Json::as_str).unwrap_or_default().to_lowercase())
 }
 
 /// A token is given as its text, or with its flags.

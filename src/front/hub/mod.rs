@@ -166,6 +166,7 @@ impl HubModel {
         let of_modules = modules::files(&folder)?;
         let small = companions::NAMES
             .into_iter()
+            .chain([companions::JOINT_SETTINGS])
             .chain(of_modules.iter().map(String::as_str))
             .filter(|name| has(name));
         self.fetch(cache, remote, small.chain(weights.iter().map(|name| name.as_str())))?;

@@ -14,7 +14,7 @@ use crate::Result;
 use crate::base::error::{Within, ensure, invalid, over_limit};
 use crate::base::sampling;
 use crate::base::text::counted;
-use crate::compile::folder::PROGRAM;
+use crate::compile::folder::program_in;
 use crate::front::companions::{self, ChatTemplate};
 use crate::front::vocabulary::Vocabulary;
 
@@ -57,19 +57,11 @@ impl Generator {
     /// Opens `model.pte` and `tokenizer.json` in `folder`, and its chat template if it has one.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
-        let (program, place) = (folder.join(PROGRAM), || folder.display());
-        ensure!(
-            program.exists(),
-            invalid!(
-                "{} is not a folder with a {PROGRAM}; compile a checkpoint to a folder first",
-                place()
-            )
-            .missing(&program)
-        );
+        let (program, place) = (program_in(folder)?, || folder.display());
+        let mut model = Model::open(&program)?;
         let files = companions::read(folder)?;
         let vocabulary = Vocabulary::in_folder(folder, &files).within(place)?;
         let template = ChatTemplate::find(&files).within(place)?;
-        let mut model = Model::open(&program)?;
         if model.end_tokens.is_empty() {
             let named = companions::special_tokens(&files).within(place)?;
             model.end_tokens.extend(named.get("eos_token").and_then(|text| vocabulary.id(text)));

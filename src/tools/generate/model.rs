@@ -17,7 +17,7 @@ pub(super) struct Model {
 
 impl Model {
     pub fn open(path: &Path) -> Result<Self> {
-        let mut program = Interpreter::open(path)?;
+        let mut program = open(path)?;
         ensure!(
             !program.method_names().any(|name| name == "text_decoder"),
             invalid!("{} is a speech model, which needs Transcriber::open", path.display())
@@ -43,6 +43,17 @@ impl Model {
         }
         last_row(outputs.first().ok_or_else(|| invalid!("the model gives no logits"))?)
     }
+}
+
+/// Opens a program that writes text.
+pub(super) fn open(path: &Path) -> Result<Interpreter> {
+    let program = Interpreter::open(path)?;
+    let has = |method| program.method_names().any(|name| name == method);
+    ensure!(
+        !has("get_task") || has("get_eos_ids") || has("use_kv_cache"),
+        invalid!("{} writes no text; use `aten-mlx try`", path.display())
+    );
+    Ok(program)
 }
 
 fn last_row(logits: &Array) -> Result<Vec<f64>> {

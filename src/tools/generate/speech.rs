@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::audio::{self, RATE};
-use super::model::numbers;
+use super::model::{numbers, open};
 use crate::base::error::{Within, ensure, invalid};
 use crate::base::sampling::choose;
 use crate::calibrate::texts::call;
@@ -50,7 +50,7 @@ impl Transcriber {
     /// Opens `model.pte`, `tokenizer.json` and `generation_config.json` in `folder`.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
-        let mut program = Interpreter::open(folder.join(PROGRAM))?;
+        let mut program = open(&folder.join(PROGRAM))?;
         let mut constant = |name| numbers(&mut program, name);
         let (&[start], &[context]) =
             (&*constant("decoder_start_token_id")?, &*constant("get_max_context_len")?)

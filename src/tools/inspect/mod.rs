@@ -22,6 +22,8 @@ use crate::serialize::{PteFile, tensor_names};
 use crate::{Result, Target};
 pub use check::{Check, CheckedModel};
 use summary::Summary;
+#[cfg(feature = "generate")]
+pub(crate) use summary::{Method, Value};
 
 /// What a `.pte` file holds, and what the runtime would refuse in it. No weight is read.
 ///
@@ -113,6 +115,11 @@ impl Inspection {
     /// A picture of the data flow, in Graphviz's language.
     pub fn to_dot(&self) -> String {
         dot::draw(&self.0)
+    }
+
+    #[cfg(feature = "generate")]
+    pub(crate) fn method(&self, name: &str) -> Option<&Method> {
+        self.0.methods.iter().find(|method| method.name == name)
     }
 }
 

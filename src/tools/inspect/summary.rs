@@ -54,7 +54,7 @@ pub(super) struct Weights {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub(super) struct Method {
+pub(crate) struct Method {
     pub name: String,
     pub inputs: Vec<Value>,
     pub outputs: Vec<Value>,
@@ -69,7 +69,7 @@ pub(super) struct Method {
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub(super) enum Value {
+pub(crate) enum Value {
     /// The sizes of a dynamic tensor are upper bounds.
     Tensor {
         /// Of an input or output that a delegate names.

@@ -13,6 +13,7 @@ mod positions;
 mod runners;
 mod tokenizers;
 mod tokens;
+mod trials;
 mod whisper;
 
 use aten_mlx::{DType, Target};

@@ -25,6 +25,23 @@ fn only_what_is_needed_is_fetched_and_only_once() {
 }
 
 #[test]
+fn an_embedders_modules_are_fetched_with_it() {
+    let needed = "config.json modules.json model.safetensors vocab.txt sentence_bert_config.json \
+        processor_config.json 1_Pooling/config.json 2_Dense/config.json 2_Dense/model.safetensors";
+    let needed = Vec::from_iter(needed.split(' '));
+    let hub =
+        Hub::new(&[&needed[..], &["2_Dense/pytorch_model.bin", "onnx/config.json"]].concat(), &[]);
+    let modules = ["", "1_Pooling", "2_Dense", "3_Normalize"];
+    hub.state().set("modules.json", json!(modules.map(|path| json!({"path": path, "type": ""}))));
+    hub.reaches_the_compiler(MODEL, &[]);
+    assert_eq!(
+        BTreeSet::from_iter(hub.state().sent.iter().map(String::as_str)),
+        BTreeSet::from_iter(needed)
+    );
+    assert!(hub.cached(&format!("snapshots/{COMMIT}/2_Dense/{WEIGHTS}")).is_file());
+}
+
+#[test]
 fn a_cached_model_needs_no_network() {
     let (hub, offline) = (Hub::plain(), [("HF_HUB_OFFLINE", "1")]);
     hub.compile(MODEL, &offline).failed_with(1, "HF_HUB_OFFLINE is set");

@@ -17,6 +17,7 @@ pub mod progress;
 mod run;
 mod signals;
 pub mod spelling;
+mod trial;
 mod verify;
 
 use std::ffi::OsString;
@@ -50,6 +51,7 @@ Exit status: 0 done, 1 refused or failed, 2 wrong usage, 3 a bug in aten-mlx.";
 enum Command {
     Compile(compile::Args),
     Generate(generate::Args),
+    Try(trial::Args),
     Verify(verify::Args),
     Run(run::Args),
     Inspect(inspect::Args),
@@ -62,6 +64,7 @@ impl Command {
         match self {
             Self::Compile(args) => compile::run(args),
             Self::Generate(args) => generate::run(args),
+            Self::Try(args) => trial::run(args),
             Self::Ops(args) => ops::run(args),
             Self::Verify(args) => verify::run(args),
             Self::Completions(args) => completions::run(args),
