@@ -66,8 +66,10 @@ class Loan:
         tensor = tensor.detach().resolve_conj().resolve_neg()
         storage = tensor.untyped_storage()
         place = self._places.setdefault((tensor.device, storage.data_ptr()), len(self.storages))
-        if place == len(self.storages):
-            self.storages.append(torch.empty(0, dtype=torch.uint8).set_(storage.cpu()).numpy())
+        # Storages may start at one address, as an empty one and its neighbour in a mapped file do.
+        if place == len(self.storages) or storage.nbytes() > self.storages[place].nbytes:
+            data = torch.empty(0, dtype=torch.uint8).set_(storage.cpu()).numpy()
+            self.storages[place : place + 1] = [data]
         shape, strides = list(tensor.shape), list(tensor.stride())
         return name, dtype_name(tensor), place, shape, strides, tensor.storage_offset()
 

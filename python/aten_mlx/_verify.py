@@ -1,5 +1,6 @@
 """Compares a compiled model with eager PyTorch."""
 
+import functools
 import importlib.util
 import os
 from collections.abc import Callable, Mapping
@@ -14,6 +15,9 @@ from aten_mlx._values import decode, dtype_name, encode, encode_call, has_array,
 from aten_mlx.errors import InvalidInputError, MismatchError
 
 ROUNDING = ("quantize", "group_size", "dtype", "bits", "calibrat", "tokenizer", "float_activations")
+
+# Calls a method of a loaded program, whose state lasts.
+Run = Callable[[str, Any], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -59,24 +63,36 @@ def verify(
     call = (as_arguments(args), {name: (kwargs or {})[name] for name in names})
 
     exact = {name: value for name, value in options.items() if not name.startswith(ROUNDING)}
-    ran_on, run = _runner()
-    given = run(compile(program, **cast(Options, exact)).buffer, call)
-    rounded = given if exact == options else run(compile(program, **options).buffer, call)
+    ran_on, load = runner()
+    given = load(compile(program, **cast(Options, exact)).buffer)("forward", call)
+    rounded = given
+    if exact != options:
+        rounded = load(compile(program, **options).buffer)("forward", call)
     wanted = _eager_outputs(eager, call)
     if options.get("llm") and options.get("logits") != "all":
         wanted = [logits[:, -1:] if logits.dim() == 3 else logits for logits in wanted]
-    if len(given) != len(wanted):
-        raise MismatchError(f"there are {len(given)} outputs, and PyTorch gives {len(wanted)}")
     values = (node.meta.get("val") for node in program.graph.nodes)
     used = {dtype_name(value) for value in values if isinstance(value, torch.Tensor)}
     coarsest = next((name for name in ("bfloat16", "float16") if name in used), "float32")
+    largest = largest_error(given, wanted, coarsest)
+    return Verification(ran_on, largest, rounding_share(rounded, given))
+
+
+def largest_error(given: list[Any], wanted: list[Any], coarsest: str) -> float:
+    """Raises `MismatchError` if that is outside the tolerance of the type `coarsest`."""
+    if len(given) != len(wanted):
+        raise MismatchError(f"there are {len(given)} outputs, and PyTorch gives {len(wanted)}")
     agrees, largest, report = _native.compare(
         list(map(encode, given)), list(map(encode, wanted)), coarsest
     )
     if not agrees:
         raise MismatchError(f"the outputs are not PyTorch's:\n{report.rstrip()}")
-    shares = [_share(index, *pair) for index, pair in enumerate(zip(rounded, given, strict=True))]
-    return Verification(ran_on, largest, max(shares, default=0.0))
+    return largest
+
+
+def rounding_share(rounded: list[Any], exact: list[Any]) -> float:
+    pairs = enumerate(zip(rounded, exact, strict=True))
+    return max((_share(index, *pair) for index, pair in pairs), default=0.0)
 
 
 def _loaded(source: Any) -> Any:
@@ -92,18 +108,25 @@ def _loaded(source: Any) -> Any:
     return source
 
 
-def _runner() -> tuple[Literal["runtime", "interpreter"], Callable[[bytes, Any], list[Any]]]:
-    def interpret(pte: bytes, call: Any) -> list[Any]:
-        return [decode(x, True) for x in Interpreter(pte)._native.run("forward", encode_call(call))]
+def runner() -> tuple[Literal["runtime", "interpreter"], Callable[[bytes], Run]]:
+    """Where programs run here, and what loads one."""
+
+    def interpret(pte: bytes) -> Run:
+        run = Interpreter(pte)._native.run
+        return lambda method, call: [decode(x, True) for x in run(method, encode_call(call))]
 
     if importlib.util.find_spec("executorch") is None:
         return "interpreter", interpret
     from executorch.runtime import Runtime
 
-    def execute(pte: bytes, call: Any) -> list[Any]:
-        program = Runtime.get().load_program(pte)
-        inputs = [_tensor(x) if is_torch(x) else x for x in leaves(call)]
-        return [_tensor(x) for x in program.load_method("forward").execute(inputs) if has_array(x)]
+    def execute(pte: bytes) -> Run:
+        load = functools.cache(Runtime.get().load_program(pte).load_method)
+
+        def run(method: str, call: Any) -> list[Any]:
+            inputs = [_tensor(x) if is_torch(x) else x for x in leaves(call)]
+            return [_tensor(x) for x in load(method).execute(inputs) if has_array(x)]
+
+        return run
 
     has_backend = "MLXBackend" in Runtime.get().backend_registry.registered_backend_names
     return ("runtime", execute) if has_backend else ("interpreter", interpret)

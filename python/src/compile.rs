@@ -153,6 +153,11 @@ impl Compiled {
         })
     }
 
+    fn save_folder_with(&self, py: Python, folder: PathBuf, settings: PathBuf) -> PyResult<()> {
+        let program = self.program.clone();
+        self.interrupt.run(py, move || program.save_folder_with(&folder, &settings))
+    }
+
     /// Gives `write` the bytes of the whole file, or with `part` of the program or its weights.
     fn write(&self, py: Python, write: Py<PyAny>, part: Option<String>) -> PyResult<()> {
         let (program, failure) = (self.program.clone(), Arc::new(OnceLock::new()));

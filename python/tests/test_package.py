@@ -34,6 +34,14 @@ def mlp():
     return nn.Sequential(nn.Linear(64, 64), nn.GELU(), nn.Linear(64, 8)).eval()
 
 
+def test_weights_may_start_at_one_address():
+    values, model, x = np.arange(6, dtype="f4"), nn.Linear(3, 2), torch.randn(1, 3)
+    del model.weight, model.bias
+    model.bias = nn.Parameter(torch.from_numpy(values[:2]))
+    model.weight = nn.Parameter(torch.from_numpy(values.reshape(2, 3)))
+    torch.testing.assert_close(aten_mlx.run(aten_mlx.compile(model, (x,)), x)[0], model(x))
+
+
 def test_every_kind_of_source_gives_the_same_file(tmp_path):
     model, x = mlp(), torch.randn(2, 64)
     program = torch.export.export(model, (x,))

@@ -1,5 +1,6 @@
 //! Saves a program with its tokenizer and chat template beside it.
 
+mod exported;
 mod files;
 mod record;
 mod unrecorded;

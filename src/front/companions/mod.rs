@@ -15,7 +15,7 @@ mod word_pieces;
 use std::fs;
 use std::path::Path;
 
-pub(crate) use self::runners::{Media, for_runners};
+pub(crate) use self::runners::{Media, for_export, for_runners};
 pub(crate) use self::tokens::Tokens;
 #[cfg(feature = "generate")]
 pub(crate) use self::{

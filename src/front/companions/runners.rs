@@ -66,6 +66,15 @@ fn check(files: &Companions, media: Media) -> Result<()> {
     chat_template(files).map(drop)
 }
 
+/// Those of an export, which may take images or sound, and so have no tokenizer.
+pub(crate) fn for_export(settings: &Path) -> Result<Companions> {
+    if settings.join(TOKENIZER).exists() {
+        for_runners(settings, Media::Texts)
+    } else {
+        read(settings)
+    }
+}
+
 /// SentencePiece's decoder drops a text's first space. `TextLLMRunner` decodes each token as a text
 /// of its own, so it would drop them all.
 fn keep_spaces(json: &mut Vec<u8>) -> serde_json::Result<()> {

@@ -181,10 +181,13 @@ pub fn run(args: Args) -> Result<()> {
         });
     }
     let mut methods = compiler.methods();
-    for (name, path) in models {
+    let folder = is_folder.then_some(&*args.output);
+    for ((name, path), given) in models.into_iter().zip(&args.models) {
         methods = match name {
             Some(name) => methods.archive_as(name, path)?,
-            None => methods.archive(path)?,
+            None => methods
+                .archive(path)
+                .map_err(|error| super::spelling::with_arguments(error, given, folder))?,
         };
     }
     let compiled = methods.finish()?;

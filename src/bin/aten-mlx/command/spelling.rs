@@ -1,5 +1,8 @@
 //! The library's messages name options as Rust sets them. This respells those for other users.
 
+use std::path::Path;
+
+use aten_mlx::Error;
 use clap::{ArgAction, Args, Command};
 
 const PREFIX: &str = "Compiler::";
@@ -50,5 +53,25 @@ impl Spelling {
             }
             _ => format!("{name}="),
         }
+    }
+}
+
+/// Fills the user's own arguments into the Python command that a refusal suggests.
+pub fn with_arguments(error: Error, model: &Path, folder: Option<&Path>) -> Error {
+    const BLANKS: &str = "export MODEL -o FOLDER/";
+    let message = error.to_string();
+    if !message.contains(BLANKS) {
+        return error;
+    }
+    let folder = folder.unwrap_or("FOLDER/".as_ref());
+    let filled = format!("export {} -o {}", shell_word(model), shell_word(folder));
+    Error::new(error.kind(), message.replace(BLANKS, &filled))
+}
+
+fn shell_word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    match text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+        true => text.into(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
     }
 }

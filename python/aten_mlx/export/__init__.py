@@ -1,0 +1,1 @@
+"""`python -m aten_mlx.export`, which compiles a model of transformers or timm by exporting it."""
