@@ -61,6 +61,8 @@ primitives! {
     /// The call fails unless the model has these tokens.
     checked_tokens[x: Tensor](vocabulary: usize) = |cx| cx.forward_index(x, &vocabulary.into(), "embedding");
     known_tokens[x: Tensor](vocabulary: usize) = |cx| { cx.assume_below(x, vocabulary as i64); Ok::<_, crate::Error>(x) };
+    /// The first of these positions, or -1 unless they are consecutive.
+    consecutive_first[positions: Tensor]() = |cx| cx.first_of(positions, true);
     contiguous[x: Tensor]() = |cx| cx.contiguous(x);
     /// The factor is rounded to the tensor's type.
     scale[x: Tensor](factor: f64) = |cx| if factor == 1.0 { Ok(x) } else { cx.mul(x, cx.cast(factor, cx.dtype(x))?) };
@@ -191,6 +193,16 @@ impl Ops {
         let start = inner.cx.bind_positions(inner.id(positions)?, true)?;
         inner.reveal(&start);
         Ok(start)
+    }
+
+    /// Waits for a number that [`Self::consecutive_first`] gave, or one that stands for it.
+    pub(crate) fn read_position(&self, first: Tensor) -> Result<Size> {
+        let mut inner = self.lock();
+        inner.cx.read_position(inner.id(first)?).inspect(|position| inner.reveal(position))
+    }
+
+    pub(crate) fn note_start(&self, start: &Size) {
+        self.lock().cx.note_start(start);
     }
 
     /// Adds a state that starts as zeros. Gives its position, and its value when a call begins.

@@ -147,6 +147,13 @@ impl Compiler {
         self
     }
 
+    /// Has a checkpoint's file guess so many tokens where the latest ones stood before, and run them
+    /// in the same pass. The logits stay the same, and a right guess reads no weight. 0 turns it off.
+    pub fn lookahead(mut self, guesses: u32) -> Self {
+        self.language.guesses = guesses as usize;
+        self
+    }
+
     /// Whether a language model gives the logits of every token, and not of the last alone.
     pub fn all_logits(mut self, all: bool) -> Self {
         self.language.has_all_logits = all;
@@ -365,6 +372,7 @@ impl Compiler {
             dtype: self.passes.dtype,
             narrows_float64: self.fallback.narrows_float64,
             context: self.context,
+            guesses: self.language.guesses,
             has_language_options,
             is_measured: false,
             is_flat: false,

@@ -64,6 +64,10 @@ pub(super) fn admit<'a>(
         )
     );
     ensure!(
+        request.guesses == 0,
+        invalid!("Compiler::lookahead is for checkpoints, and not for exports")
+    );
+    ensure!(
         cx.notes().language.is_some() || !request.has_language_options,
         invalid!("Compiler::chunk and Compiler::all_logits need Compiler::llm")
     );

@@ -67,6 +67,7 @@ pub(crate) struct Request {
     pub dtype: Option<DType>,
     pub narrows_float64: bool,
     pub context: Option<usize>,
+    pub guesses: usize,
     /// Whether any option is set that only a language model has.
     pub has_language_options: bool,
     /// Whether it is built only to be measured, on as many tokens as one call takes.

@@ -7,6 +7,7 @@ mod block;
 mod conversation;
 mod experts;
 mod linear;
+mod lookahead;
 mod mlp;
 mod norm;
 mod padding;

@@ -7,10 +7,11 @@ use crate::models::settings::token_ids;
 use crate::models::text_model::TextModel;
 use crate::models::{Constants, FORWARD, Method, Model, Request, Role};
 use crate::nn::{Call, Conversation, State};
-use crate::ops::LAST_POSITION;
+use crate::ops::{LAST_POSITION, Language};
 use crate::{Constant, DType, Ops, Result, Size, Target};
 
 const DEFAULT_CONTEXT: usize = 4096;
+const MOST_GUESSES: usize = 16;
 
 pub(in crate::models) struct Chat {
     model: TextModel,
@@ -66,6 +67,32 @@ impl Chat {
     }
 }
 
+fn checked_guesses(b: &Ops, context: usize) -> Result<usize> {
+    let (Language { guesses, chunk, has_all_logits, .. }, name) =
+        (b.language(), "Compiler::lookahead");
+    if guesses > 0 {
+        ensure!(
+            guesses <= MOST_GUESSES,
+            over_limit!("{name} takes at most {MOST_GUESSES} guesses")
+        );
+        ensure!(b.target() >= Target::V1_4, unsupported!("{name} needs ExecuTorch 1.4 or later"));
+        ensure!(
+            !has_all_logits,
+            invalid!("{name} gives the last token's logits; leave out Compiler::all_logits")
+        );
+        ensure!(
+            (guesses as i64) < chunk,
+            invalid!("{name} needs a chunk of over {guesses} tokens")
+        );
+        let contexts = 2 * guesses + 4..=LAST_POSITION as usize / 4;
+        ensure!(
+            contexts.contains(&context),
+            over_limit!("{name} needs a context of {contexts:?} tokens")
+        );
+    }
+    Ok(guesses)
+}
+
 impl Model for Chat {
     fn methods(&self) -> Vec<Method> {
         Method::one(FORWARD, Role::Language)
@@ -83,6 +110,7 @@ impl Model for Chat {
         ensure!(language.chunk >= 1, invalid!("a chunk needs at least one token"));
         let context = self.context(b, request, language.chunk as usize)?;
         let is_flat = request.is_flat || b.target() < Target::V1_4;
+        let guesses = if request.is_flat { 0 } else { checked_guesses(b, context)? };
         // The host reserves memory for the logits of the longest call.
         let length = if is_flat || language.has_all_logits {
             b.length(context)
@@ -91,23 +119,25 @@ impl Model for Chat {
         };
         let tokens = b.add_input("input_ids", DType::I64, shape![1, &length])?;
         let positions = b.add_input("cache_position", DType::I64, shape![&length])?;
-        let rows = (!language.has_all_logits).then_some(&Size::ONE);
-        let step = |tokens, state: &State| {
+        let step = |tokens, state: &State, rows: &Size| {
+            let rows = (!language.has_all_logits).then_some(rows);
             self.model.decoder.logits(
                 b,
                 tokens,
                 &Call { state: Some(state), rows, ..Call::new(dtype) },
             )
         };
-        let (conversation, vocabulary) =
-            (Conversation::new(b, positions, context, &step)?, self.model.decoder.vocabulary());
+        let (conversation, vocabulary) = (
+            Conversation::new(b, [tokens, positions], context, guesses, &step)?,
+            self.model.decoder.vocabulary(),
+        );
         let mut logits = match is_flat {
             true => conversation.at_once(tokens)?,
             false => conversation.in_chunks(
                 tokens,
                 vocabulary,
                 language.chunk as usize,
-                rows.unwrap_or(&length),
+                if language.has_all_logits { &length } else { &Size::ONE },
             )?,
         };
         // `TextLLMRunner` reads a logit for each of the tokenizer's tokens.

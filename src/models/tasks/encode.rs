@@ -113,7 +113,7 @@ impl Model for Encode {
         ensure!(
             !request.has_language_options,
             invalid!(
-                "Compiler::llm, Compiler::chunk and Compiler::all_logits are for chat, and its task is to {}",
+                "Compiler::llm, Compiler::chunk, Compiler::lookahead and Compiler::all_logits are for chat, and its task is to {}",
                 self.task
             )
         );

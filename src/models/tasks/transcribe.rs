@@ -40,7 +40,7 @@ impl Model for Transcribe {
         ensure!(
             !request.has_language_options && request.context.is_none(),
             invalid!(
-                "a context, a chunk and the choice of logits are for language models, not speech"
+                "a context, a chunk, guesses and the choice of logits are for language models, not speech"
             )
         );
         let (model, call) = (&self.listener, Call::new(request.built_type(b, self.stored)?));
@@ -58,11 +58,12 @@ impl Model for Transcribe {
                 let tokens = b.add_input("decoder_input_ids", DType::I64, shape![1, &length])?;
                 let source = Some(input("encoder_hidden_states", call.dtype, heard)?);
                 let positions = b.add_input("cache_position", DType::I64, shape![length])?;
-                let step = |tokens, state: &State| {
-                    let call = Call { state: Some(state), source, rows: Some(&Size::ONE), ..call };
+                let step = |tokens, state: &State, rows: &Size| {
+                    let call = Call { state: Some(state), source, rows: Some(rows), ..call };
                     model.decode(b, tokens, state, &call)
                 };
-                let logits = Conversation::new(b, positions, context, &step)?.at_once(tokens)?;
+                let logits = Conversation::new(b, [tokens, positions], context, 0, &step)?
+                    .at_once(tokens)?;
                 b.to(logits, DType::F32)?
             }
         })

@@ -17,6 +17,8 @@ pub(crate) struct Language {
     /// The most tokens in one pass.
     pub chunk: i64,
     pub has_all_logits: bool,
+    /// How many tokens a call of one may guess after it.
+    pub guesses: usize,
     /// Whether it stays one pass over caches of their full size, for tools that look inside.
     pub is_flat: bool,
     /// The most tokens in one call, if a pass has let it take several chunks.
@@ -27,7 +29,14 @@ pub(crate) struct Language {
 
 impl Default for Language {
     fn default() -> Self {
-        Self { chunk: 512, has_all_logits: false, is_flat: false, widened_to: None, start: None }
+        Self {
+            chunk: 512,
+            has_all_logits: false,
+            guesses: 0,
+            is_flat: false,
+            widened_to: None,
+            start: None,
+        }
     }
 }
 
@@ -72,6 +81,13 @@ impl Cx {
     /// Reads the first position. One wait serves the checks too, since positions that are out of
     /// step read as -1.
     pub fn bind_positions(&self, positions: Tensor, reads_all: bool) -> Result<Size> {
+        let start = self.read_position(self.first_of(positions, reads_all)?)?;
+        self.note_start(&start);
+        Ok(start)
+    }
+
+    /// The first position, as `[1]`. If it `reads_all`, and they are out of step, it is -1.
+    pub fn first_of(&self, positions: Tensor, reads_all: bool) -> Result<Tensor> {
         let (count, first) = (self.size(positions, 0), self.slice(positions, 0, 0, 1)?);
         self.check(count.is_ge(1), "there is no position")?;
         let mut read = first;
@@ -84,14 +100,20 @@ impl Cx {
             };
             read = self.branch(Value::Bool(count.is_ge(2)), checked, || Ok(vec![read]))?[0];
         }
-        let start = self.item_or(read, 0, LAST_POSITION, |past| match past {
+        Ok(read)
+    }
+
+    pub fn read_position(&self, first: Tensor) -> Result<Size> {
+        self.item_or(first, 0, LAST_POSITION, |past| match past {
             Past::Least(_) => "the positions are negative or not consecutive".into(),
             Past::Greatest(_) => format!("the first position is {past}"),
-        })?;
+        })
+    }
+
+    pub fn note_start(&self, start: &Size) {
         if let Some(language) = &mut self.notes_mut().language {
             language.start = Some(start.clone());
         }
-        Ok(start)
     }
 
     /// The one element of a view of a range, which the host knows without waiting.

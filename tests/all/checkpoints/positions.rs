@@ -15,13 +15,15 @@ fn call(model: &mut Interpreter, tokens: &[i64], start: usize) -> Vec<f64> {
 }
 
 /// Compares random calls with one pass over the whole conversation, which has no loop and no return.
-fn converse_at_random(name: &str, subject: Compiler, context: usize, calls: usize) {
+/// Gives how many of them read no weight.
+fn converse_at_random(name: &str, subject: Compiler, context: usize, calls: usize) -> usize {
     let (folder, mut random) = (Fixture::named(name).folder(), fastrand::Rng::with_seed(7));
     let mut model = load(&subject.context(context as u32), &folder);
     let whole = Compiler::new().context(context as u32).chunk(context as u32).target(Target::V1_3);
     let (mut reference, mut tokens, mut prompt) = (load(&whole, &folder), Vec::new(), 0);
+    let mut hits = 0;
     for number in 0..calls {
-        let start = match random.usize(..10) {
+        let start = match random.usize(..20) {
             _ if tokens.len() == context => random.usize(..context),
             0 => 0,
             1 => random.usize(..=tokens.len()),
@@ -29,11 +31,11 @@ fn converse_at_random(name: &str, subject: Compiler, context: usize, calls: usiz
             _ => tokens.len(),
         };
         let length =
-            if random.bool() { 1 } else { random.usize(1..=(context - start).min(context / 2)) };
+            if random.usize(..5) > 0 { 1 } else { random.usize(1..=(context - start).min(context / 2)) };
         prompt = if length > 1 { start } else { prompt };
         tokens.truncate(start);
         // Few kinds of token, so that they repeat.
-        tokens.extend((0..length).map(|_| random.i64(3..5)));
+        tokens.extend((0..length).map(|_| if random.usize(..4) == 0 { 4 } else { 3 }));
         let pairs = call(&mut model, &tokens[start..], start).into_iter().zip(call(
             &mut reference,
             &tokens,
@@ -41,20 +43,58 @@ fn converse_at_random(name: &str, subject: Compiler, context: usize, calls: usiz
         ));
         let error = pairs.map(|(a, b)| (a - b).abs()).max_by(f64::total_cmp).unwrap();
         assert!(error <= TOLERANCE, "{name}, call {number}: {length} at {start} is off by {error}");
+        hits += usize::from(model.last_call().products == 0);
     }
+    hits
 }
 
 #[test]
 fn random_calls_with_returns_give_the_logits_of_a_run_from_scratch() {
     for name in KINDS.into_iter().chain(["llama", "mistral"]) {
-        converse_at_random(name, Compiler::new().chunk(4), CONTEXT, 60);
+        converse_at_random(name, Compiler::new().chunk(4), CONTEXT, 80);
+    }
+}
+
+#[test]
+fn so_do_calls_with_lookahead() {
+    for (name, guesses) in KINDS.into_iter().chain(["llama", "mistral"]).zip([1, 2, 3].into_iter().cycle()) {
+        let hits = converse_at_random(name, Compiler::new().chunk(4).lookahead(guesses), CONTEXT, 120);
+        assert!(hits > 3, "{name}: {hits}");
+    }
+}
+
+#[test]
+fn a_right_guess_reads_no_weight_and_no_step_has_a_second_pass_or_wait() {
+    for name in ["llama", "mistral", "qwen3_5"] {
+        let folder = Fixture::named(name).folder();
+        let [mut plain, mut model] = [0, 3].map(|guesses| load(&compiler().lookahead(guesses), &folder));
+        let prompt = [3, 4, 5, 6, 7, 8, 9, 10, 11];
+        [&mut plain, &mut model].map(|model| call(model, &prompt, 0));
+        let mut passes = Vec::new();
+        for (token, at) in [3, 4, 5, 6, 7, 8, 9, 10, 3, 9].into_iter().zip(prompt.len()..) {
+            [&mut plain, &mut model].map(|model| call(model, &[token], at));
+            let (usual, work) = (plain.last_call(), model.last_call());
+            assert_eq!(work.host_waits, 1, "{name}");
+            assert!(at > 10 || work.launches <= usual.launches + 10, "{name}: {work:?}, {usual:?}");
+            passes.push(work.products.min(usual.products) / usual.products);
+        }
+        assert_eq!(passes, [1, 1, 1, 0, 0, 0, 1, 0, 1, 1], "{name}");
+    }
+}
+
+#[test]
+fn lookahead_is_refused_where_it_cannot_be_built() {
+    let folder = Fixture::named("llama").folder();
+    for other in [compiler().all_logits(true), compiler().target(Target::V1_3), compiler().chunk(3), compiler().context(5)] {
+        let message = other.lookahead(3).compile(&folder).unwrap_err().to_string();
+        assert!(message.contains("Compiler::lookahead"), "{message}");
     }
 }
 
 #[test]
 fn so_do_calls_that_make_the_caches_grow_and_shrink() {
-    for name in ["gemma3", "lfm2"] {
-        converse_at_random(name, Compiler::new().chunk(100), 600, 16);
+    for (name, guesses) in [("gemma3", 0), ("lfm2", 3)] {
+        converse_at_random(name, Compiler::new().chunk(100).lookahead(guesses), 600, 24);
     }
 }
 

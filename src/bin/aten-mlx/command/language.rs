@@ -23,6 +23,10 @@ pub struct Options {
     /// The most tokens of a checkpoint's conversation or text [default: its trained length, but at most 4096 for chat and 8192 for a text]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     context: Option<u32>,
+    /// Guess N tokens where a chat model repeats earlier text, and check them in the same pass; the
+    /// logits stay the same [default with no N: 3]
+    #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "3")]
+    lookahead: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -35,6 +39,7 @@ impl Options {
     pub fn apply(&self, compiler: Compiler) -> Compiler {
         let compiler = compiler.llm(self.llm).all_logits(self.logits == Some(Logits::All));
         let compiler = self.task.into_iter().fold(compiler, Compiler::task);
+        let compiler = compiler.lookahead(self.lookahead.unwrap_or(0));
         let compiler = self.context.into_iter().fold(compiler, Compiler::context);
         self.chunk.into_iter().fold(compiler, Compiler::chunk)
     }
