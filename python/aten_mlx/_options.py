@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     narrow_float64: bool
     unplanned_inputs: bool
     unplanned_outputs: bool
+    task: Literal["chat", "embed", "classify", "tag"]
     llm: bool
     logits: Literal["last", "all"]
     chunk: int

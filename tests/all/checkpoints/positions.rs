@@ -30,8 +30,11 @@ fn converse_at_random(name: &str, subject: Compiler, context: usize, calls: usiz
             2 => prompt.min(tokens.len()),
             _ => tokens.len(),
         };
-        let length =
-            if random.usize(..5) > 0 { 1 } else { random.usize(1..=(context - start).min(context / 2)) };
+        let length = if random.usize(..5) > 0 {
+            1
+        } else {
+            random.usize(1..=(context - start).min(context / 2))
+        };
         prompt = if length > 1 { start } else { prompt };
         tokens.truncate(start);
         // Few kinds of token, so that they repeat.
@@ -57,8 +60,11 @@ fn random_calls_with_returns_give_the_logits_of_a_run_from_scratch() {
 
 #[test]
 fn so_do_calls_with_lookahead() {
-    for (name, guesses) in KINDS.into_iter().chain(["llama", "mistral"]).zip([1, 2, 3].into_iter().cycle()) {
-        let hits = converse_at_random(name, Compiler::new().chunk(4).lookahead(guesses), CONTEXT, 120);
+    for (name, guesses) in
+        KINDS.into_iter().chain(["llama", "mistral"]).zip([1, 2, 3].into_iter().cycle())
+    {
+        let hits =
+            converse_at_random(name, Compiler::new().chunk(4).lookahead(guesses), CONTEXT, 120);
         assert!(hits > 3, "{name}: {hits}");
     }
 }
@@ -67,7 +73,8 @@ fn so_do_calls_with_lookahead() {
 fn a_right_guess_reads_no_weight_and_no_step_has_a_second_pass_or_wait() {
     for name in ["llama", "mistral", "qwen3_5"] {
         let folder = Fixture::named(name).folder();
-        let [mut plain, mut model] = [0, 3].map(|guesses| load(&compiler().lookahead(guesses), &folder));
+        let [mut plain, mut model] =
+            [0, 3].map(|guesses| load(&compiler().lookahead(guesses), &folder));
         let prompt = [3, 4, 5, 6, 7, 8, 9, 10, 11];
         [&mut plain, &mut model].map(|model| call(model, &prompt, 0));
         let mut passes = Vec::new();
@@ -85,7 +92,12 @@ fn a_right_guess_reads_no_weight_and_no_step_has_a_second_pass_or_wait() {
 #[test]
 fn lookahead_is_refused_where_it_cannot_be_built() {
     let folder = Fixture::named("llama").folder();
-    for other in [compiler().all_logits(true), compiler().target(Target::V1_3), compiler().chunk(3), compiler().context(5)] {
+    for other in [
+        compiler().all_logits(true),
+        compiler().target(Target::V1_3),
+        compiler().chunk(3),
+        compiler().context(5),
+    ] {
         let message = other.lookahead(3).compile(&folder).unwrap_err().to_string();
         assert!(message.contains("Compiler::lookahead"), "{message}");
     }
