@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
     logits: Literal["last", "all"]
     chunk: int
     context: int
+    lookahead: int
     quantize: str
     group_size: int
     quantize_embeddings: str

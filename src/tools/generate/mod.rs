@@ -47,6 +47,8 @@ pub struct Generation {
     pub prompt_tokens: Vec<u32>,
     /// The tokens that it chose, with the end token if it came to one.
     pub tokens: Vec<u32>,
+    /// How many of those took a pass over the weights. With lookahead, a right guess takes none.
+    pub passes: usize,
     prompt_time: Duration,
     /// Of the calls after the prompt's, which gave the first token.
     decode_time: Duration,
@@ -123,7 +125,7 @@ impl Generator {
             text += &piece;
             if piece.is_empty() { Ok(()) } else { on_text(&piece) }
         };
-        let (mut tokens, mut position) = (Vec::new(), 0);
+        let (mut tokens, mut position, mut passes) = (Vec::new(), 0, 0);
         let (mut prompt_time, mut decode_time) = (Duration::ZERO, Duration::ZERO);
         let ending = loop {
             if tokens.len() == self.max_tokens {
@@ -139,6 +141,7 @@ impl Generator {
             let start = Instant::now();
             let logits = self.model.advance(unseen, position)?;
             position += unseen.len();
+            passes += usize::from(self.model.made_a_pass());
             let token = sampling::choose(&logits, self.temperature, &mut self.random)?;
             *time += start.elapsed();
             tokens.push(token);
@@ -148,7 +151,7 @@ impl Generator {
             show(stream.push(token)?)?;
         };
         show(stream.held()?)?;
-        Ok(Generation { text, prompt_tokens, tokens, prompt_time, decode_time, ending })
+        Ok(Generation { text, prompt_tokens, tokens, passes, prompt_time, decode_time, ending })
     }
 
     fn encode(&self, prompt: &str) -> Result<Vec<u32>> {
@@ -193,6 +196,10 @@ impl Display for Generation {
         let (given, chosen) = (self.prompt_tokens.len(), self.tokens.len());
         write!(f, "prompt: {}{}; ", counted(given, "token"), speed(given, self.prompt_time))?;
         let speed = speed(chosen.saturating_sub(1), self.decode_time);
-        write!(f, "answer: {}{speed}; {}", counted(chosen, "token"), self.ending)
+        write!(f, "answer: {}{speed}", counted(chosen, "token"))?;
+        if (1..chosen).contains(&self.passes) {
+            write!(f, ", {:.2} tokens for each pass", chosen as f64 / self.passes as f64)?;
+        }
+        write!(f, "; {}", self.ending)
     }
 }

@@ -35,6 +35,11 @@ impl Model {
         Ok(Self { program, chunk: chunk as usize, context, end_tokens })
     }
 
+    /// Whether the last call read the weights, which one with a guessed token does not.
+    pub fn made_a_pass(&self) -> bool {
+        self.program.last_call().products > 0
+    }
+
     /// Adds tokens to the cache from position `start` on, and gives the logits after the last.
     pub fn advance(&mut self, tokens: &[u32], start: usize) -> Result<Vec<f64>> {
         let mut outputs = Vec::new();

@@ -76,13 +76,22 @@ fn a_right_guess_reads_no_weight_and_no_step_has_a_second_pass_or_wait() {
         let [mut plain, mut model] =
             [0, 3].map(|guesses| load(&compiler().lookahead(guesses), &folder));
         let prompt = [3, 4, 5, 6, 7, 8, 9, 10, 11];
-        [&mut plain, &mut model].map(|model| call(model, &prompt, 0));
+        for model in [&mut plain, &mut model] {
+            call(model, &prompt, 0);
+        }
         let mut passes = Vec::new();
         for (token, at) in [3, 4, 5, 6, 7, 8, 9, 10, 3, 9].into_iter().zip(prompt.len()..) {
-            [&mut plain, &mut model].map(|model| call(model, &[token], at));
+            for model in [&mut plain, &mut model] {
+                call(model, &[token], at);
+            }
             let (usual, work) = (plain.last_call(), model.last_call());
             assert_eq!(work.host_waits, 1, "{name}");
-            assert!(at > 10 || work.launches <= usual.launches + 10, "{name}: {work:?}, {usual:?}");
+            // A sliding last layer also has a mask for guesses, which a step without them never reads.
+            let added = if name == "mistral" { 14 } else { 8 };
+            assert!(
+                at > 10 || work.launches <= usual.launches + added,
+                "{name}: {work:?}, {usual:?}"
+            );
             passes.push(work.products.min(usual.products) / usual.products);
         }
         assert_eq!(passes, [1, 1, 1, 0, 0, 0, 1, 0, 1, 1], "{name}");
