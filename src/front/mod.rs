@@ -1,5 +1,7 @@
 //! What comes in, and the graph that it becomes.
 
+#[cfg(feature = "generate")]
+pub(crate) mod audio;
 pub(crate) mod checkpoint;
 pub(crate) mod companions;
 pub(crate) mod functionalize;

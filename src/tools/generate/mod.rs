@@ -1,6 +1,5 @@
 //! Lets a compiled language model answer a prompt on the interpreter.
 
-mod audio;
 mod model;
 mod speech;
 

@@ -6,12 +6,12 @@ use std::path::Path;
 
 use serde::Deserialize;
 
-use super::audio::{self, RATE};
 use super::model::{numbers, open};
 use crate::base::error::{Within, ensure, invalid};
 use crate::base::sampling::choose;
 use crate::calibrate::texts::call;
 use crate::compile::folder::PROGRAM;
+use crate::front::audio::{RATE, Recording};
 use crate::front::companions;
 use crate::front::vocabulary::Vocabulary;
 use crate::{Array, Interpreter, Result};
@@ -94,10 +94,15 @@ impl Transcriber {
             text += &piece;
             if piece.is_empty() { Ok(()) } else { on_text(&piece) }
         };
-        let samples = audio::read(wav.as_ref()).within(|| wav.as_ref().display())?;
-        for part in samples.chunks(SECONDS * RATE as usize) {
+        let (mut recording, mut samples) = (Recording::open(wav.as_ref())?, Vec::new());
+        loop {
+            recording.fill(&mut samples, SECONDS * RATE as usize)?;
+            let part = Vec::from_iter(samples.drain(..samples.len().min(SECONDS * RATE as usize)));
+            if part.is_empty() {
+                break;
+            }
             let features =
-                self.program.run("preprocessor", &[Array::from_slice(&[part.len()], part)?])?;
+                self.program.run("preprocessor", &[Array::from_slice(&[part.len()], &part)?])?;
             let heard = self.program.run("encoder", &features)?;
             ensure!(heard.len() == 1, invalid!("the encoder gives {} outputs", heard.len()));
             let mut decode = |tokens: &[u32], position| {

@@ -85,7 +85,5 @@ fn a_folder_transcribes_a_stereo_recording() {
     };
     assert_eq!(run(wav.clone(), None).unwrap(), ["w7"; 26].join(" "));
     assert!(run(wav, Some("xx")).unwrap_err().contains("no language \"xx\""));
-    assert!(
-        run(folder.path().join("config.json"), None).unwrap_err().contains("not a whole WAV file")
-    );
+    assert!(run(folder.path().join("config.json"), None).unwrap_err().contains("not a whole WAV"));
 }
