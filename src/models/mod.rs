@@ -6,6 +6,7 @@ mod decoder;
 mod encoders;
 mod families;
 mod gguf;
+mod parakeet;
 mod settings;
 mod tasks;
 mod text_model;

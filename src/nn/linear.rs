@@ -18,7 +18,7 @@ pub(crate) struct Embedding(pub Parameter);
 
 /// Over the tokens, with zeros at both ends.
 pub(crate) struct Convolution {
-    /// `[out, in, taps]`.
+    /// `[out, in / groups, taps]`.
     pub linear: Linear,
     pub stride: i32,
 }
@@ -37,6 +37,12 @@ impl Weights {
     ) -> Result<Linear> {
         let weight = self.matrix(&format!("{at}.weight"), shape)?;
         Ok(Linear::new(weight, self.bias(at, outputs, has_bias)?))
+    }
+
+    /// A convolution of one tap.
+    pub fn pointwise(&self, at: &str, [from, to]: [usize; 2], has_bias: bool) -> Result<Linear> {
+        let layer = self.shaped_linear(at, &[to, from, 1], &[to], has_bias)?;
+        Ok(Linear::new(layer.weight.map_rows(|it| it.reshape(&[to, from]))?, layer.bias))
     }
 
     /// A layer that picks or weighs experts, and so is never quantised.
@@ -97,7 +103,8 @@ impl Layer for Convolution {
     fn forward(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor> {
         let Linear { weight, bias, role } = &self.linear;
         let turned = b.weight(&weight.map_rows(|it| it.permute(&[0, 2, 1]))?, *role, call.dtype)?;
-        let y = b.convolve(x, turned, self.stride, weight.shape()[2] as i32 / 2, 1)?;
+        let groups = b.size(x, 2)?.upper_bound() as usize / weight.shape()[1];
+        let y = b.convolve(x, turned, self.stride, weight.shape()[2] as i32 / 2, groups as i32)?;
         bias.iter().try_fold(y, |y, bias| b.add(y, b.weight(bias, *role, call.dtype)?))
     }
 }

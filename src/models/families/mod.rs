@@ -16,7 +16,7 @@ mod qwen3_5;
 mod smollm3;
 
 use self::prelude::*;
-use super::{Model, whisper};
+use super::{Model, parakeet, whisper};
 use crate::Error;
 use crate::base::error::unsupported;
 use crate::front::checkpoint::Checkpoint;
@@ -45,7 +45,11 @@ pub(super) const DECODERS: &[Family] = &[
 type Read = fn(Checkpoint) -> Result<Box<dyn Model>>;
 
 /// The models that are more than a decoder, by `model_type`.
-pub(super) const OTHERS: &[(&str, Read)] = &[("whisper", whisper::read)];
+pub(super) const OTHERS: &[(&str, Read)] = &[
+    ("parakeet_ctc", parakeet::read),
+    ("parakeet_tdt", parakeet::read),
+    ("whisper", whisper::read),
+];
 
 pub(super) struct Family {
     /// The values of `model_type` that name it.

@@ -9,6 +9,7 @@ mod fixture;
 mod folders;
 mod formats;
 mod identity;
+mod parakeet;
 mod positions;
 mod runners;
 mod tokenizers;
