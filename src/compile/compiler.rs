@@ -129,7 +129,7 @@ impl Compiler {
         self
     }
 
-    /// Sets the most tokens that a language model takes in one call. The default is 512.
+    /// Sets how many tokens of a call a language model computes at once. The default is 512.
     pub fn chunk(mut self, tokens: u32) -> Self {
         self.language.chunk = tokens.into();
         self
@@ -195,7 +195,7 @@ impl Compiler {
         self
     }
 
-    /// Calibrates a language model on this text, in place of the built-in one.
+    /// Calibrates a model of text on this text, in place of the built-in one.
     pub fn calibration_text(mut self, text: &str) -> Self {
         self.measuring.text = Some(text.into());
         self.calibrate(true)
@@ -208,7 +208,7 @@ impl Compiler {
         self.calibrate(true)
     }
 
-    /// The text on which [`Self::verify`] measures a language model, in place of the built-in one.
+    /// The text on which [`Self::verify`] measures a model of text, in place of the built-in one.
     pub fn evaluation_text(mut self, text: &str) -> Self {
         self.measuring.evaluation_text = Some(text.into());
         self
@@ -337,7 +337,7 @@ impl Compiler {
     ///
     /// One model becomes the method `forward`. Several become methods of their own names.
     ///
-    /// A folder is read as a language model's checkpoint, and gets what [`Self::llm`] gives.
+    /// A folder is read as a checkpoint, and a chat model's gets what [`Self::llm`] gives.
     ///
     /// ```no_run
     /// aten_mlx::Compiler::new().context(2048).compile("SmolLM2-135M/")?.save("model.pte")?;
