@@ -10,8 +10,8 @@ use crate::wire::program::Program;
 
 /// What version 0.1.0, which kept no record, wrote for a GGUF file.
 const FROM_GGUF: [&str; 3] = ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"];
-/// It copied no settings of sentence-transformers, which are the last names.
-const RELEASED_NAMES: usize = 14;
+/// It copied no files of encoders, which are the last names.
+const RELEASED_NAMES: usize = 13;
 const PAIR: [&str; 2] = ["vocab.json", "merges.txt"];
 const VOCABULARIES: [&str; 4] = ["tokenizer.json", "tokenizer.model", "tekken.json", "vocab.json"];
 

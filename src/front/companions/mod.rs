@@ -36,12 +36,12 @@ pub(crate) const NAMES: [&str; 16] = [
     "tekken.json",
     "vocab.json",
     "merges.txt",
-    "vocab.txt",
     "added_tokens.json",
     "special_tokens_map.json",
     "tokenizer_config.json",
     "chat_template.jinja",
     "chat_template.json",
+    "vocab.txt",
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
 ];

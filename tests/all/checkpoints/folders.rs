@@ -168,7 +168,9 @@ fn a_released_folder_opens_and_counts_as_ours() {
         let mut after = files(&out);
         assert_eq!(after.remove("tiny.gguf").is_some(), name == "gguf-folder");
         assert_eq!(after, files(&saved(&compiled)));
-        for mine in ["config.json", "vocab.json", "merges.txt"] {
+        for mine in
+            ["config.json", "vocab.json", "merges.txt", "vocab.txt", "sentence_bert_config.json"]
+        {
             let out = released(name);
             write(&out, mine, "{}");
             assert_refused(&compiled, &out, "did not write it");
