@@ -1,4 +1,4 @@
-"""Records small GGUF files, MLX folders and a Whisper into tests/formats.
+"""Records small GGUF files, MLX folders and Whispers into tests/formats.
 
 Usage: record_formats.py LLAMA_CPP [REGEX]     Needs torch, transformers and mlx-lm.
 
@@ -28,7 +28,19 @@ from recording.checkpoints import Case, Settings
 from recording.formats import GGUF, MLX
 
 FOLDER = Path(__file__).parent.parent / "tests" / "formats"
-OTHERS = ["blocks", "whisper"]
+# For each, the settings of the model and of its features that differ from the first's.
+WHISPERS: dict[str, tuple[Settings, Settings]] = {
+    "whisper": ({}, {}),
+    "whisper-turbo": (
+        dict(num_mel_bins=128, encoder_layers=3, decoder_layers=1),
+        dict(feature_size=128),
+    ),
+    "whisper-frames": (
+        dict(max_source_positions=38),
+        dict(n_fft=512, hop_length=210, padding_value=0.25),
+    ),
+}
+OTHERS = ["blocks", *WHISPERS]
 BLOCKS = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "MXFP4", "IQ4_NL", "IQ4_XS"]
 BLOCKS += ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
 
@@ -107,13 +119,14 @@ def record_blocks() -> None:
     save_file(tensors, FOLDER / "blocks.safetensors")
 
 
-def record_whisper(folder: Path) -> None:
+def record_whisper(name: str, folder: Path) -> None:
     """Each conversation hears a chirp of another length, as in the Rust test."""
     sizes: Settings = dict(
         vocab_size=12, d_model=64, max_source_positions=50, max_target_positions=28
     )
     for side in ["encoder", "decoder"]:
         sizes |= {f"{side}_layers": 2, f"{side}_attention_heads": 2, f"{side}_ffn_dim": 64}
+    sizes |= WHISPERS[name][0]
     tokens: Settings = dict(
         pad_token_id=0, bos_token_id=1, eos_token_id=2, decoder_start_token_id=3
     )
@@ -124,7 +137,8 @@ def record_whisper(folder: Path) -> None:
     config = json.loads((folder / "config.json").read_text())
     shapes = {name: list(x.shape) for name, x in load_file(folder / "model.safetensors").items()}
     original.write(folder, config, {name: original.weight(name, shapes[name]) for name in shapes})
-    model, hear = kind.from_pretrained(folder), transformers.WhisperFeatureExtractor(chunk_length=1)
+    model = kind.from_pretrained(folder)
+    hear = transformers.WhisperFeatureExtractor(chunk_length=1, **WHISPERS[name][1])
 
     def answer(tokens: torch.Tensor) -> Any:
         chirp = np.sin(np.arange(tokens.shape[1] * 500 + 2000) ** 2 / 12000) / 2
@@ -136,7 +150,7 @@ def record_whisper(folder: Path) -> None:
         "shapes": shapes,
         "conversations": original.conversations(answer, 12),
     }
-    (FOLDER / "whisper.json").write_text(json.dumps(record, separators=(",", ":")) + "\n")
+    (FOLDER / f"{name}.json").write_text(json.dumps(record, separators=(",", ":")) + "\n")
 
 
 def main() -> None:
@@ -154,7 +168,7 @@ def main() -> None:
             elif kind == "mlx":
                 record_mlx(family, *MLX[family], Path(scratch))
             elif kind == "whisper":
-                record_whisper(Path(scratch))
+                record_whisper(name, Path(scratch))
             else:
                 record_blocks()
 

@@ -14,6 +14,8 @@ use crate::{Report, Result, save_atomically};
 #[derive(Clone, Debug)]
 pub struct Compiled {
     pub(crate) package: Package,
+    /// The programs that go beside it in a folder, by their files' names.
+    pub(crate) extracts: Vec<(&'static str, Package)>,
     pub(crate) report: Report,
     pub(crate) observer: Observer,
     /// The files and folders that it was compiled from, which saving must not replace.
@@ -71,7 +73,11 @@ impl Compiled {
 
     /// Streams the `.pte` file out. After an error, discard what was written.
     pub fn write(&self, out: impl Write) -> Result<()> {
-        self.package.write(&mut self.observer.watch(out, 0, self.package.byte_len()))
+        self.write_package(&self.package, out)
+    }
+
+    pub(super) fn write_package(&self, package: &Package, out: impl Write) -> Result<()> {
+        package.write(&mut self.observer.watch(out, 0, package.byte_len()))
     }
 
     /// The bare `MLX0` blob of a method, for a container that is written elsewhere.

@@ -383,7 +383,7 @@ impl Compiler {
     pub(crate) fn for_role(&self, role: Role) -> Self {
         let mut own = self.clone();
         match role {
-            Role::Plain | Role::Encoder(_) => {}
+            Role::Plain | Role::Repeat | Role::Encoder(_) => {}
             Role::Language => own.is_llm = true,
             Role::Exact => {
                 (own.passes, own.measuring) = (own.passes.without_rounding(), Default::default())

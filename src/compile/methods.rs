@@ -11,12 +11,12 @@ use super::idle;
 use super::language;
 use super::pipeline::{Pipeline, Subject};
 use super::sources::Source;
-use crate::base::error::{Within, ensure, invalid};
+use crate::base::error::{Within, ensure, invalid, try_map};
 use crate::front::checkpoint::Checkpoint;
 use crate::front::companions::Media;
 use crate::front::graph::Graph;
 use crate::front::pt2::{Archive, graph_in_memory};
-use crate::models::{Constants, FORWARD};
+use crate::models::{Constants, Extract, FORWARD, Role};
 use crate::ops::portable;
 use crate::serialize::{Package, Plan};
 use crate::{Builder, Compiled, Compiler, Ops, Result, Stage, TensorData, passes};
@@ -49,6 +49,7 @@ pub struct Methods {
     /// The checkpoint that they come from, whose tokenizer goes with the program.
     checkpoint: Option<PathBuf>,
     media: Media,
+    extracts: &'static [Extract],
     impossible_end: Option<i64>,
     /// Those of `keep_on_cpu` that have named no op so far.
     idle_patterns: Vec<WildMatch>,
@@ -73,6 +74,7 @@ impl Methods {
             leader: String::new(),
             checkpoint: None,
             media: Media::default(),
+            extracts: &[],
             impossible_end: None,
             tuned: Arc::default(),
             waiting: Vec::new(),
@@ -197,6 +199,7 @@ impl Methods {
             .iter()
             .flat_map(Plan::graphs)
             .for_each(|graph| pipeline.report().count_nodes(graph));
+        let extracts = try_map(self.extracts, |it| Ok((it.file, extracted(it, &methods)?)))?;
         let package = pipeline.stage(Stage::LayOut, || Package::new(methods))?;
         let mut report = pipeline.report().clone();
         report.warnings.extend(idle::warnings(&pipeline.compiler, &report, self.has_exports));
@@ -204,6 +207,7 @@ impl Methods {
         report.weight_bytes = package.named_data().map(|(_, data)| data.byte_len() as u64).sum();
         Ok(Compiled {
             package,
+            extracts,
             report,
             observer: self.pipeline.compiler.observer,
             sources: self.sources,
@@ -264,7 +268,7 @@ impl Methods {
             self.check_name(name)?;
             let mut options = compiler.for_role(method.role);
             let cx = self.pipeline.lower(subject, &options, compiler.passes.dtype)?;
-            if source.checkpoint.is_some() {
+            if source.checkpoint.is_some() && method.role != Role::Repeat {
                 self.holders.add_built(name, &cx);
             }
             self.sources.extend(cx.notes().files.iter().map(|file| file.to_path_buf()));
@@ -272,7 +276,11 @@ impl Methods {
             if leads {
                 (self.derived, self.leader) = (derived, name.into());
             }
-            options.passes = self.pipeline.tune(name, subject, &options, &self.tuned)?;
+            if method.role == Role::Repeat && !options.measuring.calls.contains_key(name) {
+                options.passes.tuned = self.tuned.clone();
+            } else {
+                options.passes = self.pipeline.tune(name, subject, &options, &self.tuned)?;
+            }
             self.tuned = options.passes.tuned.clone();
             self.methods.push((name.into(), Ops::new(cx), options));
         }
@@ -295,6 +303,7 @@ impl Methods {
         if checkpoint.is_some() {
             self.checkpoint = checkpoint.clone();
             self.media = super::folder::media(&**model, &own);
+            self.extracts = model.extracts(&self.pipeline.compiler.request());
             self.impossible_end = ends
                 .zip(model.vocabulary())
                 .and_then(|(ends, count)| language::impossible_end(ends, count));
@@ -333,4 +342,12 @@ impl Methods {
         );
         Ok(())
     }
+}
+
+fn extracted(extract: &Extract, plans: &[Plan]) -> Result<Package> {
+    let renamed = |plan: &Plan| {
+        let (_, name) = extract.methods.iter().find(|(own, _)| *own == plan.name)?;
+        Some(Plan { name: name.to_string(), ..plan.clone() })
+    };
+    Package::new(plans.iter().filter_map(renamed).collect())
 }

@@ -39,10 +39,23 @@ pub(crate) trait Model {
         Constants::new()
     }
 
+    /// The programs that its folder has beside the whole one.
+    fn extracts(&self, _: &Request) -> &'static [Extract] {
+        &[]
+    }
+
     /// How many tokens it can choose from, if it writes text.
     fn vocabulary(&self) -> Option<usize> {
         None
     }
+}
+
+/// Some of a model's methods, for a host that wants them in a file of their own.
+#[derive(Debug)]
+pub(crate) struct Extract {
+    pub file: &'static str,
+    /// Each one's name in the model, and in the file.
+    pub methods: &'static [(&'static str, &'static str)],
 }
 
 #[derive(Clone)]
@@ -60,6 +73,8 @@ pub(crate) enum Role {
     Encoder(Task),
     /// It has no weights to round.
     Exact,
+    /// It has the weights of earlier methods, rounded as they are there, and a state of its own.
+    Repeat,
 }
 
 /// What the user asks of a method.

@@ -20,7 +20,8 @@ pub(crate) const PROGRAM: &str = "model.pte";
 
 impl Compiled {
     /// Writes `model.pte` into `folder`, which is made if need be, with the checkpoint's tokenizer,
-    /// chat template, image settings and configuration. A failure leaves the folder as it was.
+    /// chat template, image settings and configuration, and any program that a host wants as a file of
+    /// its own. A failure leaves the folder as it was.
     ///
     /// What an earlier save wrote there is replaced or removed. Any other file in the way is an
     /// error. A program that does not come from a checkpoint is refused, as it has no tokenizer.
@@ -38,9 +39,14 @@ impl Compiled {
         );
         super::language::refuse_end(self.impossible_end).within(place)?;
         let companions = companions::for_runners(checkpoint, self.media).within(place)?;
-        let write = |out: &mut dyn std::io::Write| self.write(out);
+        let programs = self.extracts.iter().map(|(name, package)| (*name, package));
+        let writers =
+            Vec::from_iter(programs.chain([(PROGRAM, &self.package)]).map(|(name, package)| {
+                (name, move |out: &mut dyn std::io::Write| self.write_package(package, out))
+            }));
+        let programs = writers.iter().map(|(name, write)| (*name, Contents::Stream(write)));
         let small = companions.iter().map(|(name, bytes)| (*name, Contents::Bytes(bytes)));
-        let files = Vec::from_iter(small.chain([(PROGRAM, Contents::Stream(&write))]));
+        let files = Vec::from_iter(small.chain(programs));
         let reserved: &[&str] = if is_own { &[] } else { &companions::NAMES };
         let folder = Folder::open(folder).within(place)?;
         folder.replace(&files, reserved, |path| self.check_destination(path))

@@ -10,7 +10,7 @@ use std::str::FromStr;
 
 pub(super) use self::chat::Chat;
 pub(super) use self::encode::Encode;
-pub(super) use self::transcribe::{Listener, Transcribe};
+pub(super) use self::transcribe::{Listener, Rules, Transcribe};
 use crate::base::error::{invalid, unsupported};
 use crate::front::checkpoint::Checkpoint;
 use crate::{Error, Result};

@@ -2,52 +2,114 @@
 
 use std::f64::consts::TAU;
 
+use crate::base::error::{Within, ensure, invalid, unsupported};
 use crate::base::size::shape;
+use crate::front::checkpoint::{Checkpoint, Config};
+use crate::front::companions::JOINT_SETTINGS;
 use crate::nn::split;
 use crate::{DType, Ops, Result, Size, Tensor};
 
+const SETTINGS: &str = "preprocessor_config.json";
+/// Hosts record at this rate, and ask for no other.
 const RATE: f64 = 16_000.0;
-/// The samples in a frame, those between two frames, and the frequencies that a frame has.
-const WINDOW: usize = 400;
-pub(super) const HOP: usize = 160;
-const FREQUENCIES: usize = WINDOW / 2 + 1;
+const MAX_WINDOW: usize = 4096;
 
-/// Takes up to `frames` hops of float32 samples, which silence fills up, and gives `[1, bins, frames]`.
-pub(super) fn spectrogram(b: &Ops, samples: Tensor, [bins, frames]: [usize; 2]) -> Result<Tensor> {
-    let (whole, half) = (frames * HOP, WINDOW / 2);
-    let x = b.overwrite(b.full(&shape![whole], 0, DType::F32)?, samples, 0, &Size::ZERO)?;
-    // Frames are centred, on a signal that is mirrored at its ends.
-    let mirrored = |from: usize| {
-        let places = Vec::from_iter((from..from + half).rev().map(|at| at as i32));
-        b.rows(x, b.table(&[half], &places)?)
-    };
-    let x = b.reshape(b.cat(&[mirrored(1)?, x, mirrored(whole - 1 - half)?], 0)?, [1, -1, 1])?;
-    let waves = b.table(&[2 * FREQUENCIES, WINDOW, 1], &waves())?;
-    let parts = b.narrow(b.convolve(x, waves, HOP as i32, 0, 1)?, 1, 0, frames)?;
-    let [real, imaginary] = split(b, b.mul(parts, parts)?, [FREQUENCIES; 2])?;
-    let (filters, power) =
-        (b.table(&[bins, FREQUENCIES], &filters(bins))?, b.add(real, imaginary)?);
-    let energy = b.clamp(b.matmul(filters, b.transpose(power, 1, 2)?)?, Some(1e-10), None)?;
-    let level = b.call("aten.log10", [("self", energy.into())])?;
-    let floor = b.sub(b.call("aten.amax", [("self", level.into())])?, 8.0)?;
-    let level = b.call("aten.maximum", [("self", level.into()), ("other", floor.into())])?;
-    b.add(b.mul(level, 0.25)?, 1.0)
+pub(super) struct Mel {
+    pub bins: usize,
+    pub frames: usize,
+    /// How many samples it hears at once, and what fills them up.
+    pub samples: usize,
+    padding: f64,
+    /// The samples in a frame, and those between two frames.
+    window: usize,
+    hop: usize,
+}
+
+impl Mel {
+    /// For an encoder that takes so many bins and frames.
+    pub fn read(checkpoint: &Checkpoint, shape: [usize; 2]) -> Result<Self> {
+        let joint = Config::new(checkpoint.settings_in(JOINT_SETTINGS)?);
+        let (file, settings) = match joint.opt("feature_extractor").within(|| JOINT_SETTINGS)? {
+            Some(settings) => (JOINT_SETTINGS, settings),
+            None => (SETTINGS, checkpoint.settings_in(SETTINGS)?),
+        };
+        Self::new(&Config::new(settings), shape).within(|| file)
+    }
+
+    fn new(config: &Config, [bins, frames]: [usize; 2]) -> Result<Self> {
+        config.expect("sampling_rate", RATE)?;
+        config.expect("dither", 0.0)?;
+        let given = config.or("feature_size", bins)?;
+        ensure!(
+            given == bins,
+            invalid!("the setting \"feature_size\" is {given}, but the encoder takes {bins} bins")
+        );
+        let window = config.opt_size("n_fft")?.unwrap_or(400);
+        let hop = config.opt_size("hop_length")?.unwrap_or(160);
+        let seconds = config.opt_positive("chunk_length")?;
+        let samples = seconds.map_or(frames * hop, |seconds| (seconds * RATE) as usize);
+        ensure!(
+            hop <= MAX_WINDOW,
+            unsupported!("the setting \"hop_length\" is {hop}; only up to {MAX_WINDOW} is built")
+        );
+        ensure!(
+            samples / hop == frames,
+            invalid!(
+                "the settings \"chunk_length\" and \"hop_length\" give {} frames, but the encoder \
+                 takes {frames}",
+                samples / hop
+            )
+        );
+        let widest = MAX_WINDOW.min(2 * samples - 2);
+        ensure!(
+            window % 2 == 0 && window <= widest,
+            unsupported!(
+                "the setting \"n_fft\" is {window}; only even ones up to {widest} are built"
+            )
+        );
+        Ok(Self { bins, frames, samples, padding: config.or("padding_value", 0.0)?, window, hop })
+    }
+
+    /// From float32 samples to `[1, bins, frames]`.
+    pub fn spectrogram(&self, b: &Ops, samples: Tensor) -> Result<Tensor> {
+        let Self { bins, frames, samples: whole, padding, window, hop } = *self;
+        let (half, frequencies) = (window / 2, window / 2 + 1);
+        let x =
+            b.overwrite(b.full(&shape![whole], padding, DType::F32)?, samples, 0, &Size::ZERO)?;
+        // Frames are centred, on a signal that is mirrored at its ends.
+        let mirrored = |from: usize| {
+            let places = Vec::from_iter((from..from + half).rev().map(|at| at as i32));
+            b.rows(x, b.table(&[half], &places)?)
+        };
+        let x =
+            b.reshape(b.cat(&[mirrored(1)?, x, mirrored(whole - 1 - half)?], 0)?, [1, -1, 1])?;
+        let waves = b.table(&[2 * frequencies, window, 1], &waves(window))?;
+        let parts = b.narrow(b.convolve(x, waves, hop as i32, 0, 1)?, 1, 0, frames)?;
+        let [real, imaginary] = split(b, b.mul(parts, parts)?, [frequencies; 2])?;
+        let (filters, power) =
+            (b.table(&[bins, frequencies], &filters(bins, window))?, b.add(real, imaginary)?);
+        let energy = b.clamp(b.matmul(filters, b.transpose(power, 1, 2)?)?, Some(1e-10), None)?;
+        let level = b.call("aten.log10", [("self", energy.into())])?;
+        let floor = b.sub(b.call("aten.amax", [("self", level.into())])?, 8.0)?;
+        let level = b.call("aten.maximum", [("self", level.into()), ("other", floor.into())])?;
+        b.add(b.mul(level, 0.25)?, 1.0)
+    }
 }
 
 /// The cosine of each frequency and then each sine, under a Hann window.
-fn waves() -> Vec<f32> {
+fn waves(window: usize) -> Vec<f32> {
     let wave = |shape: fn(f64) -> f64, frequency: usize| {
-        let angle = |at: usize| TAU * (at % WINDOW) as f64 / WINDOW as f64;
-        (0..WINDOW).map(move |at| {
+        let angle = |at: usize| TAU * (at % window) as f64 / window as f64;
+        (0..window).map(move |at| {
             ((1.0 - libm::cos(angle(at))) / 2.0 * shape(angle(at * frequency))) as f32
         })
     };
-    let all = |shape| (0..FREQUENCIES).flat_map(move |frequency| wave(shape, frequency));
+    let all = |shape| (0..=window / 2).flat_map(move |frequency| wave(shape, frequency));
     all(libm::cos).chain(all(libm::sin)).collect()
 }
 
 /// Triangles of unit area, evenly spaced on Slaney's scale: linear up to 1 kHz, then logarithmic.
-fn filters(bins: usize) -> Vec<f32> {
+fn filters(bins: usize, window: usize) -> Vec<f32> {
     let growth = libm::log(6.4) / 27.0;
     let top = 15.0 + libm::log(RATE / 2.0 / 1000.0) / growth;
     let corner = |index: usize| match top * index as f64 / (bins + 1) as f64 {
@@ -56,8 +118,8 @@ fn filters(bins: usize) -> Vec<f32> {
     };
     let triangle = |bin: usize| {
         let [low, peak, high] = [bin, bin + 1, bin + 2].map(corner);
-        (0..FREQUENCIES).map(move |frequency| {
-            let hertz = frequency as f64 * RATE / WINDOW as f64;
+        (0..=window / 2).map(move |frequency| {
+            let hertz = frequency as f64 * RATE / window as f64;
             let height = ((hertz - low) / (peak - low)).min((high - hertz) / (high - peak));
             (height.max(0.0) * 2.0 / (high - low)) as f32
         })

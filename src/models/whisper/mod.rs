@@ -1,11 +1,13 @@
 //! Whisper: a transformer that encodes 30 s of sound, and one that decodes tokens from that.
 
 mod mel;
+mod prompt;
 
+use self::mel::Mel;
 use super::Model;
-use super::settings::{HARMLESS, MAX_LAYERS, token_ids};
+use super::settings::{HARMLESS, MAX_LAYERS};
 use super::tasks::{Listener, Transcribe};
-use crate::base::error::{ensure, invalid, over_limit};
+use crate::base::error::{Within, ensure, invalid, over_limit};
 use crate::front::checkpoint::{Checkpoint, Config, Parameter};
 use crate::nn::*;
 use crate::{Ops, Result, Size, Tensor};
@@ -14,6 +16,7 @@ const MAX_MEL_BINS: usize = 1024;
 const EPSILON: f64 = 1e-5;
 
 struct Whisper {
+    mel: Mel,
     convolutions: [Convolution; 2],
     encoder: Stack,
     embedding: Embedding,
@@ -27,9 +30,9 @@ struct Stack {
     norm: Norm,
 }
 
-pub(super) fn read(checkpoint: Checkpoint) -> Result<Box<dyn Model>> {
-    let (config, weights) =
-        (Config::new(checkpoint.config.clone()), Weights::new(checkpoint.tensors, ""));
+pub(super) fn read(mut checkpoint: Checkpoint) -> Result<Box<dyn Model>> {
+    let config = Config::new(checkpoint.config.clone());
+    let weights = Weights::new(std::mem::take(&mut checkpoint.tensors), "");
     config.ignore(HARMLESS);
     config.ignore(
         "is_encoder_decoder init_std *layerdrop forced_decoder_ids num_hidden_layers mask_* \
@@ -49,23 +52,21 @@ pub(super) fn read(checkpoint: Checkpoint) -> Result<Box<dyn Model>> {
         })
     };
     let embedding = weights.embedding("model.decoder.embed_tokens", [vocabulary, width])?;
+    // The second convolution halves the frames.
+    let frames = 2 * config.size("max_source_positions")?;
     let listener = Box::new(Whisper {
+        mel: Mel::read(&checkpoint, [bins, frames])?,
         head: weights.head("proj_out", &embedding, config.or("tie_word_embeddings", true)?)?,
         embedding,
         encoder: Stack::load(&config, &weights, "encoder", "max_source_positions")?,
         decoder: Stack::load(&config, &weights, "decoder", "max_target_positions")?,
         convolutions: [convolution(bins, 1)?, convolution(width, 2)?],
     });
-    let start_token = config.get("decoder_start_token_id")?;
+    let start = config.get("decoder_start_token_id")?;
     config.refuse_unread()?;
-    let end_tokens = token_ids(&[&checkpoint.generation, &checkpoint.config], "eos_token_id", &[])?;
-    Ok(Box::new(Transcribe {
-        listener,
-        stored: weights.finish()?,
-        vocabulary,
-        start_token,
-        end_tokens,
-    }))
+    let rules =
+        prompt::rules(&checkpoint, vocabulary, start).within(|| "its settings for generating")?;
+    Ok(Box::new(Transcribe { listener, stored: weights.finish()?, rules }))
 }
 
 impl Stack {
@@ -113,18 +114,16 @@ impl Stack {
 
 impl Listener for Whisper {
     fn limits(&self) -> [usize; 2] {
-        [self.shapes()[0][1] * mel::HOP, self.decoder.positions.shape()[0]]
+        [self.mel.samples, self.decoder.positions.shape()[0]]
     }
 
-    /// The second convolution halves the frames.
     fn shapes(&self) -> [[usize; 2]; 2] {
-        let (bins, heard) =
-            (self.convolutions[0].linear.weight.shape()[1], self.encoder.positions.shape());
-        [[bins, 2 * heard[0]], [heard[0], heard[1]]]
+        let heard = self.encoder.positions.shape();
+        [[self.mel.bins, self.mel.frames], [heard[0], heard[1]]]
     }
 
     fn features(&self, b: &Ops, samples: Tensor) -> Result<Tensor> {
-        mel::spectrogram(b, samples, self.shapes()[0])
+        self.mel.spectrogram(b, samples)
     }
 
     fn encode(&self, b: &Ops, features: Tensor, call: &Call) -> Result<Tensor> {

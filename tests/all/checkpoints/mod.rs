@@ -12,6 +12,7 @@ mod identity;
 mod parakeet;
 mod positions;
 mod runners;
+mod speech_hosts;
 mod tokenizers;
 mod tokens;
 mod trials;
