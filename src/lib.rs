@@ -78,7 +78,7 @@ pub use models::Task;
 pub use ops::supported_ops;
 pub use serialize::{abandon_saves, save_atomically};
 #[cfg(feature = "generate")]
-pub use tools::generate::{Generation, Generator, Transcriber};
+pub use tools::generate::{Generation, Generator, Transcriber, TranscriptFormat};
 pub use tools::inspect::{Check, CheckedModel, Inspection};
 #[cfg(feature = "generate")]
 pub use tools::trial::Trial;

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use self::model::Model;
-pub use self::speech::Transcriber;
+pub use self::speech::{Transcriber, TranscriptFormat};
 use crate::Result;
 use crate::base::error::{Within, ensure, invalid, over_limit};
 use crate::base::sampling;

@@ -1,11 +1,14 @@
 //! Whisper, from samples to logits, against transformers.
 
 use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::mpsc;
 
-use aten_mlx::{Array, Compiler, Interpreter, Transcriber};
-use serde_json::json;
+use aten_mlx::{Array, Compiler, DType, Interpreter, Transcriber, TranscriptFormat};
+use serde_json::{Value, json};
+use tempfile::TempDir;
 
-use super::fixture::{Conversation, Fixture, TOLERANCE, load, write};
+use super::fixture::{Conversation, Fixture, TOLERANCE, load, weight, write};
 
 fn chirp(conversation: &Conversation) -> Vec<f32> {
     let count = conversation.tokens.len() * 500 + 2000;
@@ -50,40 +53,112 @@ fn an_utterance_is_read_at_position_0_alone() {
     }
 }
 
-#[test]
-fn a_folder_transcribes_a_stereo_recording() {
-    let fixture = Fixture::in_folder("formats", "whisper");
-    let (folder, samples) = (fixture.folder(), chirp(&fixture.conversations[1]));
+/// An output folder whose tokens are the words `w0` to `w11`. Random weights hardly heed the
+/// sound, unless a `gain` makes it louder to the decoder.
+fn compiled(fixture: &Fixture, gain: f64, generation: &Value) -> TempDir {
+    let folder = fixture.folder_of(|name, shape| {
+        let gain = if name.ends_with("encoder_attn.out_proj.weight") { gain } else { 1.0 };
+        let values = weight(name, shape, DType::F32).to_f64().unwrap();
+        Array::from_slice(shape, &Vec::from_iter(values.iter().map(|x| (x * gain) as f32))).unwrap()
+    });
     let words = serde_json::Map::from_iter((0..12).map(|id| (format!("w{id}"), id.into())));
+    let model = json!({"type": "WordLevel", "vocab": words, "unk_token": "w0"});
     write(
         &folder,
         "tokenizer.json",
-        json!({"model": {"type": "WordLevel", "vocab": words, "unk_token": "w0"}}),
+        json!({"model": model, "pre_tokenizer": {"type": "Whitespace"}}),
     );
-    let barred = [0, 1, 2, 3, 4, 5, 6, 8, 9, 10, 11];
-    write(
-        &folder,
-        "generation_config.json",
-        json!({"lang_to_id": {"<|en|>": 4}, "suppress_tokens": barred}),
-    );
+    write(&folder, "generation_config.json", generation);
     Compiler::new().compile(&folder).unwrap().save_folder(&folder).unwrap();
+    folder
+}
 
-    let wav = folder.path().join("speech.wav");
-    let spec = hound::WavSpec {
-        channels: 2,
-        sample_rate: 22_050,
-        bits_per_sample: 16,
-        sample_format: hound::SampleFormat::Int,
-    };
-    let mut writer = hound::WavWriter::create(&wav, spec).unwrap();
-    samples.iter().for_each(|sample| writer.write_sample((sample * 32767.0) as i16).unwrap());
+/// A stereo file, with the samples as the mean of its channels.
+fn recorded(folder: &TempDir, samples: &[f32]) -> PathBuf {
+    let (path, sample_format) = (folder.path().join("speech.wav"), hound::SampleFormat::Float);
+    let spec =
+        hound::WavSpec { channels: 2, sample_rate: 16_000, bits_per_sample: 32, sample_format };
+    let mut writer = hound::WavWriter::create(&path, spec).unwrap();
+    samples
+        .iter()
+        .flat_map(|sample| [0.0, 2.0 * sample])
+        .for_each(|it| writer.write_sample(it).unwrap());
     writer.finalize().unwrap();
+    path
+}
 
+/// The likeliest words after `opening`, each from a call with all that went before.
+fn greedy(model: &mut Interpreter, samples: &[f32], opening: &[i64]) -> String {
+    let audio = hear(model, samples);
+    let mut talk = Conversation { tokens: opening.into(), logits: Vec::new() };
+    while talk.tokens.len() < 28 {
+        let [tokens, positions] = talk.inputs(0..talk.tokens.len());
+        let logits = model.run("text_decoder", &[tokens, audio.clone(), positions]).unwrap();
+        let logits = logits[0].to_f64().unwrap();
+        let best = (0..12).filter(|&id| id != 2).max_by(|&a, &b| logits[a].total_cmp(&logits[b]));
+        talk.tokens.push(best.unwrap() as i64);
+    }
+    Vec::from_iter(talk.tokens[opening.len()..].iter().map(|id| format!("w{id}"))).join(" ")
+}
+
+#[test]
+fn a_short_recording_gives_the_greedy_text_of_its_sound() {
+    let fixture = Fixture::in_folder("formats", "whisper");
+    let generation = json!({"forced_decoder_ids": [[1, 5]], "suppress_tokens": [2]});
+    let folder = compiled(&fixture, 16.0, &generation);
+    let mut model = load(&Compiler::new(), &folder);
     let mut transcriber = Transcriber::open(&folder).unwrap();
-    let mut run = |path, language| {
-        transcriber.transcribe(path, language, |_| Ok(())).map_err(|error| error.to_string())
+    let texts = [chirp(&fixture.conversations[0]), vec![0.0; 100]].map(|samples| {
+        let text = transcriber.transcribe(recorded(&folder, &samples), None, |_| Ok(())).unwrap();
+        assert_eq!(text, greedy(&mut model, &samples, &[3, 5]));
+        text
+    });
+    assert_ne!(texts[0], texts[1]);
+}
+
+#[test]
+fn the_language_and_the_prompt_reach_the_decoder_or_are_refused() {
+    let fixture = Fixture::in_folder("formats", "whisper");
+    let generation = json!({"language": "german", "lang_to_id": {"<|en|>": 4, "<|de|>": 5},
+        "prev_sot_token_id": 1, "suppress_tokens": [2]});
+    let folder = compiled(&fixture, 1.0, &generation);
+    let mut model = load(&Compiler::new(), &folder);
+    let run = |samples: &[f32], language, prompt: &str| {
+        let mut transcriber = Transcriber::open(&folder).unwrap().prompt(prompt);
+        let text = transcriber.transcribe(recorded(&folder, samples), language, |_| Ok(()));
+        text.unwrap_or_else(|error| error.to_string())
     };
-    assert_eq!(run(wav.clone(), None).unwrap(), ["w7"; 26].join(" "));
-    assert!(run(wav, Some("xx")).unwrap_err().contains("no language \"xx\""));
-    assert!(run(folder.path().join("config.json"), None).unwrap_err().contains("not a whole WAV"));
+    let sound = chirp(&fixture.conversations[0]);
+    assert_eq!(run(&sound, None, ""), greedy(&mut model, &sound, &[3, 5]));
+    assert_eq!(run(&sound, Some("en"), "w9 w8"), greedy(&mut model, &sound, &[1, 9, 8, 3, 4]));
+
+    assert!(run(&sound, Some("xx"), "").contains("no language \"xx\""));
+    assert!(run(&sound, None, &"w9 ".repeat(14)).contains("the prompt has 14 tokens"));
+    assert!(run(&[0.0; 16_001], None, "").contains("no timestamps"));
+    let config = folder.path().join("config.json");
+    let error = Transcriber::open(&folder).unwrap().transcribe(config, None, |_| Ok(()));
+    assert!(error.unwrap_err().to_string().contains("config.json"));
+}
+
+#[test]
+fn subtitles_and_progress_count_from_the_start_of_a_long_recording() {
+    // Only the first timestamp and one word are left, so a phrase fills its window of a second.
+    let barred = [0, 1, 2, 3, 4, 5, 7, 10, 11];
+    let generation = json!({"no_timestamps_token_id": 8, "suppress_tokens": barred});
+    let folder = compiled(&Fixture::in_folder("formats", "whisper"), 1.0, &generation);
+    let (sender, told) = mpsc::channel();
+    let mut transcriber = Transcriber::open(&folder)
+        .unwrap()
+        .format(TranscriptFormat::Srt)
+        .progress(move |done, total| sender.send((done, total.unwrap())).unwrap());
+    let text = transcriber.transcribe(recorded(&folder, &[0.1; 24_000]), None, |_| Ok(()));
+    let words = ["w6"; 26].join(" ");
+    assert_eq!(
+        text.unwrap(),
+        format!(
+            "1\n00:00:00,000 --> 00:00:01,000\n{words}\n\n\
+             2\n00:00:01,000 --> 00:00:01,500\n{words}\n\n"
+        )
+    );
+    assert_eq!(Vec::from_iter(told.try_iter()), [(0.0, 1.5), (1.0, 1.5), (1.5, 1.5)]);
 }

@@ -1,16 +1,21 @@
 //! `aten-mlx generate`.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use aten_mlx::{Generation, Generator, Result, Transcriber};
+use aten_mlx::{Generation, Generator, Result, Transcriber, TranscriptFormat};
+
+use super::progress::Bar;
 
 const EXAMPLES: &str = "\
 Examples:
   aten-mlx compile HuggingFaceTB/SmolLM2-135M-Instruct -o smollm2/ --quantize 4w
   aten-mlx generate smollm2 --prompt 'What is the capital of France?'
   aten-mlx compile openai/whisper-tiny -o whisper/
-  aten-mlx generate whisper --audio speech.wav";
+  aten-mlx generate whisper --audio speech.wav
+  aten-mlx generate whisper --audio talk.mp3 --format srt > talk.srt";
+
+const FOR_ANSWERS: [&str; 4] = ["system", "max_tokens", "temperature", "seed"];
 
 /// Let a compiled language model answer a prompt, or Whisper transcribe, on the reference interpreter
 #[derive(clap::Args)]
@@ -18,7 +23,8 @@ Examples:
 pub struct Args {
     /// A folder that compile wrote: model.pte, tokenizer.json and the chat template
     folder: PathBuf,
-    /// The user's message, or the text to continue if there is no chat template
+    /// The user's message, or the text to continue if there is no chat template. With --audio, names
+    /// and terms as they should be spelt
     #[arg(
         long,
         value_name = "TEXT",
@@ -27,11 +33,17 @@ pub struct Args {
     )]
     prompt: Option<String>,
     /// A recording for Whisper to transcribe
-    #[arg(long, value_name = "FILE.wav", conflicts_with_all = ["prompt", "system", "max_tokens", "temperature", "seed"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = FOR_ANSWERS)]
     audio: Option<PathBuf>,
-    /// The recording's language, such as en [default: detected]
-    #[arg(long, value_name = "CODE", conflicts_with = "prompt")]
+    /// The recording's language, such as de or german [default: the checkpoint's, or detected]
+    #[arg(long, value_name = "CODE", requires = "audio", conflicts_with_all = FOR_ANSWERS)]
     language: Option<String>,
+    /// Translate the recording into English
+    #[arg(long, requires = "audio", conflicts_with_all = FOR_ANSWERS)]
+    translate: bool,
+    /// How to write the transcript [default: text]
+    #[arg(long, requires = "audio", conflicts_with_all = FOR_ANSWERS)]
+    format: Option<Format>,
     /// A system message to go before the prompt
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     system: Option<String>,
@@ -46,18 +58,28 @@ pub struct Args {
     seed: Option<u64>,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Timestamps,
+    Srt,
+    Vtt,
+}
+
 pub fn run(args: Args) -> Result<()> {
-    let (mut has_begun, mut reader_left) = (false, false);
+    let (mut last_character, mut reader_left) = (None, false);
     let outcome = answer(&args, |text| {
         let shown = show(text);
-        has_begun = true;
+        last_character = text.chars().next_back();
         reader_left = shown.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
         Ok(shown?)
     });
     if reader_left {
         return Ok(());
     }
-    if has_begun || outcome.is_ok() {
+    let has_own_lines = !matches!(args.format, None | Some(Format::Text))
+        || (args.audio.is_some() && last_character == Some('\n'));
+    if !has_own_lines && (last_character.is_some() || outcome.is_ok()) {
         super::print("\n")?;
     }
     outcome.map(|summary| summary.into_iter().for_each(super::eprint))
@@ -65,14 +87,41 @@ pub fn run(args: Args) -> Result<()> {
 
 fn answer(args: &Args, on_text: impl FnMut(&str) -> Result<()>) -> Result<Option<Generation>> {
     if let Some(audio) = &args.audio {
-        let mut transcriber = Transcriber::open(&args.folder)?;
-        return transcriber.transcribe(audio, args.language.as_deref(), on_text).map(|_| None);
+        return transcribe(args, audio, on_text).map(|()| None);
     }
     let generator = Generator::open(&args.folder)?.temperature(args.temperature);
     let generator = args.system.iter().fold(generator, Generator::system);
     let generator = args.max_tokens.into_iter().fold(generator, Generator::max_tokens);
     let mut generator = args.seed.into_iter().fold(generator, Generator::seed);
     generator.generate(args.prompt.as_deref().unwrap_or_default(), on_text).map(Some)
+}
+
+fn transcribe(
+    args: &Args,
+    audio: &Path,
+    mut on_text: impl FnMut(&str) -> Result<()>,
+) -> Result<()> {
+    let format = match args.format {
+        None | Some(Format::Text) => TranscriptFormat::Text,
+        Some(Format::Timestamps) => TranscriptFormat::Timestamps,
+        Some(Format::Srt) => TranscriptFormat::Srt,
+        Some(Format::Vtt) => TranscriptFormat::Vtt,
+    };
+    let bar = Bar::new();
+    let mut transcriber = Transcriber::open(&args.folder)?
+        .format(format)
+        .translate(args.translate)
+        .prompt(args.prompt.as_deref().unwrap_or_default())
+        .progress(bar.transcription_callback());
+    // The bar would wipe out an unfinished line.
+    let needs_lines =
+        format == TranscriptFormat::Text && !bar.is_hidden() && io::stdout().is_terminal();
+    transcriber.transcribe(audio, args.language.as_deref(), |text| {
+        bar.suspend(|| {
+            on_text(&if needs_lines { format!("{}\n", text.trim()) } else { text.into() })
+        })
+    })?;
+    Ok(())
 }
 
 /// A model's words must not reach a terminal as control codes.

@@ -1,5 +1,5 @@
-//! The progress bar of a download or a long compile. It draws only on a terminal; elsewhere,
-//! calibration leaves a line now and then.
+//! The progress bar of a download, a long compile or a transcription. It draws only on a terminal;
+//! elsewhere, calibration leaves a line now and then.
 
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -13,6 +13,8 @@ const PATIENCE: Duration = Duration::from_millis(300);
 const QUIET: Duration = Duration::from_secs(30);
 const BYTES: &str = "{msg:14} {wide_bar} {bytes} of {total_bytes}";
 const WORK: &str = "{msg:14} {wide_bar} {percent}%, {prefix} left";
+const HEARD: &str = "{msg:14} {wide_bar} {pos} of {len} s";
+const HEARD_SO_FAR: &str = "{msg:14} {pos} s";
 
 pub struct Bar(ProgressBar);
 
@@ -69,8 +71,24 @@ impl Bar {
         }
     }
 
+    pub fn transcription_callback(&self) -> impl Fn(f64, Option<f64>) + Send + Sync + 'static {
+        let bar = self.0.clone();
+        move |seconds, total| {
+            bar.set_style(style(if total.is_some() { HEARD } else { HEARD_SO_FAR }));
+            bar.update(|state| {
+                state.set_len(total.unwrap_or(seconds) as u64);
+                state.set_pos(seconds as u64);
+            });
+            bar.set_message("Transcribe");
+        }
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.0.is_hidden()
+    }
+
     /// Runs `print` with the bar out of the way.
-    pub fn suspend(&self, print: impl FnOnce()) {
+    pub fn suspend<T>(&self, print: impl FnOnce() -> T) -> T {
         if self.0.message().is_empty() { print() } else { self.0.suspend(print) }
     }
 
