@@ -43,6 +43,7 @@ class Options(TypedDict, total=False):
     bits: float
     calibrate: bool
     calibration_text: Path
+    calibration_audio: Path | Sequence[Path]
     tokenizer: Path
 
 

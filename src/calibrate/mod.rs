@@ -54,8 +54,10 @@ struct Job<'a> {
 }
 
 /// Takes a program as it was lowered. Weights that `options` has tuned already stay as they are.
+/// With `is_language` it gives logits, and each call starts afresh.
 pub(crate) fn run(
     cx: Cx,
+    is_language: bool,
     options: &Options,
     samples: &Samples,
     corrects: bool,
@@ -68,7 +70,6 @@ pub(crate) fn run(
     if members.is_empty() {
         return Ok(Outcome::default());
     }
-    let is_language = cx.notes().language.is_some();
     let program = cx.finish().0;
     let (walker, mut groups) =
         (Walker::new(&program, is_language)?, groups::groups(&program, members));

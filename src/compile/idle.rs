@@ -9,7 +9,8 @@ pub(super) fn warnings(compiler: &Compiler, report: &Report, has_exports: bool) 
     let took = |setting| report.taken.contains(&setting);
     let measuring = &compiler.measuring;
     let reads_text = (measuring.calibrates || compiler.passes.quantization.bits.is_some())
-        && measuring.calls.is_empty();
+        && measuring.calls.is_empty()
+        && measuring.audio.is_empty();
     let kernels = compiler.fallback.kernels().unwrap_or_default();
     let only_exports = "it is for exported programs";
     let options = [

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::language::runner_constants;
+use super::listening::{DECODER, ENCODER, Speech};
 use super::pipeline::{Pipeline, Subject};
 use crate::base::error::{Within, ensure, invalid, unsupported};
 use crate::calibrate::encoders::Takes;
@@ -19,7 +20,7 @@ use crate::passes::{self, Tuned};
 use crate::serialize::{Package, PteFile};
 use crate::{Array, Compiler, Constant, DType, Interpreter, Progress, Quantization, Result, Stage};
 
-/// How many windows of text calibrate a model. Sampling one costs several times as much.
+/// How many windows of text or sound calibrate a model. Sampling one costs several times as much.
 const WINDOWS: usize = 32;
 const SAMPLED_WINDOWS: usize = 8;
 /// How many passages calibrate an encoder.
@@ -34,8 +35,10 @@ pub(crate) struct Options {
     pub calibrates: bool,
     pub text: Option<Arc<str>>,
     pub calls: HashMap<String, Arc<[Vec<Array>]>>,
+    pub audio: Vec<PathBuf>,
     pub tokenizer: Option<PathBuf>,
     pub evaluation_text: Option<Arc<str>>,
+    pub evaluation_audio: Vec<PathBuf>,
 }
 
 impl<'a> Subject<'a> {
@@ -73,8 +76,17 @@ impl Pipeline {
         if let Some(bits) = bits.filter(|bits| !(bits.is_finite() && *bits > 0.0)) {
             return Err(invalid!("{bits} is not a positive number for Compiler::bits"));
         }
-        let cx = self.with_all_logits(subject, compiler, options.dtype)?;
-        let is_language = cx.notes().language.is_some();
+        let mut cx = self.with_all_logits(subject, compiler, options.dtype)?;
+        let mut is_language = cx.notes().language.is_some();
+        let speech =
+            Speech::of(subject.source, compiler).filter(|_| [ENCODER, DECODER].contains(&name));
+        ensure!(
+            speech.is_some() || given.audio.is_empty(),
+            invalid!(
+                "Compiler::calibration_audio is for a speech model's {ENCODER:?} and {DECODER:?}, \
+                 not {name:?}"
+            )
+        );
         let takes = match subject.method.role {
             Role::Encoder(task) => Some(Takes::of(&cx, task)),
             _ => None,
@@ -86,6 +98,15 @@ impl Pipeline {
                     calls: calls.to_vec(),
                     trials: calls.iter().rev().take(TRIALS).cloned().collect(),
                 }
+            }
+            (None, _)
+                if let Some(speech) = speech
+                    && (given.calls.is_empty() || !given.audio.is_empty()) =>
+            {
+                let calls;
+                (cx, calls) = speech.calibration(name, WINDOWS, options.dtype)?;
+                is_language = name == DECODER;
+                Samples { trials: calls.iter().take(TRIALS).cloned().collect(), calls }
             }
             (None, Some(Takes::Texts(texts))) => {
                 let text = given.text.as_deref().unwrap_or(CALIBRATION);
@@ -127,7 +148,9 @@ impl Pipeline {
                 return Ok(options);
             }
         };
-        let run = || calibrate::run(cx, &options, &samples, given.calibrates, &self.measured());
+        let run = || {
+            calibrate::run(cx, is_language, &options, &samples, given.calibrates, &self.measured())
+        };
         let outcome = self.stage(Stage::Passes, run).within(|| "calibrating")?;
         self.report().warnings.extend(outcome.warnings);
         self.report().formats.extend(outcome.formats);
@@ -181,13 +204,16 @@ impl Pipeline {
         // Eight bits keep the model small, and change little of what it says.
         let mut options = passes::Options::default();
         options.quantization.all = Some(Quantization::affine(8, 32));
-        let aside = Pipeline::new(Compiler::new());
-        let mut pte = Vec::new();
-        let plan =
-            aside.lay_out(FORWARD, aside.run_passes(cx, &options)?, aside.compiler.target)?;
-        Package::new(vec![plan])?.write(&mut pte)?;
-        let mut model = Interpreter::new(PteFile::from_bytes(pte)?, NO_KERNELS);
+        let mut model = Self::aside(FORWARD, cx, &options)?;
         limits.sample(&mut model, sampled, usual.len() as u64, &self.measured())
+    }
+
+    /// Readies a method to run, and leaves nothing of that in a report.
+    pub(super) fn aside(name: &str, cx: Cx, options: &passes::Options) -> Result<Interpreter> {
+        let (aside, mut pte) = (Pipeline::new(Compiler::new()), Vec::new());
+        let plan = aside.lay_out(name, aside.run_passes(cx, options)?, aside.compiler.target)?;
+        Package::new(vec![plan])?.write(&mut pte)?;
+        Ok(Interpreter::new(PteFile::from_bytes(pte)?, NO_KERNELS))
     }
 }
 

@@ -9,6 +9,7 @@ pub(crate) mod handler;
 mod holders;
 mod idle;
 mod language;
+pub(crate) mod listening;
 pub(crate) mod measuring;
 pub(crate) mod methods;
 pub(crate) mod pipeline;

@@ -22,6 +22,10 @@ use crate::{Constant, DType, Ops, Result};
 /// The method that ExecuTorch runs unless told otherwise.
 pub(crate) const FORWARD: &str = "forward";
 
+/// What a speech model builds for measuring alone: its decoder without state. It takes all the tokens
+/// and the encoder's output, and gives the logits after each token.
+pub(crate) const TEACHER_FORCED: &str = "teacher_forced";
+
 /// The way out for a model that is not built here.
 const BY_EXPORT: &str =
     "the Python package compiles most others: python -m aten_mlx.export MODEL -o FOLDER/";

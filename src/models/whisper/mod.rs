@@ -132,8 +132,8 @@ impl Listener for Whisper {
         self.encoder.forward(b, x, &Size::ZERO, call)
     }
 
-    fn decode(&self, b: &Ops, tokens: Tensor, state: &State, call: &Call) -> Result<Tensor> {
+    fn decode(&self, b: &Ops, tokens: Tensor, start: &Size, call: &Call) -> Result<Tensor> {
         let x = self.embedding.forward(b, tokens, call)?;
-        self.head.forward(b, self.decoder.forward(b, x, &state.start, call)?, call)
+        self.head.forward(b, self.decoder.forward(b, x, start, call)?, call)
     }
 }

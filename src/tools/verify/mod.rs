@@ -47,7 +47,7 @@ pub struct Verification {
     pub rounding: Vec<Comparison>,
     /// Each quantised layer's name, format and relative error, the worst first.
     pub layers: Vec<(String, Quantization, f64)>,
-    /// That of a language model which was measured on a text.
+    /// That of a language model which was measured on a text, or of a speech model on recordings.
     pub quality: Option<Quality>,
     /// If that was calibrated, the quality of the same formats without.
     pub uncalibrated: Option<Quality>,
@@ -157,7 +157,8 @@ impl Compiler {
     /// Quantising and casting are measured apart, layer by layer. A NaN, or a difference that a
     /// pass causes, is traced to the first node that has it. A quantised language model is also
     /// measured on a [text](Self::evaluation_text), which is all that a checkpoint needs. An encoder
-    /// gets an [`Agreement`], on the examples or else on a text or on synthetic pictures.
+    /// gets an [`Agreement`], on the examples or else on a text or on synthetic pictures. A
+    /// speech model is measured on [recordings](Self::evaluation_audio).
     ///
     /// ```
     /// let verification = aten_mlx::Compiler::new().verify("examples/circle.pt2", "forward", &[])?;
@@ -184,6 +185,15 @@ fn verify(model: &Model, examples: &[Example]) -> Result<Verification> {
             (it.inputs, it.agreement, it.uncalibrated_agreement) =
                 (inputs, Some(all[0]), all.get(1).copied());
         }
+    } else if !model.pipeline.compiler.measuring.evaluation_audio.is_empty()
+        && let Some(speech) = model.speech()
+    {
+        ensure!(
+            model.pipeline.compiler.measuring.evaluation_text.is_none(),
+            invalid!("it takes sound; leave out Compiler::evaluation_text")
+        );
+        let mut qualities = Quality::of_speech(model, speech)?.into_iter();
+        (it.quality, it.uncalibrated) = (qualities.next(), qualities.next());
     } else {
         let mut qualities = model.quality().within(|| "measuring on a text")?.into_iter();
         (it.quality, it.uncalibrated) = (qualities.next(), qualities.next());

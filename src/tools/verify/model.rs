@@ -5,6 +5,7 @@ use std::path::Path;
 use super::quality::Quality;
 use super::{Example, Replay};
 use crate::base::error::{Within, ensure, invalid};
+use crate::compile::listening::{DECODER, ENCODER, Speech};
 use crate::compile::pipeline::{Pipeline, Subject};
 use crate::compile::sources::Source;
 use crate::front::checkpoint::Checkpoint;
@@ -59,7 +60,16 @@ impl Model {
             let held = graph.former_inputs.clone();
             (pipeline.exported(own, graph), Some(Samples { archive, name, held, are_needed }))
         };
-        let methods = source.model.methods();
+        let (methods, is_speech) =
+            (source.model.methods(), Speech::of(&source, compiler).is_some());
+        let method = if is_speech && method == FORWARD { DECODER } else { method };
+        let listens = !compiler.measuring.evaluation_audio.is_empty();
+        ensure!(
+            !listens || is_speech && method == DECODER,
+            invalid!(
+                "Compiler::evaluation_audio is for a speech checkpoint's {DECODER:?}, not {method:?}"
+            )
+        );
         let Some(method) = methods.iter().find(|it| it.name == method).cloned() else {
             let error = match &methods[..] {
                 [only] => invalid!("its one model is the method {:?}, not {method:?}", only.name),
@@ -71,14 +81,23 @@ impl Model {
             return Err(error.within(path.display()));
         };
         pipeline.compiler = pipeline.compiler.for_role(method.role);
-        let subject = Subject { source: &source, method: &method };
-        let tuned = pipeline.tune(&method.name, subject, &pipeline.compiler, &Default::default());
-        pipeline.compiler.passes = tuned.within(|| path.display())?;
+        let mut tuned = Default::default();
+        // A recording goes through the encoder too.
+        for method in methods.iter().filter(|it| listens && it.name == ENCODER).chain([&method]) {
+            let subject = Subject { source: &source, method };
+            let options = pipeline.tune(&method.name, subject, &pipeline.compiler, &tuned);
+            pipeline.compiler.passes = options.within(|| path.display())?;
+            tuned = Tuned::clone(&pipeline.compiler.passes.tuned);
+        }
         Ok(Self { pipeline, method, source, samples })
     }
 
     pub fn subject(&self) -> Subject<'_> {
         Subject { source: &self.source, method: &self.method }
+    }
+
+    pub fn speech(&self) -> Option<Speech<'_>> {
+        Speech::of(&self.source, &self.pipeline.compiler)
     }
 
     pub fn has_samples(&self) -> bool {
@@ -109,6 +128,13 @@ impl Model {
     /// The call with which the model was exported, and what the program without passes gives.
     pub fn sample_calls(&self) -> Result<Vec<Example>> {
         let Some(Samples { archive, name, held, are_needed }) = &self.samples else {
+            ensure!(
+                self.speech().is_none(),
+                invalid!(
+                    "a speech model is measured on a recording; give one with \
+                     Compiler::evaluation_audio, or inputs and outputs with Example::new"
+                )
+            );
             return Err(invalid!(
                 "a checkpoint holds no inputs; give inputs and outputs with Example::new, or \
                  measure Compiler::quantize"

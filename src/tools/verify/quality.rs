@@ -1,4 +1,4 @@
-//! Measures what rounding does to a language model's predictions on a text.
+//! Measures what rounding does to a language model's predictions on a text, or to a speech model's.
 
 use std::collections::HashSet;
 use std::fmt::{self, Display, Formatter};
@@ -7,16 +7,19 @@ use super::model::Model;
 use crate::base::size::product;
 use crate::calibrate::divergence::by_token;
 use crate::calibrate::texts::{EVALUATION, call};
+use crate::compile::listening::{DECODER, ENCODER, Speech, step};
 use crate::interpret::nodes::Value;
 use crate::ir::{Inst, Program};
+use crate::models::TEACHER_FORCED;
 use crate::passes::Options;
 use crate::wire::OpNode;
 use crate::{DType, Interpreter, Result};
 
-/// How many windows are cut from a text, or else sampled.
+/// How many windows are cut from a text or from recordings, or else sampled.
 const WINDOWS: [usize; 2] = [8, 2];
 
-/// How far a language model's predictions on a text lie from those of its float form.
+/// How far a language model's predictions on a text lie from those of its float form. A speech
+/// model's text is its float form's transcript.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Quality {
@@ -70,6 +73,42 @@ impl Quality {
             }
         }
         Ok(rows.iter().zip(bits).map(|(rows, bits)| Self::of(rows, bits)).collect())
+    }
+
+    /// The same for a speech model, whose rounded decoder hears its rounded encoder.
+    pub(super) fn of_speech(model: &Model, speech: Speech) -> Result<Vec<Self>> {
+        let (pipeline, options, name) = (&model.pipeline, model.options(), &model.method.name);
+        let features =
+            speech.features(&pipeline.compiler.measuring.evaluation_audio, WINDOWS[0])?;
+        let calls = speech.transcripts(&features, Some(DType::F32))?;
+        let compile = |part, options: &Options| {
+            model.bytes(pipeline.run_passes(speech.lower(part, options.dtype)?, options)?)
+        };
+        let mut weights = 0;
+        for part in [ENCODER, TEACHER_FORCED] {
+            weights += weight_count(&speech.lower(part, Some(DType::F32))?.program());
+        }
+        let float = Options { dtype: Some(DType::F32), ..options.without_rounding() };
+        let mut original = Interpreter::from_bytes(compile(TEACHER_FORCED, &float)?)?;
+        let measure = |options: Options| {
+            let files = (compile(ENCODER, &options)?, compile(DECODER, &options)?);
+            let bits = 8.0 * (files.0.len() + files.1.len()) as f64 / weights as f64;
+            let mut encoder = Interpreter::from_bytes(files.0)?;
+            let (mut decoder, mut rows) = (Interpreter::from_bytes(files.1)?, Vec::new());
+            for (features, call) in features.iter().zip(&calls) {
+                let heard = encoder.run(name, std::slice::from_ref(features))?.remove(0);
+                let mut given = Vec::new();
+                // The method that is saved, as its weights may be rounded a little otherwise.
+                for (position, token) in call[0].to_f64()?.into_iter().enumerate() {
+                    let logits = decoder.run(name, &step(token as u32, position, &heard)?)?;
+                    given.extend_from_slice(&Value::from_array(&logits[0])?.floats());
+                }
+                let exact = Value::from_array(&original.run(name, call)?[0])?;
+                rows.extend(by_token(&exact.floats(), &given, exact.shape()[2]));
+            }
+            Ok(Self::of(&rows, bits))
+        };
+        [Some(options.clone()), model.uncalibrated()].into_iter().flatten().map(measure).collect()
     }
 
     fn of(rows: &[(f64, bool)], bits: f64) -> Self {

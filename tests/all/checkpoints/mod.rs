@@ -9,6 +9,7 @@ mod fixture;
 mod folders;
 mod formats;
 mod identity;
+mod listening;
 mod parakeet;
 mod positions;
 mod runners;

@@ -21,6 +21,9 @@ pub struct Options {
     /// Calibrate a language model or a text encoder on this text, in place of the built-in one
     #[arg(long, value_name = "FILE", conflicts_with = "calibration_calls")]
     calibration_text: Option<PathBuf>,
+    /// Calibrate a speech model on this recording; repeat it for more
+    #[arg(long, value_name = "FILE", conflicts_with = "calibration_text")]
+    calibration_audio: Vec<PathBuf>,
     /// Calibrate on recorded inputs, as call0.input0, ...; with NAME=, those of that method
     #[arg(long, value_name = "[NAME=]IO.safetensors")]
     calibration_calls: Vec<PathBuf>,
@@ -34,13 +37,15 @@ impl Options {
         self.bits.is_some()
             || self.calibrate
             || self.calibration_text.is_some()
+            || !self.calibration_audio.is_empty()
             || !self.calibration_calls.is_empty()
     }
 
     /// The library is given what these files hold, so it cannot keep a save from replacing them.
     pub fn check_output(&self, output: &Path) -> Result<()> {
         let calls = self.calibration_calls.iter().map(|it| named_path(it).map_or(&**it, |it| it.1));
-        let mut inputs = calls.chain(self.calibration_text.as_deref());
+        let others = self.calibration_text.iter().chain(&self.calibration_audio);
+        let mut inputs = calls.chain(others.map(PathBuf::as_path));
         let place = output.canonicalize().ok().filter(|place| place.is_file());
         if place.is_some() && inputs.any(|input| input.canonicalize().ok() == place) {
             let message = format!(
@@ -55,6 +60,7 @@ impl Options {
     pub fn apply(&self, compiler: Compiler) -> Result<Compiler> {
         let compiler =
             self.bits.into_iter().fold(compiler, Compiler::bits).calibrate(self.calibrate);
+        let compiler = self.calibration_audio.iter().fold(compiler, Compiler::calibration_audio);
         let mut compiler = self.tokenizer.iter().fold(compiler, Compiler::tokenizer);
         if let Some(path) = &self.calibration_text {
             compiler = compiler.calibration_text(&read_text(path)?);

@@ -13,7 +13,8 @@ Examples:
   aten-mlx verify model.pt2 --expect io.safetensors   # against PyTorch
   aten-mlx verify model.pt2                           # with and without the passes
   aten-mlx verify model.pt2 --quantize 4w             # what quantising costs, and where
-  aten-mlx verify OWNER/MODEL --quantize 4w           # KL divergence, or an embedder's cosine, on a text";
+  aten-mlx verify OWNER/MODEL --quantize 4w           # KL divergence, or an embedder's cosine, on a text
+  aten-mlx verify openai/whisper-base --quantize 4w --audio talk.mp3";
 
 /// Run a model on the reference interpreter, and compare its outputs
 #[derive(clap::Args)]
@@ -29,6 +30,9 @@ pub struct Args {
     /// The text on which a language model or a text encoder is measured, in place of the built-in one
     #[arg(long, value_name = "FILE")]
     text: Option<PathBuf>,
+    /// A recording on which a speech model is measured; repeat it for more
+    #[arg(long, value_name = "FILE", conflicts_with = "text")]
+    audio: Vec<PathBuf>,
     /// The method to call, such as encode_text or encode_image of a model with two towers
     #[arg(long, value_name = "NAME", default_value = "forward")]
     method: String,
@@ -78,6 +82,7 @@ fn verify_archive(args: &mut Args, examples: &[Example]) -> Result<Verification>
         super::warn(compiled.warnings().iter().cloned().chain(args.options.all.warnings()));
     }
     let compiler = tokenizer.into_iter().fold(compiler, Compiler::tokenizer);
+    let compiler = args.audio.iter().fold(compiler, Compiler::evaluation_audio);
     compiler.progress(Bar::new().callback()).verify(&args.model, &args.method, examples)
 }
 
@@ -87,6 +92,9 @@ fn verify_program(args: &mut Args, examples: &[Example]) -> Result<Verification>
             &args.model,
             "--text needs the float model: a checkpoint or a .pt2 file",
         ));
+    }
+    if !args.audio.is_empty() {
+        return Err(fault(&args.model, "--audio needs the float model: a checkpoint"));
     }
     let inspection = args.options.inspect(&args.model, args.weights.as_deref())?;
     if let Some(problem) = inspection.problems().first() {

@@ -7,7 +7,7 @@ use serde_json::json;
 pub(in crate::models) use self::rules::Rules;
 use crate::base::error::{ensure, invalid};
 use crate::base::size::shape;
-use crate::models::{Constants, Extract, FORWARD, Method, Model, Request, Role};
+use crate::models::{Constants, Extract, FORWARD, Method, Model, Request, Role, TEACHER_FORCED};
 use crate::nn::{Call, Conversation, State};
 use crate::{DType, Ops, Result, Size, Tensor};
 
@@ -19,8 +19,8 @@ pub(in crate::models) trait Listener {
     fn shapes(&self) -> [[usize; 2]; 2];
     fn features(&self, b: &Ops, samples: Tensor) -> Result<Tensor>;
     fn encode(&self, b: &Ops, features: Tensor, call: &Call) -> Result<Tensor>;
-    /// The logits after the last token.
-    fn decode(&self, b: &Ops, tokens: Tensor, state: &State, call: &Call) -> Result<Tensor>;
+    /// The logits after the tokens that the call reads. The first token is at `start`.
+    fn decode(&self, b: &Ops, tokens: Tensor, start: &Size, call: &Call) -> Result<Tensor>;
 }
 
 pub(in crate::models) struct Transcribe {
@@ -84,6 +84,12 @@ impl Model for Transcribe {
                     call,
                 )?
             }
+            TEACHER_FORCED => {
+                let tokens = b.add_input("tokens", DType::I64, shape![1, b.length(context)])?;
+                let source = Some(input("encoder_hidden_states", call.dtype, heard)?);
+                let call = Call { source, is_causal: true, ..call };
+                b.to(model.decode(b, tokens, &Size::ZERO, &call)?, DType::F32)?
+            }
             "sampler" => {
                 self.rules.choose(b, input("logits", DType::F32, [1, self.rules.vocabulary])?)?
             }
@@ -130,7 +136,7 @@ impl Transcribe {
     fn logits(&self, b: &Ops, inputs: [Tensor; 2], source: Tensor, call: Call) -> Result<Tensor> {
         let step = |tokens, state: &State, rows: &Size| {
             let call = Call { state: Some(state), source: Some(source), rows: Some(rows), ..call };
-            self.listener.decode(b, tokens, state, &call)
+            self.listener.decode(b, tokens, &state.start, &call)
         };
         let conversation = Conversation::new(b, inputs, self.listener.limits()[1], 0, &step)?;
         b.to(conversation.at_once(inputs[0])?, DType::F32)
