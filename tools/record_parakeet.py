@@ -2,8 +2,8 @@
 
 Usage: record_parakeet.py     Needs torch and transformers.
 
-A file holds a checkpoint's settings, its tensors' shapes, and what comes of sounds of several
-lengths. Weights and samples follow from the formula of record_checkpoints.py.
+A file holds a checkpoint's settings, its tensors' shapes and gains, and what comes of sounds of
+several lengths. Weights and samples follow from the formula of record_checkpoints.py.
 """
 
 import json
@@ -56,6 +56,13 @@ CASES: dict[str, Settings] = {
 TOKENS = [BLANK, 3, 0, 7, 7, 5]
 
 
+def gain(name: str) -> float:
+    """Without it, biases drown the sound."""
+    if name.endswith(("bias", "running_mean")):
+        return 1 / 32
+    return 4.0 if "subsampling.layers" in name or name.startswith(("decoder.", "joint.")) else 1.0
+
+
 def rounded(x: torch.Tensor) -> list[float]:
     return [round(value, 4) for value in x.flatten().tolist()]
 
@@ -85,7 +92,7 @@ def hear(model: Any, extractor: Any, length: int) -> Settings:
 
 
 def decode(model: Any) -> Settings:
-    """The decoder's output after each token, and the joint's choices for it at made-up positions."""
+    """The decoder's output after each token, and the joint's choices at made-up positions."""
     decoded = model.decoder(torch.tensor([TOKENS]))[0]
     logits = model.joint(decoded, 8 * weight("encoded", list(decoded.shape)))
     parts = logits.split([model.config.vocab_size, len(model.config.durations)], -1)
@@ -98,11 +105,13 @@ def record(files: Settings) -> Settings:
     kind = getattr(transformers, config["architectures"][0])
     model = kind(kind.config_class.from_dict(json.loads(json.dumps(config)))).eval()
     shapes = {name: list(x.shape) for name, x in model.state_dict().items() if x.dim()}
-    model.load_state_dict({name: weight(name, it) for name, it in shapes.items()}, strict=False)
+    tensors = {name: gain(name) * weight(name, shape) for name, shape in shapes.items()}
+    model.load_state_dict(tensors, strict=False)
     extractor = transformers.ParakeetFeatureExtractor(**files["preprocessor_config.json"])
-    sounds = [hear(model, extractor, length) for length in (700, 1280, 1441, 4000, 9999)]
+    sounds = [hear(model, extractor, length) for length in (700, 1280, 1441, 4000, 19999)]
     steps = decode(model) if hasattr(model, "joint") else {"steps": []}
-    return {"files": files, "shapes": shapes, "sounds": sounds} | steps
+    formulas = {name: (shape, gain(name)) for name, shape in shapes.items()}
+    return {"files": files, "tensors": formulas, "sounds": sounds} | steps
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ impl Model {
     pub fn open(path: &Path) -> Result<Self> {
         let mut program = open(path)?;
         ensure!(
-            !program.method_names().any(|name| name == "text_decoder"),
+            !program.method_names().any(|name| name == "text_decoder" || name == "blank_id"),
             invalid!("{} is a speech model, which needs Transcriber::open", path.display())
         );
         let mut constant = |name| numbers(&mut program, name).within(|| path.display());

@@ -1,20 +1,21 @@
 //! Parakeet, against what `tools/record_parakeet.py` recorded of transformers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
-use aten_mlx::{Array, Compiler, DType, Interpreter, Target};
+use aten_mlx::{Array, Compiler, DType, Interpreter, Target, Transcriber};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::fixture::{TOLERANCE, load, save, weight};
+use super::fixture::{TOLERANCE, load, save, weight, write};
 use crate::support::in_crate;
 
 #[derive(Deserialize)]
 struct Recorded {
     files: BTreeMap<String, Value>,
-    shapes: BTreeMap<String, Vec<usize>>,
+    /// The shape of each, and a factor on its formula.
+    tensors: BTreeMap<String, (Vec<usize>, f64)>,
     sounds: Vec<Sound>,
     /// A token, the decoder's output after it, and the joint's choices.
     steps: Vec<(i64, Vec<f64>, [f64; 2])>,
@@ -24,6 +25,8 @@ struct Recorded {
 struct Sound {
     samples: usize,
     encoded: Vec<f64>,
+    /// Of the greedy search, unless it stays too long at a position.
+    tokens: Option<Vec<u32>>,
 }
 
 impl Recorded {
@@ -37,7 +40,11 @@ impl Recorded {
         for (name, settings) in &self.files {
             fs::write(folder.path().join(name), settings.to_string()).unwrap();
         }
-        let tensors = self.shapes.iter().map(|(name, it)| (name, weight(name, it, DType::F32)));
+        let tensors = self.tensors.iter().map(|(name, (shape, gain))| {
+            let values = weight(name, shape, DType::F32).to_f64().unwrap();
+            let values = Vec::from_iter(values.iter().map(|x| (x * gain) as f32));
+            (name, Array::from_slice(shape, &values).unwrap())
+        });
         save(&folder.path().join("model.safetensors"), tensors);
         folder
     }
@@ -64,7 +71,7 @@ fn sound_of_any_length_is_encoded_as_by_transformers() {
         let half = Compiler::new().target(Target::V1_3).dtype(DType::F16);
         for (compiler, tolerance) in [(Compiler::new(), TOLERANCE), (half, 0.05)] {
             let mut model = load(&compiler, &recorded.folder());
-            for Sound { samples, encoded } in &recorded.sounds {
+            for Sound { samples, encoded, .. } in &recorded.sounds {
                 for padding in [0, 500] {
                     let outputs = encode(&mut model, samples + padding, *samples).unwrap();
                     assert_close(&outputs[0], encoded, tolerance);
@@ -100,6 +107,40 @@ fn the_transducer_answers_the_calls_of_executorchs_runner() {
 }
 
 #[test]
+fn a_recording_gives_the_words_of_transformers_greedy_search() {
+    for recorded in ["ctc", "tdt"].map(Recorded::named) {
+        let folder = recorded.folder();
+        let words = serde_json::Map::from_iter((0..12).map(|id| (format!("w{id}"), id.into())));
+        let model = json!({"type": "WordLevel", "vocab": words, "unk_token": "w0"});
+        write(&folder, "tokenizer.json", json!({"model": model}));
+        Compiler::new().compile(&folder).unwrap().save_folder(&folder).unwrap();
+        let mut transcriber = Transcriber::open(&folder).unwrap();
+        let (path, sample_format) = (folder.path().join("speech.wav"), hound::SampleFormat::Float);
+        let spec =
+            hound::WavSpec { channels: 1, sample_rate: 16_000, bits_per_sample: 32, sample_format };
+        let mut texts = BTreeSet::new();
+        for Sound { samples, tokens, .. } in &recorded.sounds {
+            let mut writer = hound::WavWriter::create(&path, spec).unwrap();
+            for sample in weight("samples.bias", &[*samples], DType::F32).to_f64().unwrap() {
+                writer.write_sample(sample as f32).unwrap();
+            }
+            writer.finalize().unwrap();
+            let text = transcriber.transcribe(&path, None, |_| Ok(())).unwrap();
+            if let Some(tokens) = tokens {
+                assert_eq!(
+                    text,
+                    Vec::from_iter(tokens.iter().map(|id| format!("w{id}"))).join(" ")
+                );
+                texts.insert(text);
+            }
+        }
+        assert!(texts.len() > 2);
+        let refusal = transcriber.transcribe(&path, Some("de"), |_| Ok(())).unwrap_err();
+        assert!(refusal.to_string().contains("no language"));
+    }
+}
+
+#[test]
 fn what_is_not_built_is_refused() {
     let refusal = |it: Recorded| Compiler::new().compile(it.folder()).unwrap_err().to_string();
     for (file, group, key, value) in [
@@ -116,6 +157,6 @@ fn what_is_not_built_is_refused() {
         assert!(refusal(recorded).contains(key), "{key}");
     }
     let mut recorded = Recorded::named("ctc");
-    recorded.shapes.insert("adapter.weight".into(), vec![2, 2]);
+    recorded.tensors.insert("adapter.weight".into(), (vec![2, 2], 1.0));
     assert!(refusal(recorded).contains("left over"));
 }

@@ -17,7 +17,7 @@ Examples:
 
 const FOR_ANSWERS: [&str; 4] = ["system", "max_tokens", "temperature", "seed"];
 
-/// Let a compiled language model answer a prompt, or Whisper transcribe, on the reference interpreter
+/// Let a compiled language model answer a prompt, or a speech model transcribe, on the reference interpreter
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -32,7 +32,7 @@ pub struct Args {
         required_unless_present = "audio"
     )]
     prompt: Option<String>,
-    /// A recording for Whisper to transcribe
+    /// A recording for Whisper or Parakeet to transcribe
     #[arg(long, value_name = "FILE", conflicts_with_all = FOR_ANSWERS)]
     audio: Option<PathBuf>,
     /// The recording's language, such as de or german [default: the checkpoint's, or detected]

@@ -2,6 +2,7 @@
 
 mod decoder;
 mod formats;
+mod parakeet;
 mod windows;
 
 use std::fmt::{self, Debug, Formatter};
@@ -10,7 +11,8 @@ use std::path::Path;
 use self::decoder::Decoder;
 use self::formats::Transcript;
 pub use self::formats::TranscriptFormat;
-use self::windows::Windows;
+use self::parakeet::Parakeet;
+use self::windows::{Heard, Windows};
 use super::model::open;
 use crate::Result;
 use crate::compile::folder::PROGRAM;
@@ -23,12 +25,21 @@ use crate::compile::folder::PROGRAM;
 /// # Ok::<(), aten_mlx::Error>(())
 /// ```
 pub struct Transcriber {
-    model: Decoder,
+    model: Model,
     format: TranscriptFormat,
     translate: bool,
     prompt: String,
     progress: Box<dyn Fn(f64, Option<f64>) + Send + Sync>,
 }
+
+#[allow(clippy::large_enum_variant)]
+enum Model {
+    Whisper(Decoder),
+    Parakeet(Parakeet),
+}
+
+/// Takes the windows of one recording, in order.
+type Hear<'a> = Box<dyn FnMut(&[f32]) -> Result<Heard> + 'a>;
 
 /// What the user asks of a model for one recording.
 #[derive(Clone, Copy, Default)]
@@ -44,8 +55,13 @@ impl Transcriber {
     /// Opens `model.pte`, `tokenizer.json` and `generation_config.json` in `folder`.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
+        let program = open(&folder.join(PROGRAM))?;
+        let has_blank = program.method_names().any(|name| name == "blank_id");
         Ok(Self {
-            model: Decoder::new(open(&folder.join(PROGRAM))?, folder)?,
+            model: match has_blank {
+                true => Model::Parakeet(Parakeet::new(program, folder)?),
+                false => Model::Whisper(Decoder::new(program, folder)?),
+            },
             format: TranscriptFormat::Text,
             translate: false,
             prompt: String::new(),
@@ -91,19 +107,35 @@ impl Transcriber {
         let is_timed = windows.are_several() || self.format != TranscriptFormat::Text;
         let request =
             Request { language, translate: self.translate, prompt: &self.prompt, is_timed };
-        let mut session = self.model.begin(request)?;
+        let hear = self.model.begin(request)?;
         let (mut transcript, mut text) = (Transcript::new(self.format), String::new());
         let mut show = |piece: String| {
             text += &piece;
             if piece.is_empty() { Ok(()) } else { on_text(&piece) }
         };
         show(transcript.header().into())?;
-        windows.listen(
-            |samples| session.hear(samples),
-            |segment| show(transcript.entry(&segment)),
-            &self.progress,
-        )?;
+        windows.listen(hear, |segment| show(transcript.entry(&segment)), &self.progress)?;
         Ok(text)
+    }
+}
+
+impl Model {
+    /// The most samples that it hears at a time.
+    fn window(&self) -> usize {
+        match self {
+            Self::Whisper(model) => model.window(),
+            Self::Parakeet(model) => model.window,
+        }
+    }
+
+    fn begin(&mut self, request: Request) -> Result<Hear<'_>> {
+        match self {
+            Self::Whisper(model) => {
+                let mut session = model.begin(request)?;
+                Ok(Box::new(move |samples| session.hear(samples)))
+            }
+            Self::Parakeet(model) => model.begin(request),
+        }
     }
 }
 
