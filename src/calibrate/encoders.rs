@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::base::error::{Within, ensure, invalid};
 use crate::ir::{Input, Output};
 use crate::ops::Cx;
-use crate::{Array, Result, Task};
+use crate::{Array, Result};
 
 /// The most bytes in each passage, in turn: from a query to a paragraph.
 const SIZES: [usize; 5] = [48, 96, 192, 384, 768];
@@ -26,7 +26,7 @@ pub(crate) struct Texts {
 }
 
 impl Takes {
-    pub fn of(cx: &Cx, task: Task) -> Self {
+    pub fn of(cx: &Cx, classifies: bool) -> Self {
         let program = cx.program();
         let most =
             |x| Vec::from_iter(program.ty(x).shape.iter().map(|it| it.upper_bound() as usize));
@@ -44,7 +44,7 @@ impl Takes {
             longest: inputs[0][1],
             has_types: has(2),
             has_prompt_length: has(1),
-            are_pairs: task == Task::Classify && (has(2) || gives_score),
+            are_pairs: classifies && (has(2) || gives_score),
         })
     }
 }

@@ -88,7 +88,7 @@ impl Pipeline {
             )
         );
         let takes = match subject.method.role {
-            Role::Encoder(task) => Some(Takes::of(&cx, task)),
+            Role::Encoder(task) => Some(Takes::of(&cx, task == crate::Task::Classify)),
             _ => None,
         };
         let samples = match (given.calls.get(name), takes) {

@@ -11,6 +11,7 @@ pub(crate) mod holding;
 pub(crate) mod hub;
 #[cfg(feature = "generate")]
 pub(crate) mod images;
+pub(crate) mod languages;
 pub(crate) mod pt2;
 pub(crate) mod twins;
 #[cfg(feature = "generate")]

@@ -92,7 +92,7 @@ fn block(config: &Config, weights: &Weights, at: &str, width: usize) -> Result<L
     let (heads, inner) = (config.size("num_attention_heads")?, config.size("intermediate_size")?);
     config.expect("num_key_value_heads", heads)?;
     ensure!(
-        width % heads == 0 && width % 2 == 0,
+        width.is_multiple_of(heads) && width.is_multiple_of(2),
         invalid!("{width} features do not divide into {heads} heads, and into pairs")
     );
     let activation = Activation::named(&config.get::<String>("hidden_act")?)?;

@@ -5,26 +5,9 @@ use std::collections::BTreeMap;
 use crate::Result;
 use crate::base::error::invalid;
 use crate::front::checkpoint::{Checkpoint, Config};
+use crate::front::languages::token as language_token;
 use crate::models::settings::token_ids;
 use crate::models::tasks::Rules;
-
-/// The names under which a checkpoint may save its language.
-const LANGUAGES: &str = "\
-    afrikaans=af albanian=sq amharic=am arabic=ar armenian=hy assamese=as azerbaijani=az \
-    bashkir=ba basque=eu belarusian=be bengali=bn bosnian=bs breton=br bulgarian=bg burmese=my \
-    cantonese=yue castilian=es catalan=ca chinese=zh croatian=hr czech=cs danish=da dutch=nl \
-    english=en estonian=et faroese=fo finnish=fi flemish=nl french=fr galician=gl georgian=ka \
-    german=de greek=el gujarati=gu haitian=ht haitian_creole=ht hausa=ha hawaiian=haw hebrew=he \
-    hindi=hi hungarian=hu icelandic=is indonesian=id italian=it japanese=ja javanese=jw \
-    kannada=kn kazakh=kk khmer=km korean=ko lao=lo latin=la latvian=lv letzeburgesch=lb \
-    lingala=ln lithuanian=lt luxembourgish=lb macedonian=mk malagasy=mg malay=ms malayalam=ml \
-    maltese=mt mandarin=zh maori=mi marathi=mr moldavian=ro moldovan=ro mongolian=mn myanmar=my \
-    nepali=ne norwegian=no nynorsk=nn occitan=oc panjabi=pa pashto=ps persian=fa polish=pl \
-    portuguese=pt punjabi=pa pushto=ps romanian=ro russian=ru sanskrit=sa serbian=sr shona=sn \
-    sindhi=sd sinhala=si sinhalese=si slovak=sk slovenian=sl somali=so spanish=es sundanese=su \
-    swahili=sw swedish=sv tagalog=tl tajik=tg tamil=ta tatar=tt telugu=te thai=th tibetan=bo \
-    turkish=tr turkmen=tk ukrainian=uk urdu=ur uzbek=uz valencian=ca vietnamese=vi welsh=cy \
-    yiddish=yi yoruba=yo";
 
 type Table = BTreeMap<String, i64>;
 
@@ -82,11 +65,4 @@ fn language_and_task(saved: &Config, model: &Config, languages: &Table) -> Resul
         (saved.or("task_to_id", Table::new())?, task.as_deref().unwrap_or("transcribe"));
     let language = language.map(|name| find(languages, &language_token(&name), "language", &name));
     Ok(vec![language.unwrap_or(Ok(any_language))?, find(&tasks, task, "task", task)?])
-}
-
-/// From a name, a code or the token itself.
-fn language_token(given: &str) -> String {
-    let name = given.trim_matches(['<', '|', '>']).to_lowercase().replace(' ', "_");
-    let mut codes = LANGUAGES.split(' ').filter_map(|pair| pair.split_once('='));
-    format!("<|{}|>", codes.find(|(known, _)| *known == name).map_or(&*name, |(_, code)| code))
 }

@@ -142,7 +142,7 @@ fn inputs(model: &Model, task: Task, examples: &[Example]) -> Result<(String, Ve
     if text.is_none() && !examples.is_empty() {
         return Ok(("the given calls".into(), examples.to_vec()));
     }
-    let (what, calls) = match Takes::of(&model.flat(model.options())?, task) {
+    let (what, calls) = match Takes::of(&model.flat(model.options())?, task == Task::Classify) {
         Takes::Texts(texts) => {
             let tokenizer = model.subject().needed_tokenizer(compiler)?;
             let calls = texts.calls(text.unwrap_or(EVALUATION), tokenizer, PASSAGES)?;

@@ -34,7 +34,7 @@ pub struct Transcriber {
 
 #[allow(clippy::large_enum_variant)]
 enum Model {
-    Whisper(Decoder),
+    Attending(Decoder),
     Parakeet(Parakeet),
 }
 
@@ -60,7 +60,7 @@ impl Transcriber {
         Ok(Self {
             model: match has_blank {
                 true => Model::Parakeet(Parakeet::new(program, folder)?),
-                false => Model::Whisper(Decoder::new(program, folder)?),
+                false => Model::Attending(Decoder::new(program, folder)?),
             },
             format: TranscriptFormat::Text,
             translate: false,
@@ -123,14 +123,14 @@ impl Model {
     /// The most samples that it hears at a time.
     fn window(&self) -> usize {
         match self {
-            Self::Whisper(model) => model.window(),
+            Self::Attending(model) => model.window(),
             Self::Parakeet(model) => model.window,
         }
     }
 
     fn begin(&mut self, request: Request) -> Result<Hear<'_>> {
         match self {
-            Self::Whisper(model) => {
+            Self::Attending(model) => {
                 let mut session = model.begin(request)?;
                 Ok(Box::new(move |samples| session.hear(samples)))
             }

@@ -1,6 +1,5 @@
 //! A model that encodes a window, and then decodes text and timestamps token by token.
 
-mod languages;
 mod opening;
 mod search;
 mod settings;

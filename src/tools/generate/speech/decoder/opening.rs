@@ -1,10 +1,11 @@
 //! The tokens that tell the decoder its language and task, as transformers chooses them.
 
+use super::Request;
 use super::search::Decode;
 use super::settings::Settings;
-use super::{Request, languages};
 use crate::Result;
 use crate::base::error::{ensure, invalid};
+use crate::front::languages;
 
 const LANGUAGE: usize = 1;
 

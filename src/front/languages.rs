@@ -19,13 +19,14 @@ const CODES: &str = "\
     vietnamese=vi, welsh=cy, yiddish=yi, yoruba=yo";
 
 /// The spelling of the token for a language, from its name, its code or that spelling.
-pub(super) fn token(language: &str) -> String {
+pub(crate) fn token(language: &str) -> String {
     let language = language.to_lowercase();
     let code = CODES.split(", ").find_map(|entry| entry.strip_prefix(&language)?.strip_prefix('='));
     format!("<|{}|>", code.unwrap_or(language.trim_matches(['<', '|', '>'])))
 }
 
-pub(super) fn is_known(token: &str) -> bool {
+#[cfg(feature = "generate")]
+pub(crate) fn is_known(token: &str) -> bool {
     let mut codes = CODES.split(", ").filter_map(|entry| entry.split_once('='));
     codes.any(|(_, code)| token == format!("<|{code}|>"))
 }
