@@ -31,7 +31,7 @@ def input_without_a_bound() -> Program:
         [(torch.randn(3),), (torch.randn(1),), (torch.randn(8),), Failing((torch.randn(9),))],
         dynamic_shapes=[{0: Dim.DYNAMIC}],
         default_bound=8,
-        warns="--default-bound",
+        warns="Compiler::default_bound",
     )
 
 

@@ -10,7 +10,7 @@ from torch.export import Dim
 from recording.programs import Program
 
 F64 = torch.float64
-WAY_OUT = "--narrow-float64"
+WAY_OUT = "Compiler::narrow_float64"
 TIME = 1_700_000_123
 
 

@@ -16,7 +16,7 @@ def float64_weights() -> Program:
         def forward(self, x: Tensor) -> Tensor:
             return (self.layer(x.double()) * 0.1).float()
 
-    return Program(Precise(), [(torch.randn(2, 3),)], refused="--narrow-float64", core=True)
+    return Program(Precise(), [(torch.randn(2, 3),)], refused="Compiler::narrow_float64", core=True)
 
 
 def float64_input() -> Program:

@@ -28,6 +28,8 @@ fn the_text_shows_signatures_counts_and_instructions() {
     };
     let text = inspect(vec![model("forward", "bias"), constant]).with_listing().to_string();
     let expected = r#"weights         8 B in 1 tensor
+state           0.0 MiB
+memory          0.0 MiB, and a call's activations
 runs on         ExecuTorch 1.3 and later
 
 method forward

@@ -19,7 +19,7 @@ pub fn refused(folder: &TempDir, fragment: &str) {
 #[test]
 fn settings_that_are_unknown_or_absurd() {
     for (name, key, value, fragment) in [
-        ("llama", "model_type", json!("mamba"), "export it with torch.export"),
+        ("llama", "model_type", json!("mamba"), "python -m aten_mlx.export"),
         ("llama", "qk_clip", json!(8), "\"qk_clip\" is unknown"),
         ("llama", "hidden_act", json!("xielu"), "activation \"xielu\""),
         ("llama", "rope_scaling", json!({"type": "odd", "rope_theta": 9}), "\"odd\" is unknown"),

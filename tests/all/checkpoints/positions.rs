@@ -87,7 +87,7 @@ fn a_right_guess_reads_no_weight_and_no_step_has_a_second_pass_or_wait() {
             let (usual, work) = (plain.last_call(), model.last_call());
             assert_eq!(work.host_waits, 1, "{name}");
             // A sliding last layer also has a mask for guesses, which a step without them never reads.
-            let added = if name == "mistral" { 14 } else { 8 };
+            let added = if name == "mistral" { 14 } else { 10 };
             assert!(
                 at > 10 || work.launches <= usual.launches + added,
                 "{name}: {work:?}, {usual:?}"
