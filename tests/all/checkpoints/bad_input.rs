@@ -34,7 +34,7 @@ fn settings_that_are_unknown_or_absurd() {
         ("lfm2", "norm_eps", json!(-1), "must be finite and 0 or more"),
         ("llama", "norm_eps", json!(0.5), "\"norm_eps\" is 0.5"),
         ("llama", "num_key_value_heads", json!(3), "cannot share 3 heads"),
-        ("gemma3_text", "use_bidirectional_attention", json!(true), "use_bidirectional_attention"),
+        ("gemma3_text", "use_bidirectional_attention", json!(true), "cannot chat"),
         ("gemma4_text", "num_kv_shared_layers", json!(1), "no earlier cache"),
         ("qwen3_moe", "num_experts_per_tok", json!(7), "7 of 6 experts"),
     ] {
