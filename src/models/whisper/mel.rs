@@ -1,12 +1,10 @@
 //! Whisper's front end: samples at 16 kHz to a log-mel spectrogram.
 
-use std::f64::consts::TAU;
-
 use crate::base::error::{Within, ensure, invalid, unsupported};
 use crate::base::size::shape;
 use crate::front::checkpoint::{Checkpoint, Config};
 use crate::front::companions::JOINT_SETTINGS;
-use crate::nn::split;
+use crate::nn;
 use crate::{DType, Ops, Result, Size, Tensor};
 
 const SETTINGS: &str = "preprocessor_config.json";
@@ -73,7 +71,7 @@ impl Mel {
     /// From float32 samples to `[1, bins, frames]`.
     pub fn spectrogram(&self, b: &Ops, samples: Tensor) -> Result<Tensor> {
         let Self { bins, frames, samples: whole, padding, window, hop } = *self;
-        let (half, frequencies) = (window / 2, window / 2 + 1);
+        let half = window / 2;
         let x =
             b.overwrite(b.full(&shape![whole], padding, DType::F32)?, samples, 0, &Size::ZERO)?;
         // Frames are centred, on a signal that is mirrored at its ends.
@@ -81,48 +79,14 @@ impl Mel {
             let places = Vec::from_iter((from..from + half).rev().map(|at| at as i32));
             b.rows(x, b.table(&[half], &places)?)
         };
-        let x =
-            b.reshape(b.cat(&[mirrored(1)?, x, mirrored(whole - 1 - half)?], 0)?, [1, -1, 1])?;
-        let waves = b.table(&[2 * frequencies, window, 1], &waves(window))?;
-        let parts = b.narrow(b.convolve(x, waves, hop as i32, 0, 1)?, 1, 0, frames)?;
-        let [real, imaginary] = split(b, b.mul(parts, parts)?, [frequencies; 2])?;
-        let (filters, power) =
-            (b.table(&[bins, frequencies], &filters(bins, window))?, b.add(real, imaginary)?);
-        let energy = b.clamp(b.matmul(filters, b.transpose(power, 1, 2)?)?, Some(1e-10), None)?;
+        let x = b.cat(&[mirrored(1)?, x, mirrored(whole - 1 - half)?], 0)?;
+        let bands =
+            nn::Mel { rate: RATE as usize, size: window, window, period: window, hop, bins };
+        let energy = b.transpose(bands.energy(b, x, 0, &frames.into())?, 1, 2)?;
+        let energy = b.clamp(energy, Some(1e-10), None)?;
         let level = b.call("aten.log10", [("self", energy.into())])?;
         let floor = b.sub(b.call("aten.amax", [("self", level.into())])?, 8.0)?;
         let level = b.call("aten.maximum", [("self", level.into()), ("other", floor.into())])?;
         b.add(b.mul(level, 0.25)?, 1.0)
     }
-}
-
-/// The cosine of each frequency and then each sine, under a Hann window.
-fn waves(window: usize) -> Vec<f32> {
-    let wave = |shape: fn(f64) -> f64, frequency: usize| {
-        let angle = |at: usize| TAU * (at % window) as f64 / window as f64;
-        (0..window).map(move |at| {
-            ((1.0 - libm::cos(angle(at))) / 2.0 * shape(angle(at * frequency))) as f32
-        })
-    };
-    let all = |shape| (0..=window / 2).flat_map(move |frequency| wave(shape, frequency));
-    all(libm::cos).chain(all(libm::sin)).collect()
-}
-
-/// Triangles of unit area, evenly spaced on Slaney's scale: linear up to 1 kHz, then logarithmic.
-fn filters(bins: usize, window: usize) -> Vec<f32> {
-    let growth = libm::log(6.4) / 27.0;
-    let top = 15.0 + libm::log(RATE / 2.0 / 1000.0) / growth;
-    let corner = |index: usize| match top * index as f64 / (bins + 1) as f64 {
-        mel @ ..15.0 => mel * 200.0 / 3.0,
-        mel => 1000.0 * libm::exp((mel - 15.0) * growth),
-    };
-    let triangle = |bin: usize| {
-        let [low, peak, high] = [bin, bin + 1, bin + 2].map(corner);
-        (0..=window / 2).map(move |frequency| {
-            let hertz = frequency as f64 * RATE / window as f64;
-            let height = ((hertz - low) / (peak - low)).min((high - hertz) / (high - peak));
-            (height.max(0.0) * 2.0 / (high - low)) as f32
-        })
-    };
-    (0..bins).flat_map(triangle).collect()
 }
