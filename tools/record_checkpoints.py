@@ -42,7 +42,8 @@ def weight(name: str, shape: list[int]) -> torch.Tensor:
     if name.endswith("_scales"):
         return (121 + byte % 3).to(torch.uint8)
     is_factor = len(shape) == 1 and not name.endswith("bias")
-    return (byte // 4 - 32) / 128 + (-1.5 if name.endswith("A_log") else 0.75 * is_factor)
+    centre = 1.5 if name.endswith("put_max") else 0.75 * is_factor
+    return (byte // 4 - 32) / 128 + (-1.5 if name.endswith(("A_log", "put_min")) else centre)
 
 
 def write(folder: Path, config: Settings, tensors: dict[str, torch.Tensor]) -> None:
@@ -52,7 +53,7 @@ def write(folder: Path, config: Settings, tensors: dict[str, torch.Tensor]) -> N
 
 
 def loader(config: Settings) -> Any:
-    is_wrapped = "text_config" in config
+    is_wrapped = "vision_config" in config
     return getattr(transformers, f"AutoModelFor{'ImageTextToText' if is_wrapped else 'CausalLM'}")
 
 

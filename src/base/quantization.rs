@@ -171,6 +171,14 @@ impl Policy {
         !has_default && self.embeddings.flatten().is_none() && self.callback.is_none()
     }
 
+    /// The same with no fewer than 8 bits, unless the callback says otherwise.
+    pub fn at_least_eight_bits(&self) -> Self {
+        let eight = |groups: usize| Quantization::affine(8, groups.max(32));
+        let raised = |it: Quantization| if it.codes.bits() < 8 { eight(it.group_size) } else { it };
+        let all = self.bits.map_or(self.all.map(raised), |_| Some(eight(64)));
+        Self { all, bits: None, embeddings: None, callback: self.callback.clone() }
+    }
+
     /// Sets the layer's quantisation. `measured` is the format that `bits` gives it.
     pub fn choose(&self, layer: &mut Layer, measured: Quantization) {
         let usual = self.bits.map_or(self.all, |_| Some(measured));

@@ -228,6 +228,18 @@ impl Ops {
         self.lock().cx.notes().language.clone().unwrap_or_default()
     }
 
+    /// Lets a language model's pass take at least so many tokens.
+    pub(crate) fn widen_chunk(&self, tokens: usize) {
+        if let Some(language) = &mut self.lock().cx.notes_mut().language {
+            language.chunk = language.chunk.max(tokens as i64);
+        }
+    }
+
+    /// The method then uses the caller's own tensors.
+    pub(crate) fn leave_inputs_unplanned(&self) {
+        self.lock().cx.notes_mut().has_unplanned_inputs = true;
+    }
+
     pub(crate) fn set_state(&self, state: usize, value: Tensor) -> Result<()> {
         let inner = self.lock();
         inner.cx.update_state(state, inner.id(value)?.into())

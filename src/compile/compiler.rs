@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use crate::compile::handler::Handlers;
 use crate::compile::report::Observer;
 use crate::front::pt2::ReadOptions;
-use crate::models::{Request, Role};
+use crate::models::{Purpose, Request, Role, VISION_ENCODER};
 use crate::ops::{Cx, Language, Settings};
 use crate::passes;
 use crate::{
@@ -42,7 +42,7 @@ pub struct Compiler {
     pub(crate) is_llm: bool,
     pub(crate) language: Language,
     pub(crate) context: Option<usize>,
-    pub(crate) task: Option<crate::Task>,
+    pub(crate) purpose: Purpose,
     pub(crate) measuring: super::measuring::Options,
 }
 
@@ -137,7 +137,19 @@ impl Compiler {
 
     /// Compiles a checkpoint for this task, in place of the one that it was saved for.
     pub fn task(mut self, task: crate::Task) -> Self {
-        self.task = Some(task);
+        self.purpose.task = Some(task);
+        self
+    }
+
+    /// Keeps a chat model's vision tower, and gives it the methods that `MultimodalRunner` calls.
+    pub fn vision(mut self, vision: bool) -> Self {
+        self.purpose.has_vision = vision;
+        self
+    }
+
+    /// Sets the size of the images that [`Self::vision`] takes, for a model that takes several.
+    pub fn image_size(mut self, width: u32, height: u32) -> Self {
+        self.purpose.image_size = Some([height as usize, width as usize]);
         self
     }
 
@@ -211,6 +223,13 @@ impl Compiler {
     /// The text on which [`Self::verify`] measures a model of text, in place of the built-in one.
     pub fn evaluation_text(mut self, text: &str) -> Self {
         self.measuring.evaluation_text = Some(text.into());
+        self
+    }
+
+    /// The image after which [`Self::verify`] measures a model with [vision](Self::vision), in place
+    /// of a synthetic one. It needs the `generate` feature.
+    pub fn evaluation_image(mut self, path: impl Into<PathBuf>) -> Self {
+        self.measuring.evaluation_image = Some(path.into());
         self
     }
 
@@ -384,9 +403,15 @@ impl Compiler {
         let mut own = self.clone();
         match role {
             Role::Plain | Role::Repeat | Role::Encoder(_) => {}
+            Role::Tower => {
+                own.passes.quantization = own.passes.quantization.at_least_eight_bits();
+                own.measuring.calibrates &= own.measuring.calls.contains_key(VISION_ENCODER);
+                own.is_llm = false;
+            }
             Role::Language => own.is_llm = true,
             Role::Exact => {
-                (own.passes, own.measuring) = (own.passes.without_rounding(), Default::default())
+                (own.passes, own.measuring) = (own.passes.without_rounding(), Default::default());
+                own.is_llm = false;
             }
         }
         own

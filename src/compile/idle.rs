@@ -13,10 +13,13 @@ pub(super) fn warnings(compiler: &Compiler, report: &Report, has_exports: bool) 
         && measuring.audio.is_empty();
     let kernels = compiler.fallback.kernels().unwrap_or_default();
     let only_exports = "it is for exported programs";
+    let only_checkpoints = "it is for checkpoints";
     let options = [
         ("share_state(true)", compiler.shares_state == Some(true) && !has_exports, only_exports),
         ("state_inputs", !compiler.state_inputs.is_empty() && !has_exports, only_exports),
-        ("task", compiler.task.is_some() && has_exports, "it is for checkpoints"),
+        ("task", compiler.purpose.task.is_some() && has_exports, only_checkpoints),
+        ("vision", compiler.purpose.has_vision && has_exports, only_checkpoints),
+        ("image_size", compiler.purpose.image_size.is_some() && has_exports, only_checkpoints),
         (
             "default_bound",
             // Whatever else takes the bound says so.

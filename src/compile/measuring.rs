@@ -39,6 +39,9 @@ pub(crate) struct Options {
     pub tokenizer: Option<PathBuf>,
     pub evaluation_text: Option<Arc<str>>,
     pub evaluation_audio: Vec<PathBuf>,
+    pub evaluation_image: Option<PathBuf>,
+    /// Whether the passes' options hold all that measuring would settle.
+    pub is_done: bool,
 }
 
 impl<'a> Subject<'a> {
@@ -64,6 +67,9 @@ impl Pipeline {
         tuned: &Tuned,
     ) -> Result<passes::Options> {
         let (given, mut options) = (&compiler.measuring, compiler.passes.clone());
+        if given.is_done {
+            return Ok(options);
+        }
         options.tuned = tuned.clone().into();
         let bits = options.quantization.bits;
         if !given.calibrates && bits.is_none() {

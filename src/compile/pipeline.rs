@@ -101,13 +101,15 @@ impl Pipeline {
                  Dim(max=...)"
             }
         };
+        let mut unplanned = self.compiler.unplanned;
+        unplanned[0] |= cx.notes().has_unplanned_inputs;
         let (program, warnings) = cx.finish();
         self.report().taken.extend(warnings.iter().filter_map(|warning| warning.of));
         self.report().warnings.extend(warnings.into_iter().map(|warning| warning.text));
         self.report().fallbacks.extend(program.kernels().map(|kernel| kernel.cause.clone()));
         let takes_inputs = !program.inputs.is_empty();
         let mut plan = self.stage(Stage::LayOut, || write_back::plan(name, program, target))?;
-        plan.leave_unplanned(self.compiler.unplanned.map(|is_asked| is_asked && takes_inputs));
+        plan.leave_unplanned(unplanned.map(|is_asked| is_asked && takes_inputs));
         if let Some(planned) = plan.planned_bytes().filter(|&len| len > MUCH_HOST_MEMORY) {
             self.report().warnings.push(format!(
                 "method {name:?} reserves {} of host memory for its inputs and outputs at their \

@@ -36,7 +36,7 @@ impl Pipeline {
             let files =
                 checkpoint.files.iter().map(|file| &**file).chain([path]).map(Into::into).collect();
             Ok(Source {
-                model: models::read(checkpoint, self.compiler.task)?,
+                model: models::read(checkpoint, self.compiler.purpose)?,
                 checkpoint: Some(path.into()),
                 files,
             })

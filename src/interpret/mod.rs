@@ -95,6 +95,19 @@ impl Interpreter {
         outputs
     }
 
+    /// The texts that a constant method gives, or none if the program lacks it.
+    #[cfg(feature = "generate")]
+    pub(crate) fn texts(&self, method: &str) -> Vec<String> {
+        use crate::wire::program::KernelTypes;
+        let Some(at) = self.method_names().position(|name| name == method) else { return vec![] };
+        let plan = &self.file.program().execution_plan[at];
+        let text = |&index: &i32| match &plan.values.get(usize::try_from(index).ok()?)?.val {
+            Some(KernelTypes::String(text)) => Some(text.string_val.clone().unwrap_or_default()),
+            _ => None,
+        };
+        plan.outputs.iter().filter_map(text).collect()
+    }
+
     /// What the last call asked of MLX.
     pub fn last_call(&self) -> Work {
         self.last_call

@@ -39,6 +39,7 @@ impl Decoder {
     pub fn hidden(&self, b: &Ops, tokens: Tensor, call: &Call) -> Result<Tensor> {
         let call = &Call { tokens: Some(tokens), is_causal: self.is_causal, ..*call };
         let x = b.scale(self.embedding.forward(b, tokens, call)?, self.embedding_scale)?;
+        let x = call.seen().map_or(Ok(x), |seen| seen.embedded(b, x))?;
         self.norm.forward(b, self.body.forward(b, x, call)?, call)
     }
 
@@ -46,6 +47,15 @@ impl Decoder {
         let logits = b.scale(self.head.forward(b, x, call)?, self.logit_scale)?;
         self.logit_cap.map_or(Ok(logits), |cap| soft_cap(b, logits, cap))
     }
+}
+
+/// Adds to a block's result what an image has for this depth.
+fn with_features(block: Block, depth: usize) -> impl Layer {
+    function(move |b, x, call| {
+        let x = block.forward(b, x, call)?;
+        let features = call.seen().map(|seen| seen.features(b, depth, x)).transpose()?;
+        features.flatten().map_or(Ok(x), |features| b.add(x, call.cut(b, features)?))
+    })
 }
 
 /// A decoder's settings and weights, as its family reads them.
@@ -242,8 +252,9 @@ impl Reader {
     }
 
     /// The embedding, a block for each layer, the last norm and the head.
-    pub fn decoder(&self, block: impl FnMut(usize) -> Result<Block>) -> Result<Decoder> {
-        self.decoder_of((0..self.layer_count).map(block).collect::<Result<Vec<_>>>()?)
+    pub fn decoder(&self, mut block: impl FnMut(usize) -> Result<Block>) -> Result<Decoder> {
+        let layers = (0..self.layer_count).map(|layer| Ok(with_features(block(layer)?, layer + 1)));
+        self.decoder_of(layers.collect::<Result<Vec<_>>>()?)
     }
 
     pub fn decoder_of(&self, body: impl Layer + 'static) -> Result<Decoder> {

@@ -10,11 +10,13 @@ mod parakeet;
 mod settings;
 mod tasks;
 mod text_model;
+mod vision;
 mod whisper;
 
 use indexmap::IndexMap;
 
 pub use self::tasks::Task;
+pub(crate) use self::tasks::see::{TEXT_DECODER, TOKEN_EMBEDDING, VISION_ENCODER};
 use crate::base::error::{Setting, ensure, invalid, unsupported};
 use crate::front::checkpoint::Checkpoint;
 use crate::{Constant, DType, Ops, Result};
@@ -75,6 +77,8 @@ pub(crate) enum Role {
     Language,
     /// It takes a batch of texts or images.
     Encoder(Task),
+    /// It takes a chat model's image.
+    Tower,
     /// It has no weights to round.
     Exact,
     /// It has the weights of earlier methods, rounded as they are there, and a state of its own.
@@ -96,7 +100,25 @@ pub(crate) struct Request {
     pub is_flat: bool,
 }
 
-pub(crate) fn read(mut checkpoint: Checkpoint, task: Option<Task>) -> Result<Box<dyn Model>> {
+/// What the user asks of a checkpoint.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Purpose {
+    pub task: Option<Task>,
+    pub has_vision: bool,
+    /// Height and width.
+    pub image_size: Option<[usize; 2]>,
+}
+
+pub(crate) fn read(mut checkpoint: Checkpoint, purpose: Purpose) -> Result<Box<dyn Model>> {
+    let Purpose { task, has_vision, image_size } = purpose;
+    if has_vision {
+        ensure!(
+            task.is_none_or(|task| task == Task::Chat),
+            invalid!("Compiler::vision is for chat; leave out Compiler::task")
+        );
+        return Ok(Box::new(tasks::See::read(checkpoint, image_size)?));
+    }
+    ensure!(image_size.is_none(), invalid!("Compiler::image_size needs Compiler::vision"));
     let kind = checkpoint.config.get("model_type");
     if let Some((kind, read)) =
         families::OTHERS.iter().find(|(own, _)| kind.is_some_and(|kind| kind == own))

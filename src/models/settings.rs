@@ -13,7 +13,7 @@ pub(super) const HARMLESS: &str = "_* architectures auto_map model_type name_or_
     transformers_version transformers.js_config transformers_weights unsloth* use_cache \
     cache_implementation attn_implementation use_flash_attention* use_flash_attn use_kernels \
     initializer_range *dropout* *_pdrop gradient_checkpointing pretraining_tp is_llama_config \
-    router_aux_loss_coef output_* return_dict* *_token_id *_token_index tokenizer_class \
+    neftune_noise_alpha router_aux_loss_coef output_* return_dict* *_token_id *_token_index tokenizer_class \
     id2label label2id problem_type finetuning_task task_specific_params chunk_size_feed_forward \
     pruned_heads torchscript use_bfloat16 is_decoder do_sample temperature top_k top_p typical_p \
     max_length min_length num_beam* num_return_sequences *_penalty *no_repeat_ngram_size \

@@ -13,21 +13,37 @@ use crate::{DType, Result};
 /// A multimodal model's settings for pictures and sound, and sizes that its tensors show anyway.
 const OTHER_SETTINGS: &str = "*vision* *image* video_* audio_* mm_* *projector* spatial_merge_size \
     downsample_factor encoder_patch_size max_num_patches max_pixels_tolerance *_tiles tile_size \
-    use_thumbnail ignore_index language_model_only vocab_size hidden_size tie_word_embeddings";
+    scale_factor use_thumbnail ignore_index language_model_only vocab_size hidden_size tie_word_embeddings";
 
-/// How the names of its parts begin that text does not pass through. `mtp` only drafts tokens.
-const OTHER_PARTS: &[&str] = &[
+/// How the names of the parts begin that only an image passes through.
+pub(super) const VISION_PARTS: &[&str] = &[
     "vision_",
     "visual.",
-    "audio_",
     "embed_vision.",
-    "embed_audio.",
     "multi_modal_projector.",
-    "mtp.",
+    "connector.",
+    "image_newline",
+];
+
+/// The parts that text does not pass through, and what the user is told. `mtp` only drafts tokens.
+const OTHER_PARTS: [(&[&str], Option<&str>); 3] = [
+    (
+        VISION_PARTS,
+        Some("its vision tower is left out, so it takes only text; Compiler::vision keeps it"),
+    ),
+    (&["audio_", "embed_audio."], Some("its audio tower is not built, so it takes no sound")),
+    (&["mtp."], None),
 ];
 
 /// Where the layers may lie, the most particular place first.
-const PREFIXES: &[&str] = &["model.language_model.", "language_model.model.", "model.", ""];
+const PREFIXES: &[&str] = &[
+    "model.language_model.",
+    "model.text_model.",
+    "language_model.model.",
+    "language_model.",
+    "model.",
+    "",
+];
 const EMBEDDING: &str = "embed_tokens.weight";
 const TIED: &str = "tie_word_embeddings";
 
@@ -38,6 +54,8 @@ pub(super) struct TextModel {
     pub trained_length: usize,
     /// The length past which positions are encoded in another way.
     pub length_limit: Option<usize>,
+    /// A warning for each part of the checkpoint that it does without.
+    pub left_out: Vec<&'static str>,
 }
 
 impl TextModel {
@@ -57,6 +75,9 @@ impl TextModel {
         }
         let defaults = serde_json::from_str(family.defaults)
             .map_err(|error| internal!("the defaults of {}", family.types[0]).because(error))?;
+        let has = |parts: &[&str]| tensors.keys().any(|name| is_wrapped && is_of(name, parts));
+        let left_out =
+            OTHER_PARTS.iter().filter(|(parts, _)| has(parts)).filter_map(|it| it.1).collect();
         // llama.cpp's converter adds to the norms' weights what a family would.
         let reader = Reader::new(
             settings.clone(),
@@ -72,6 +93,7 @@ impl TextModel {
             settings,
             stored: reader.finish()?,
             trained_length,
+            left_out,
             length_limit: reader.length_limit.get(),
         })
     }
@@ -101,6 +123,8 @@ fn family_in_folder(config: &Settings) -> Result<(&'static Family, Settings, boo
             let tied = config.get(TIED).filter(|tied| **tied == true);
             settings.extend(tied.map(|tied| (TIED.into(), tied.clone())));
             refuse_unknown(&outer, config, &settings)?;
+        } else {
+            settings.remove("vision_config");
         }
         let own = settings.get("model_type").and_then(Json::as_str).filter(|own| *own != kind);
         kind = own.unwrap_or(usual.types[0]).into();
@@ -109,15 +133,22 @@ fn family_in_folder(config: &Settings) -> Result<(&'static Family, Settings, boo
     Ok((family.ok_or_else(|| unknown(&kind))?, settings, usual.is_some()))
 }
 
+fn within_model(name: &str) -> &str {
+    name.strip_prefix("language_model.").or(name.strip_prefix("model.")).unwrap_or(name)
+}
+
+fn is_of(name: &str, parts: &[&str]) -> bool {
+    parts.iter().any(|part| within_model(name).starts_with(part))
+}
+
 /// By their names within the text model, and `lm_head`.
 fn weights(tensors: Tensors, is_wrapped: bool) -> Result<Weights> {
     let prefix = PREFIXES.iter().find(|at| tensors.contains_key(&format!("{at}{EMBEDDING}")));
     let prefix = *prefix.ok_or_else(|| invalid!("the tensor \"model.{EMBEDDING}\" is missing"))?;
     let mut renamed = Tensors::new();
     for (name, tensor) in tensors {
-        let part = name.strip_prefix("language_model.").or(name.strip_prefix("model."));
-        let part = part.unwrap_or(&name);
-        if is_wrapped && OTHER_PARTS.iter().any(|other| part.starts_with(other)) {
+        let part = within_model(&name);
+        if is_wrapped && OTHER_PARTS.iter().any(|(parts, _)| is_of(&name, parts)) {
             continue;
         }
         let short = match name.strip_prefix(prefix) {
@@ -131,12 +162,18 @@ fn weights(tensors: Tensors, is_wrapped: bool) -> Result<Weights> {
     Ok(Weights::new(renamed, prefix))
 }
 
-/// Of the settings around the text model's. Some tools repeat those there.
+/// Of the settings around the text model's.
 fn refuse_unknown(outer: &Config, all: &Settings, text: &Settings) -> Result<()> {
     outer.ignore(HARMLESS);
     outer.ignore(OTHER_SETTINGS);
+    ignore_repeated(outer, all, text)?;
+    outer.refuse_unread()
+}
+
+/// Some tools repeat the text model's settings around it.
+pub(super) fn ignore_repeated(outer: &Config, all: &Settings, text: &Settings) -> Result<()> {
     for (key, _) in all.iter().filter(|(key, value)| text.get(*key) == Some(value)) {
         outer.opt::<Json>(key)?;
     }
-    outer.refuse_unread()
+    Ok(())
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::padding::score_mask;
 use super::state::{SLOTS, when_single};
-use super::{Call, Layer, Linear, Norm, Rope, State, TIME, Weights, split, split_heads};
+use super::{
+    Call, Layer, Linear, Norm, Rope, Seen, State, TIME, TwoWay, Weights, split, split_heads,
+};
 use crate::base::error::{ensure, invalid, unsupported};
 use crate::base::size::shape;
 use crate::front::checkpoint::Parameter;
@@ -109,7 +111,7 @@ impl Layer for Attention {
         } else {
             q = split_heads(b, q, width)?;
         }
-        let end = call.state.map_or(b.size(x, TIME), |state| Ok(state.end.clone()))?;
+        let end = call.state.map_or(b.size(x, TIME), |state| Ok(&state.end - &state.lag))?;
         let by_head = |which: usize, x| {
             let x =
                 b.transpose(self.norms[which].forward(b, x, call)?, TIME as i64, SLOTS as i64)?;
@@ -117,7 +119,7 @@ impl Layer for Attention {
                 .rope
                 .iter()
                 .filter(|_| which < 2)
-                .try_fold(x, |x, rope| rope.turn(b, x, &end))?;
+                .try_fold(x, |x, rope| rope.turn(b, x, &end, call))?;
             if width > WIDEST_FUSED { b.to(x, DType::F32) } else { Ok(x) }
         };
         let pair = |[k, v]: [Tensor; 2]| -> Result<_> {
@@ -208,11 +210,19 @@ impl Attention {
         };
         let for_one = with_sinks(None, &b.size(filled[0], SLOTS)?)?;
         let single = || attend(filled, None, for_one);
-        if queries == 1 || !(cache.is_ring() || self.sinks.is_some() || self.soft_cap.is_some()) {
+        let reach = call.seen().and_then(|Seen { image, .. }| match image.two_way {
+            TwoWay::Never => None,
+            TwoWay::InSlidingLayers => self.window.map(|_| image.reach()),
+            TwoWay::Always => Some(image.reach()),
+        });
+        let needs_mask =
+            cache.is_ring() || self.sinks.is_some() || self.soft_cap.is_some() || reach.is_some();
+        if queries == 1 || !needs_mask {
             return Ok(single()?[0]);
         }
         let keys = cache.unrolled_length();
-        let visible = Some(visible(b, &queries, &keys, self.window.filter(|_| cache.is_ring()))?);
+        let window = self.window.filter(|_| cache.is_ring());
+        let visible = Some(visible(b, &queries, &keys, window, reach)?);
         let for_many = with_sinks(visible, &keys)?;
         Ok(when_single(b, &queries, single, || attend(cache.unrolled(b)?, visible, for_many))?[0])
     }
@@ -240,10 +250,20 @@ impl Attention {
     }
 }
 
-/// Which keys each query sees. The last query is the last key's.
-fn visible(b: &Ops, queries: &Size, keys: &Size, window: Option<usize>) -> Result<Tensor> {
+/// Which keys each query sees. The last query is the last key's. `reach` is an image's.
+fn visible(
+    b: &Ops,
+    queries: &Size,
+    keys: &Size,
+    window: Option<usize>,
+    reach: Option<Vec<i32>>,
+) -> Result<Tensor> {
     let (all, own) =
         (b.range(&Size::ZERO, keys)?, b.unsqueeze(b.range(&(keys - queries), keys)?, 1)?);
-    let is_past = b.le(all, own)?;
+    let last = reach.map_or(Ok(own), |reach| {
+        let (count, table) = (Size::from(reach.len()), b.table(&[reach.len(), 1], &reach)?);
+        b.add(b.narrow(table, 0, &count - queries, &count)?, keys - count)
+    })?;
+    let is_past = b.le(all, last)?;
     window.map_or(Ok(is_past), |window| b.bitwise_and(is_past, b.gt(all, b.sub(own, window)?)?))
 }

@@ -3,9 +3,10 @@
 //! A ring or a summary cannot go back. So the tokens are kept, with a snapshot from where the last
 //! call of several began, which is where chat hosts return to. Any other return replays tokens.
 
+use super::image::Earlier;
 use super::lookahead::Lookahead;
 use super::state::{Entries, Entry, SLOTS};
-use super::{State, TIME};
+use super::{Images, Seen, State, TIME};
 use crate::base::size::shape;
 use crate::{DType, Ops, Result, Size, Tensor};
 
@@ -24,6 +25,9 @@ pub(crate) struct Conversation<'a> {
     start: Size,
     end: Size,
     lookahead: Option<Lookahead>,
+    images: Option<Images>,
+    /// As in [`State`].
+    lag: Size,
 }
 
 /// How a call gets to its first position.
@@ -63,7 +67,13 @@ impl<'a> Conversation<'a> {
         let blank = b.full(&shape, 0, dtype)?;
         let end = &start + b.size(positions, 0)?;
         b.check(end.is_le(context), format!("the cache is full: {context} positions"))?;
-        Ok(Self { b, step, context, entries: survey.into_entries(), blank, start, end, lookahead })
+        let (entries, images, lag) = (survey.into_entries(), None, Size::ZERO);
+        Ok(Self { b, step, context, entries, blank, start, end, lookahead, images, lag })
+    }
+
+    /// Lets a call be an image, which must fit in a chunk. It can then only run [`Self::in_chunks`].
+    pub fn with_images(self, images: Option<Images>) -> Self {
+        Self { images, ..self }
     }
 
     /// In one pass, with caches of their full size, for runtimes without branches and for tools that
@@ -81,19 +91,20 @@ impl<'a> Conversation<'a> {
         let add =
             |(name, entry): (&String, &Entry)| b.add_state(name, entry.dtype, entry.shape.clone());
         let (slots, values): (Vec<_>, Vec<_>) = self.entries.iter().map(add).unzip();
-        let (logits, values) = self.pass(tokens, &self.start, &Size::ONE, &values)?;
+        let (logits, values) = self.pass(tokens, None, &self.start, &Size::ONE, &values)?;
         slots.into_iter().zip(values).try_for_each(|(slot, x)| b.set_state(slot, x))?;
         Ok(logits)
     }
 
     /// A chunk at a time, from any position so far, with caches that grow. It gives `rows` of logits.
     pub fn in_chunks(
-        self,
+        mut self,
         tokens: Tensor,
         vocabulary: usize,
         chunk: usize,
         rows: &Size,
     ) -> Result<Tensor> {
+        let image_end = self.follow_images()?;
         let (b, Self { start, context, lookahead, .. }) = (self.b, &self);
         let tokens = b.checked_tokens(tokens, vocabulary)?;
         let (counter, next) = match lookahead {
@@ -111,6 +122,10 @@ impl<'a> Conversation<'a> {
         let guesses = lookahead.as_ref().map_or(0, |it| it.guesses);
         let end = &(&self.end + &is_guessing * guesses);
         let Return { from, begin, restores, snapshots, undoes } = self.plan_return(&next)?;
+        b.check(
+            from.is_ge(image_end),
+            "a recurrent or sliding layer cannot go back this far after an image: start again at 0",
+        )?;
         // The tokens, and the position of the first of them.
         let (all, first) = match self.memory().is_some() || lookahead.is_some() {
             true => (self.history(tokens, vocabulary)?, Size::ZERO),
@@ -154,7 +169,8 @@ impl<'a> Conversation<'a> {
                 b.settle(&length, 1, most.min(chunk as i64))?,
             );
             let tokens = b.narrow(all, TIME, &at - &first, &at - &first + length)?;
-            let (logits, after) = self.pass(tokens, &at, &(&is_guessing * guesses + 1), &values)?;
+            let text = || self.pass(tokens, None, &at, &(&is_guessing * guesses + 1), &values);
+            let (logits, after) = self.image_or(&is_new, &values, text)?;
             values.splice(..after.len(), after);
             // A replay gives rows of its own, of which only the wait needs one.
             let repeated = || Ok(vec![b.spread(b.narrow(logits, TIME, 0, 1)?, &shape)?]);
@@ -179,17 +195,47 @@ impl<'a> Conversation<'a> {
         b.narrow(logits, TIME, &row, &row + 1)
     }
 
+    /// Gives the position before which no token can be run again, as an image's features are not kept.
+    fn follow_images(&mut self) -> Result<Size> {
+        let matter = |images: &&Images| images.must_be_whole() || self.memory().is_some();
+        let Some(images) = self.images.as_ref().filter(matter) else { return Ok(Size::ZERO) };
+        let Earlier { count, end } = images.track(self.b, &self.start, self.context)?;
+        self.lag = count * images.image.skipped();
+        Ok(end)
+    }
+
+    /// The pass over the call's image, if it is one and this is no replay.
+    fn image_or(
+        &self,
+        is_new: &Size,
+        values: &[Tensor],
+        text: impl FnOnce() -> Result<(Tensor, Vec<Tensor>)>,
+    ) -> Result<(Tensor, Vec<Tensor>)> {
+        let Some(images) = &self.images else { return text() };
+        let (b, joined) = (self.b, |(logits, after)| [vec![logits], after].concat());
+        let image = || {
+            let (tokens, seen) = images.seen(b)?;
+            let at = b.settle(&self.start, 0, (self.context - images.image.tokens.len()) as i64)?;
+            self.pass(tokens, Some(seen), &at, &Size::ONE, values).map(joined)
+        };
+        let mut after = b.branch(images.is_one(b)? * is_new, image, || text().map(joined))?;
+        Ok((after.remove(0), after))
+    }
+
     /// The logits, and what the entries then hold.
     fn pass(
         &self,
         tokens: Tensor,
+        seen: Option<Seen>,
         at: &Size,
         rows: &Size,
         values: &[Tensor],
     ) -> Result<(Tensor, Vec<Tensor>)> {
         let mut entries = self.entries.clone();
         entries.values_mut().zip(values).for_each(|(entry, &x)| entry.value = x);
-        let state = State::new(at.clone(), at + self.b.size(tokens, TIME)?, self.context, entries);
+        let mut state =
+            State::new(at.clone(), at + self.b.size(tokens, TIME)?, self.context, entries);
+        (state.seen, state.lag) = (seen, self.lag.clone());
         let logits = (self.step)(tokens, &state, rows)?;
         Ok((logits, state.into_entries().into_values().map(|entry| entry.value).collect()))
     }

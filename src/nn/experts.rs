@@ -33,7 +33,12 @@ impl Weights {
             let whole =
                 [format!("{name}.weight"), name.clone()].into_iter().find(|it| self.has(it));
             let weight = if let Some(name) = whole {
-                self.matrix(&name, &[count, rows[1], from])?
+                // Qwen3-VL's are published with their inputs first.
+                let (usual, turned) = ([count, rows[1], from], [count, from, rows[1]]);
+                match self.shape(&name).is_some_and(|own| own == turned && own != usual) {
+                    true => self.matrix(&name, &turned)?.map_rows(|it| it.permute(&[0, 2, 1]))?,
+                    false => self.matrix(&name, &usual)?,
+                }
             } else {
                 let names = (0..count).flat_map(|expert| {
                     parts.iter().map(move |part| format!("{at}.{expert}.{part}.weight"))

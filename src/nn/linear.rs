@@ -10,6 +10,8 @@ pub(crate) struct Linear {
     /// `[out, in]`, or `[experts, out, in]` within a mixture.
     pub weight: Parameter,
     pub bias: Option<Parameter>,
+    /// The least and the greatest of its inputs, and of its outputs.
+    pub limits: Option<[[f64; 2]; 2]>,
     role: Role,
 }
 
@@ -74,12 +76,12 @@ impl Weights {
 
 impl Linear {
     pub fn new(weight: Parameter, bias: Option<Parameter>) -> Self {
-        Self { weight, bias, role: Role::Parameter }
+        Self { weight, bias, limits: None, role: Role::Parameter }
     }
 
     /// One that is never quantised.
     pub fn exact(weight: Parameter, bias: Option<Parameter>) -> Self {
-        Self { weight, bias, role: Role::Table }
+        Self { role: Role::Table, ..Self::new(weight, bias) }
     }
 }
 
@@ -87,7 +89,10 @@ impl Layer for Linear {
     fn forward(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor> {
         let weight = b.weight(&self.weight, self.role, b.dtype(x)?)?;
         let bias = self.bias.as_ref().map(|bias| call.table(b, bias)).transpose()?;
-        let Some(ids) = call.experts else { return b.linear(x, weight, bias) };
+        let clip = |x, end: usize| {
+            self.limits.map_or(Ok(x), |it| b.clamp(x, Some(it[end][0]), Some(it[end][1])))
+        };
+        let Some(ids) = call.experts else { return clip(b.linear(clip(x, 0)?, weight, bias)?, 1) };
         let product = b.expert_product(x, weight, ids)?;
         bias.map_or(Ok(product), |bias| b.add(product, b.rows(bias, ids)?))
     }
@@ -101,7 +106,7 @@ impl Layer for Embedding {
 
 impl Layer for Convolution {
     fn forward(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor> {
-        let Linear { weight, bias, role } = &self.linear;
+        let Linear { weight, bias, role, .. } = &self.linear;
         let turned = b.weight(&weight.map_rows(|it| it.permute(&[0, 2, 1]))?, *role, call.dtype)?;
         let groups = b.size(x, 2)?.upper_bound() as usize / weight.shape()[1];
         let y = b.convolve(x, turned, self.stride, weight.shape()[2] as i32 / 2, groups as i32)?;

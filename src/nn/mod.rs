@@ -6,6 +6,7 @@ mod attention;
 mod block;
 mod conversation;
 mod experts;
+mod image;
 mod linear;
 mod lookahead;
 mod lstm;
@@ -24,13 +25,16 @@ pub(crate) use self::attention::{Attention, Heads, Projections};
 pub(crate) use self::block::{Block, Residual};
 pub(crate) use self::conversation::Conversation;
 pub(crate) use self::experts::Experts;
+pub(crate) use self::image::{Axes, Image, Images, Seen, TwoWay};
 pub(crate) use self::linear::{Convolution, Embedding, Linear};
 pub(crate) use self::lstm::Lstm;
 pub(crate) use self::mel::Mel;
 pub(crate) use self::mlp::{Activation, FeedForward, GatedMlp, Pair, soft_cap, swish};
 pub(crate) use self::norm::{Norm, Normalize};
 pub(crate) use self::padding::{Pooling, token_at};
-pub(crate) use self::patches::{Patches, resized_grid};
+pub(crate) use self::patches::{
+    Patches, Taps, antialiased_taps, corner_taps, cubic_taps, resized_grid,
+};
 pub(crate) use self::recurrent::{CausalConvolution, DeltaRule};
 pub(crate) use self::rope::{ORIGINAL, Rope};
 pub(crate) use self::state::State;
@@ -100,6 +104,11 @@ impl Call<'_> {
     /// A tensor that is never quantised, in the model's type.
     pub fn table(&self, b: &Ops, parameter: &Parameter) -> Result<Tensor> {
         b.weight(parameter, Role::Table, self.dtype)
+    }
+
+    /// The image that the tokens are, if they are one.
+    pub fn seen(&self) -> Option<&Seen> {
+        self.state?.seen.as_ref()
     }
 
     /// The tokens that are read.

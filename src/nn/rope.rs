@@ -1,11 +1,14 @@
 //! Rotary embeddings and their scalings, as transformers 4 and 5 spell them.
 
 use std::f64::consts::TAU;
+use std::sync::Arc;
 
 use super::state::SLOTS;
+use super::{Call, Seen, split};
 use crate::base::error::{Within, ensure, invalid, unsupported};
+use crate::base::size::shape;
 use crate::front::checkpoint::{Config, Settings};
-use crate::{Ops, Result, Size, Tensor};
+use crate::{DType, Ops, Result, Size, Tensor};
 
 const BASE: &str = "rope_theta";
 const SHARE: &str = "partial_rotary_factor";
@@ -24,6 +27,8 @@ pub(crate) struct Rope {
     magnitude: f64,
     /// The length past which the angles are others, which a cache could not follow.
     pub limit: Option<usize>,
+    /// Of an image's patches, as [`Self::of_patches`] takes them.
+    angles: Option<(Arc<[f32]>, usize)>,
 }
 
 impl Rope {
@@ -45,7 +50,7 @@ impl Rope {
         let config = Config::new(settings);
         let rope = Self::scaled(&config, head_width, longest).within(|| "rope")?;
         config.ignore(ORIGINAL);
-        // On text, all the axes of a multimodal position are equal.
+        // On text, all the axes of a position are equal. An image brings its own.
         config.ignore("mrope_section mrope_interleaved finetuned");
         config.refuse_unread().within(|| "rope")?;
         let is_sound = rope.divisors.iter().flatten().all(|divisor| *divisor > 0.0);
@@ -53,10 +58,50 @@ impl Rope {
         Ok(rope)
     }
 
+    /// From an angle for each patch and pair. A head has so many `parts`, and in each of them a feature
+    /// of the first half pairs with one of the second.
+    pub fn of_patches(angles: Vec<f32>, width: usize, parts: usize) -> Self {
+        let angles = Some((angles.into(), parts));
+        Self { width, base: 1.0, divisors: None, magnitude: 1.0, limit: None, angles }
+    }
+
     /// `x` holds the heads of the tokens before position `end`.
-    pub(super) fn turn(&self, b: &Ops, x: Tensor, end: &Size) -> Result<Tensor> {
+    pub(super) fn turn(&self, b: &Ops, x: Tensor, end: &Size, call: &Call) -> Result<Tensor> {
+        let pairs = self.width / 2;
+        if let Some((angles, parts)) = &self.angles {
+            return self.turn_by(b, x, b.table(&[angles.len() / pairs, pairs], angles)?, *parts);
+        }
+        if let Some(Seen { image, .. }) = call.seen()
+            && let Some(axes) = &image.axes
+        {
+            let (given, count) = (axes.of_pairs.len(), Size::from(image.tokens.len()));
+            ensure!(given >= pairs, invalid!("\"mrope_section\" has {given} pairs, not {pairs}"));
+            let positions = b.table(&[image.tokens.len(), pairs], &image.positions(axes, pairs))?;
+            let positions = b.narrow(positions, 0, &count - b.size(x, SLOTS)?, &count)?;
+            let plain = |pair| self.base.powf(pair as f64 / pairs as f64) as f32;
+            let divisor = |pair| self.divisors.as_ref().map_or(plain(pair), |all| all[pair]);
+            let rates =
+                b.table(&[pairs], &Vec::from_iter((0..pairs).map(|it| divisor(it).recip())))?;
+            return self.turn_by(b, x, b.mul(b.add(positions, end - count)?, rates)?, 1);
+        }
         let divisors = self.divisors.as_ref().map(|it| b.table(&[it.len()], it)).transpose()?;
         b.rope(x, divisors, self.width as i32, self.base as f32, end - b.size(x, SLOTS)?)
+    }
+
+    /// MLX's own rope has one position for a token.
+    fn turn_by(&self, b: &Ops, x: Tensor, angles: Tensor, parts: usize) -> Result<Tensor> {
+        let (half, all) = (self.width / parts / 2, b.size(x, 3)?.upper_bound() as usize);
+        let [turned, rest] = split(b, x, [self.width, all - self.width])?;
+        let turned = b.regroup(b.to(turned, DType::F32)?, 3..4, &shape![parts, 2 * half])?;
+        let angles = b.regroup(angles, 1..2, &shape![parts, half])?;
+        let ([first, second], cos, sin) =
+            (split(b, turned, [half; 2])?, b.cos(angles)?, b.sin(angles)?);
+        let halves = [
+            b.sub(b.mul(first, cos)?, b.mul(second, sin)?)?,
+            b.add(b.mul(second, cos)?, b.mul(first, sin)?)?,
+        ];
+        let turned = b.to(b.merge(b.cat(&halves, 4)?, 3..5)?, b.dtype(x)?)?;
+        if all == self.width { Ok(turned) } else { b.cat(&[turned, rest], 3) }
     }
 
     /// Gives the queries the keys' magnitude too, or if whole heads turn, a factor on the scores.
@@ -80,14 +125,15 @@ impl Rope {
             invalid!("{share} of a head of {head_width} features cannot be turned in pairs")
         );
         let original: f64 = config.or(ORIGINAL, longest)?;
-        let plain_rope = Self { width, base, divisors: None, magnitude: 1.0, limit: None };
+        let plain_rope =
+            Self { width, base, divisors: None, magnitude: 1.0, limit: None, angles: None };
         let plain = |pair: usize| base.powf(2.0 * pair as f64 / width as f64);
         let scaled = |magnitude: f64, stretch: &dyn Fn(usize) -> f64| {
             let divisors = (0..width / 2).map(|pair| (plain(pair) * stretch(pair)) as f32);
-            Self { divisors: Some(divisors.collect()), magnitude, ..plain_rope }
+            Self { divisors: Some(divisors.collect()), magnitude, ..plain_rope.clone() }
         };
         Ok(match &*kind {
-            "default" => {
+            "default" | "mrope" => {
                 config.expect("factor", 1.0)?;
                 plain_rope
             }

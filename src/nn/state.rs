@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
+use super::Seen;
 use crate::base::error::internal;
 use crate::base::size::Shape;
 use crate::{DType, Ops, Result, Size, Target, Tensor};
@@ -17,6 +18,9 @@ pub(crate) struct State {
     /// The positions of the first token, and after the last.
     pub start: Size,
     pub end: Size,
+    /// By how much a rope's positions lag behind those, after images.
+    pub lag: Size,
+    pub seen: Option<Seen>,
     context: usize,
     entries: RefCell<Entries>,
     caches: RefCell<IndexMap<Arc<str>, Cache>>,
@@ -81,7 +85,8 @@ pub(super) struct Cache {
 
 impl State {
     pub(super) fn new(start: Size, end: Size, context: usize, entries: Entries) -> Self {
-        Self { start, end, context, entries: entries.into(), caches: RefCell::default() }
+        let (lag, seen) = (Size::ZERO, None);
+        Self { start, end, lag, seen, context, entries: entries.into(), caches: RefCell::default() }
     }
 
     pub(super) fn into_entries(self) -> Entries {

@@ -59,6 +59,7 @@ pub(super) fn media(model: &dyn Model, constants: &Constants) -> Media {
     match methods.iter().filter(|method| matches!(method.role, Role::Encoder(_))).count() {
         1 if !constants.contains_key("get_max_seq_len") => Media::Images,
         2.. => Media::Both,
+        _ if methods.iter().any(|method| method.role == Role::Tower) => Media::Conversations,
         _ => Media::Texts,
     }
 }

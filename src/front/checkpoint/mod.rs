@@ -54,6 +54,20 @@ impl Checkpoint {
         if path.is_dir() { folder::read(path) } else { gguf::read(path) }
     }
 
+    /// The tokens of a short text. One that is an added token needs no tokenizer to be built.
+    pub fn encode(&self, text: &str) -> Result<Vec<i64>> {
+        if let Some(&token) = self.tokens.added.get(text) {
+            return Ok(vec![token]);
+        }
+        #[cfg(feature = "generate")]
+        if let Some(folder) = &self.folder {
+            use crate::front::{companions, vocabulary::Vocabulary};
+            let vocabulary = Vocabulary::in_folder(folder, &companions::read(folder)?)?;
+            return Ok(vocabulary.encode(text, false)?.into_iter().map(i64::from).collect());
+        }
+        Err(invalid!("that is no added token, and other texts need the generate feature"))
+    }
+
     /// Those in another of its files, or none if it lacks that.
     pub fn settings_in(&self, name: &str) -> Result<Settings> {
         let found = self.folder.as_deref().map(|folder| folder::read_json(folder, name));

@@ -19,13 +19,18 @@ pub(crate) enum Media {
     Texts,
     Images,
     Both,
+    /// Texts, and images whose scaling is in the program.
+    Conversations,
 }
 
 /// A checkpoint's companions, as an output folder holds them.
 pub(crate) fn for_runners(checkpoint: &Path, media: Media) -> Result<Companions> {
     let mut files = read(checkpoint)?;
     if media != Media::Texts && find(&files, IMAGE_SETTINGS).is_none() {
-        files.push((IMAGE_SETTINGS, image_settings(checkpoint).within(|| checkpoint.display())?));
+        match image_settings(checkpoint).within(|| checkpoint.display()) {
+            Err(_) if media == Media::Conversations => {}
+            settings => files.push((IMAGE_SETTINGS, settings?)),
+        }
     }
     check(&files, media).within(|| checkpoint.display())?;
     if let Some((_, json)) = files.iter_mut().find(|(name, _)| *name == TOKENIZER) {

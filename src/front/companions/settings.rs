@@ -31,11 +31,21 @@ pub(super) fn spelling(token: &Json) -> Option<&str> {
 }
 
 pub(super) fn chat_template(files: &Companions) -> Result<Option<String>> {
+    template_among(files, [SETTINGS, "chat_template.json"])
+}
+
+/// That of the processor, which may know images where the tokenizer's does not.
+#[cfg(feature = "generate")]
+pub(super) fn processor_template(files: &Companions) -> Result<Option<String>> {
+    template_among(files, ["chat_template.json", SETTINGS])
+}
+
+fn template_among(files: &Companions, names: [&str; 2]) -> Result<Option<String>> {
     if let Some(bytes) = find(files, "chat_template.jinja") {
         let text = String::from_utf8(bytes.to_vec());
         return text.map(Some).map_err(|_| invalid!("chat_template.jinja is not UTF-8"));
     }
-    for name in [SETTINGS, "chat_template.json"] {
+    for name in names {
         let settings: Json = parsed(files, name)?;
         let template = match &settings["chat_template"] {
             Json::Null => continue,

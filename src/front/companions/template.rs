@@ -6,7 +6,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, ErrorKind, Value, context};
 
 use super::Companions;
-use super::settings::{chat_template, special_tokens};
+use super::settings::{chat_template, processor_template, special_tokens};
 use super::to_json::to_json;
 use crate::base::error::invalid;
 use crate::{Error, Result};
@@ -20,7 +20,22 @@ pub(crate) struct ChatTemplate(Environment<'static>);
 
 impl ChatTemplate {
     pub fn find(files: &Companions) -> Result<Option<Self>> {
-        let Some(source) = chat_template(files)? else { return Ok(None) };
+        Self::of(chat_template(files)?, files)
+    }
+
+    /// The one that takes [`Self::parts`].
+    pub fn for_images(files: &Companions) -> Result<Option<Self>> {
+        Self::of(processor_template(files)?, files)
+    }
+
+    /// The content of a message that has so many images before its text.
+    pub fn parts(images: usize, text: String) -> Value {
+        let images = std::iter::repeat_n(context! { type => "image" }, images);
+        images.chain([context! { type => "text", text }]).collect()
+    }
+
+    fn of(source: Option<String>, files: &Companions) -> Result<Option<Self>> {
+        let Some(source) = source else { return Ok(None) };
         Self::new(&source, special_tokens(files)?).map(Some).map_err(fault)
     }
 
@@ -46,11 +61,12 @@ impl ChatTemplate {
     /// The text of these roles' messages. With `opens_answer`, up to where the next answer begins.
     pub fn render<'a>(
         &self,
-        messages: impl Iterator<Item = (&'a str, String)>,
+        messages: impl Iterator<Item = (&'a str, impl Into<Value>)>,
         opens_answer: bool,
     ) -> Result<String> {
-        let messages: Vec<Value> =
-            messages.map(|(role, content)| context! { role => role, content => content }).collect();
+        let messages: Vec<Value> = messages
+            .map(|(role, content)| context! { role => role, content => content.into() })
+            .collect();
         let variables = context! { messages, add_generation_prompt => opens_answer, tools => (), documents => () };
         self.0.get_template(NAME).and_then(|template| template.render(variables)).map_err(fault)
     }

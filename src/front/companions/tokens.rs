@@ -32,6 +32,8 @@ pub(crate) struct Tokens {
     /// Those that end a turn, which the model's settings may leave out.
     pub ends: Vec<i64>,
     pub padding: Option<i64>,
+    /// Those that are matched whole, by their text.
+    pub added: HashMap<String, i64>,
 }
 
 /// A token that is matched whole, before the text is cut.
@@ -82,6 +84,7 @@ impl Tokens {
             count,
             padding: named.get("pad_token").and_then(|text| ids.get(text).copied()),
             ends: end.into_iter().chain(template_ends(files, &added_tokens)).collect(),
+            added: added_tokens.into_iter().map(|token| (token.content, token.id)).collect(),
         })
     }
 }
@@ -109,7 +112,7 @@ pub(crate) fn template_ends(files: &Companions, added: &[Added]) -> Vec<i64> {
 #[cfg(feature = "generate")]
 fn after_answer(files: &Companions) -> Option<String> {
     const ANSWER: &str = "Quite so, I answer";
-    let messages = [("user", "Is it so?".into()), ("assistant", ANSWER.into())];
+    let messages = [("user", "Is it so?"), ("assistant", ANSWER)];
     let text = super::ChatTemplate::find(files).ok()??.render(messages.into_iter(), false).ok()?;
     Some(text.rsplit_once(ANSWER)?.1.into())
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Rgb, RgbImage};
 
-pub(crate) use self::processor::Processor;
+pub(crate) use self::processor::{Processor, fitted};
 use crate::base::error::{ensure, invalid, over_limit, reading, unsupported};
 use crate::{Error, Result};
 

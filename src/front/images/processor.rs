@@ -115,19 +115,7 @@ impl Processor {
     }
 
     fn resized(&self, image: &RgbImage) -> Result<RgbImage> {
-        let filter = match self.resample {
-            0 => FilterType::Nearest,
-            1 => FilterType::Lanczos3,
-            2 => FilterType::Triangle,
-            3 => FilterType::CatmullRom,
-            other => return Err(unsupported!("{IMAGE_SETTINGS}: resample {other} is not built")),
-        };
-        let resize = |[height, width]: [u32; 2]| -> Result<_> {
-            // The rows are resized first, at their full width and into floats.
-            check_size(width.max(image.width()).saturating_mul(4), height)
-                .map_err(|_| invalid!("it cannot be resized to {width} by {height} pixels"))?;
-            Ok(imageops::resize(image, width, height, filter))
-        };
+        let resize = |size| resize(image, size, self.resample.into());
         let shorter = match self.size {
             Size::Number(side) if !self.default_to_square => side,
             Size::Shorter { shortest_edge } => shortest_edge,
@@ -145,6 +133,32 @@ impl Processor {
             }
         }
     }
+}
+
+/// The bytes `[1, 3, height, width]` that a chat model takes. The image is squeezed to that size,
+/// or its middle is cut out if the model's processor does so.
+pub(crate) fn fitted(mut image: RgbImage, size: [u32; 2], files: &Companions) -> Result<Array> {
+    let settings: Json = companions::parsed(files, IMAGE_SETTINGS)?;
+    if settings["do_center_crop"] == true {
+        image = middle(&image, [image.width().min(image.height()); 2])?;
+    }
+    let image = resize(&image, size, settings["resample"].as_u64().unwrap_or(3))?;
+    let bytes = (0..3).flat_map(|channel| image.pixels().map(move |pixel| pixel[channel]));
+    Array::from_slice(&[1, 3, size[0] as usize, size[1] as usize], &Vec::from_iter(bytes))
+}
+
+fn resize(image: &RgbImage, [height, width]: [u32; 2], resample: u64) -> Result<RgbImage> {
+    let filter = match resample {
+        0 => FilterType::Nearest,
+        1 => FilterType::Lanczos3,
+        2 => FilterType::Triangle,
+        3 => FilterType::CatmullRom,
+        other => return Err(unsupported!("{IMAGE_SETTINGS}: resample {other} is not built")),
+    };
+    // The rows are resized first, at their full width and into floats.
+    check_size(width.max(image.width()).saturating_mul(4), height)
+        .map_err(|_| invalid!("it cannot be resized to {width} by {height} pixels"))?;
+    Ok(imageops::resize(image, width, height, filter))
 }
 
 /// A smaller image gets a black border.

@@ -1,7 +1,7 @@
 //! CLIP and SigLIP: a tower for texts and one for images, whose vectors can be compared.
 
 use super::prelude::*;
-use super::reader::{activation, leading_token};
+use super::reader::{activation, leading_token, with_defaults};
 
 pub(super) const CLIP: Family = Family {
     types: &["clip"],
@@ -17,7 +17,7 @@ pub(super) const SIGLIP: Family =
 const CLIP_TEXT: &str = r#"{"vocab_size": 49408, "hidden_size": 512, "intermediate_size": 2048,
     "num_hidden_layers": 12, "num_attention_heads": 8, "max_position_embeddings": 77,
     "hidden_act": "quick_gelu", "layer_norm_eps": 1e-05, "eos_token_id": 49407, "projection_dim": 0}"#;
-const CLIP_VISION: &str = r#"{"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12,
+pub(in crate::models) const CLIP_VISION: &str = r#"{"hidden_size": 768, "intermediate_size": 3072, "num_hidden_layers": 12,
     "num_attention_heads": 12, "num_channels": 3, "image_size": 224, "patch_size": 32,
     "hidden_act": "quick_gelu", "layer_norm_eps": 1e-05, "projection_dim": 0}"#;
 const SIGLIP_TOWER: &str = r#"{"vocab_size": 32000, "hidden_size": 768, "intermediate_size": 3072,
@@ -25,19 +25,20 @@ const SIGLIP_TOWER: &str = r#"{"vocab_size": 32000, "hidden_size": 768, "interme
     "num_channels": 3, "image_size": 224, "patch_size": 16, "hidden_act": "gelu_pytorch_tanh",
     "layer_norm_eps": 1e-06, "pad_token_id": 1}"#;
 
-/// One tower's settings.
-struct Side<'a> {
-    model: &'a Reader<'a>,
-    config: Config,
-    stack: Stack<'a>,
-    at: String,
+/// One tower's settings, and where its weights lie.
+pub(in crate::models) struct ClipTower<'a> {
+    pub config: &'a Config,
+    pub stack: Stack<'a>,
+    pub at: String,
 }
 
 fn load_clip(model: &Reader) -> Result<Vec<Tower>> {
     model.config.ignore("logit_scale_init_value");
     let (text, vision) =
-        (Side::new(model, "text", CLIP_TEXT)?, Side::new(model, "vision", CLIP_VISION)?);
-    let projection = |at, side: &Side| {
+        (settings(model, "text", CLIP_TEXT)?, settings(model, "vision", CLIP_VISION)?);
+    let (text, vision) =
+        (ClipTower::new(model, "text", &text)?, ClipTower::new(model, "vision", &vision)?);
+    let projection = |at, side: &ClipTower| {
         model.linear(at, [side.stack.width, model.config.size("projection_dim")?], false)
     };
     let (end, blocks): (i64, _) = (text.config.get("eos_token_id")?, text.blocks()?);
@@ -66,12 +67,14 @@ fn load_clip(model: &Reader) -> Result<Vec<Tower>> {
         projection("visual_projection", &vision)?,
     ];
     note_number(model, "logit_scale", &[], f64::exp)?;
-    towers([(text, texts), (vision, images)])
+    towers(model, [(text, texts), (vision, images)])
 }
 
 fn load_siglip(model: &Reader) -> Result<Vec<Tower>> {
     let (text, vision) =
-        (Side::new(model, "text", SIGLIP_TOWER)?, Side::new(model, "vision", SIGLIP_TOWER)?);
+        (settings(model, "text", SIGLIP_TOWER)?, settings(model, "vision", SIGLIP_TOWER)?);
+    let (text, vision) =
+        (ClipTower::new(model, "text", &text)?, ClipTower::new(model, "vision", &vision)?);
     vision.config.expect("vision_use_head", true)?;
     let longest = text.config.size("max_position_embeddings")?;
     // SigLIP 2's configurations leave another token in place.
@@ -106,12 +109,13 @@ fn load_siglip(model: &Reader) -> Result<Vec<Tower>> {
     ];
     note_number(model, "logit_scale", &[1], f64::exp)?;
     note_number(model, "logit_bias", &[1], |bias| bias)?;
-    towers([(text, texts), (vision, images)])
+    towers(model, [(text, texts), (vision, images)])
 }
 
 /// One learned query attends to the patches.
-fn probe(vision: &Side) -> Result<impl Layer + use<>> {
-    let (model, width, at) = (vision.model, vision.stack.width, "vision_model.head.attention");
+fn probe(vision: &ClipTower) -> Result<impl Layer + use<>> {
+    let (model, width, at) =
+        (vision.stack.weights, vision.stack.width, "vision_model.head.attention");
     let query = model.tensor("vision_model.head.probe", &[1, 1, width])?;
     let weight = model.matrix(&format!("{at}.in_proj_weight"), &[3 * width, width])?;
     let bias = model.tensor(&format!("{at}.in_proj_bias"), &[3 * width])?;
@@ -136,8 +140,11 @@ fn note_number(model: &Reader, name: &str, shape: &[usize], map: fn(f64) -> f64)
     Ok(())
 }
 
-fn towers([(text, texts), (vision, images)]: [(Side, Layers); 2]) -> Result<Vec<Tower>> {
-    ensure!(text.model.task == Task::Embed, unsupported!("a model of two towers can only embed"));
+fn towers(
+    model: &Reader,
+    [(text, texts), (vision, images)]: [(ClipTower, Layers); 2],
+) -> Result<Vec<Tower>> {
+    ensure!(model.task == Task::Embed, unsupported!("a model of two towers can only embed"));
     let longest = text.config.size("max_position_embeddings")?;
     let (channels, side) = (vision.config.size("num_channels")?, vision.config.size("image_size")?);
     [text, vision].iter().try_for_each(|side| side.config.refuse_unread())?;
@@ -150,29 +157,32 @@ fn towers([(text, texts), (vision, images)]: [(Side, Layers); 2]) -> Result<Vec<
     Ok(inputs.into_iter().zip([texts, images]).map(tower).collect())
 }
 
-impl<'a> Side<'a> {
-    fn new(model: &'a Reader, side: &str, defaults: &str) -> Result<Self> {
-        // Where an old configuration has both, transformers takes this one.
-        let [older, usual] =
-            ["_dict", ""].map(|end| model.config.opt(&format!("{side}_config{end}")));
-        let config = Reader::with_defaults(older?.or(usual?).unwrap_or_default(), defaults)?;
-        config.ignore(
-            "projection_dim vocab_size max_position_embeddings num_channels image_size patch_size",
-        );
-        config.ignore("hidden_act intermediate_size");
-        Ok(Self { model, stack: model.stack(&config)?, config, at: format!("{side}_model") })
+fn settings(model: &Reader, side: &str, defaults: &str) -> Result<Config> {
+    // Where an old configuration has both, transformers takes this one.
+    let [older, usual] = ["_dict", ""].map(|end| model.config.opt(&format!("{side}_config{end}")));
+    let config = with_defaults(older?.or(usual?).unwrap_or_default(), defaults)?;
+    config.ignore(
+        "projection_dim vocab_size max_position_embeddings num_channels image_size patch_size",
+    );
+    config.ignore("hidden_act intermediate_size");
+    Ok(config)
+}
+
+impl<'a> ClipTower<'a> {
+    fn new(model: &'a Reader, side: &str, config: &'a Config) -> Result<Self> {
+        Ok(Self { stack: model.stack(config)?, config, at: format!("{side}_model") })
     }
 
-    fn norm(&self, name: &str) -> Result<Norm> {
+    pub fn norm(&self, name: &str) -> Result<Norm> {
         self.stack.norm(&format!("{}.{name}", self.at))
     }
 
-    fn mlp(&self, at: &str) -> Result<FeedForward> {
+    pub fn mlp(&self, at: &str) -> Result<FeedForward> {
         let inner = self.config.size("intermediate_size")?;
-        self.stack.mlp(at, ["mlp.fc1", "mlp.fc2"], inner, activation(&self.config, "hidden_act")?)
+        self.stack.mlp(at, ["mlp.fc1", "mlp.fc2"], inner, activation(self.config, "hidden_act")?)
     }
 
-    fn blocks(&self) -> Result<Layers> {
+    pub fn blocks(&self) -> Result<Layers> {
         self.stack.blocks(|layer| {
             let at = format!("{}.encoder.layers.{layer}", self.at);
             let norm = |number: u8| self.stack.norm(&format!("{at}.layer_norm{number}"));
@@ -184,23 +194,28 @@ impl<'a> Side<'a> {
         })
     }
 
-    fn positions(&self, count: usize) -> Result<impl Layer + use<>> {
+    pub fn positions(&self, count: usize) -> Result<impl Layer + use<>> {
         self.stack.positions(&format!("{}.embeddings.position_embedding", self.at), count)
     }
 
     fn embeddings(&self) -> Result<Layers> {
         let shape = [self.config.size("vocab_size")?, self.stack.width];
-        let tokens = self.model.embedding("text_model.embeddings.token_embedding", shape)?;
+        let tokens =
+            self.stack.weights.embedding("text_model.embeddings.token_embedding", shape)?;
         Ok(layers![tokens, self.positions(self.config.size("max_position_embeddings")?)?])
     }
 
-    fn patches(&self, has_bias: bool) -> Result<Patches> {
+    pub fn patches(&self, has_bias: bool) -> Result<Patches> {
         let side = self.config.size("patch_size")?;
-        let shape = [self.stack.width, self.config.size("num_channels")?, side, side];
-        self.model.patches("vision_model.embeddings.patch_embedding", shape, has_bias)
+        let shape = [self.stack.width, self.config.or("num_channels", 3)?, side, side];
+        self.stack.weights.patches(
+            &format!("{}.embeddings.patch_embedding", self.at),
+            shape,
+            has_bias,
+        )
     }
 
-    fn grid_positions(&self, leading: usize) -> Result<impl Layer + use<>> {
+    pub fn grid_positions(&self, leading: usize) -> Result<impl Layer + use<>> {
         self.positions(
             leading + (self.config.size("image_size")? / self.config.size("patch_size")?).pow(2),
         )

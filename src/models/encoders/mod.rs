@@ -8,8 +8,10 @@ mod nomic;
 mod reader;
 mod vit;
 
+pub(super) use self::clip::{CLIP_VISION, ClipTower};
 pub(super) use self::decoders::read as of_decoder;
 use self::reader::Reader;
+pub(super) use self::reader::{Stack, activation, leading_token, with_defaults};
 use super::Constants;
 use super::tasks::Task;
 use crate::front::checkpoint::{Checkpoint, Settings};

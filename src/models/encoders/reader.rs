@@ -32,12 +32,12 @@ pub(super) struct Reader<'a> {
 
 /// The sizes that a transformer's layers share.
 #[derive(Clone, Copy)]
-pub(super) struct Stack<'a> {
+pub(in crate::models) struct Stack<'a> {
     pub width: usize,
     pub layer_count: usize,
     pub heads: Heads,
     pub epsilon: f64,
-    weights: &'a Weights,
+    pub weights: &'a Weights,
 }
 
 impl Deref for Reader<'_> {
@@ -76,31 +76,12 @@ impl<'a> Reader<'a> {
             .iter()
             .flat_map(|all| all.split_whitespace())
             .for_each(|it| weights.ignore(it));
-        let config = Self::with_defaults(settings, family.defaults)?;
+        let config = with_defaults(settings, family.defaults)?;
         Ok(Self { config, task, checkpoint, constants: RefCell::default(), weights })
     }
 
-    pub fn with_defaults(settings: Settings, defaults: &str) -> Result<Config> {
-        let defaults = serde_json::from_str(defaults)
-            .map_err(|error| internal!("a family's defaults").because(error))?;
-        let config = Config::new(settings).with_defaults(defaults);
-        config.ignore(HARMLESS);
-        config.ignore(UNUSED);
-        Ok(config)
-    }
-
     pub fn stack(&self, config: &Config) -> Result<Stack<'_>> {
-        let [width, layer_count, count] =
-            ["hidden_size", "num_hidden_layers", "num_attention_heads"].map(|key| config.size(key));
-        let (width, layer_count, count) = (width?, layer_count?, count?);
-        ensure!(layer_count <= MAX_LAYERS, over_limit!("it has over {MAX_LAYERS} layers"));
-        let heads = Heads {
-            count,
-            shared: count,
-            width: config.opt_size("head_dim")?.unwrap_or(width / count),
-        };
-        let epsilon = epsilon(config, "layer_norm_eps")?;
-        Ok(Stack { width, layer_count, heads: heads.checked()?, epsilon, weights: &self.weights })
+        Stack::of(self, config)
     }
 
     /// The last layer of a classifier, which is small and never quantised.
@@ -160,7 +141,21 @@ impl<'a> Reader<'a> {
     }
 }
 
-impl Stack<'_> {
+impl<'a> Stack<'a> {
+    pub fn of(weights: &'a Weights, config: &Config) -> Result<Self> {
+        let [width, layer_count, count] =
+            ["hidden_size", "num_hidden_layers", "num_attention_heads"].map(|key| config.size(key));
+        let (width, layer_count, count) = (width?, layer_count?, count?);
+        ensure!(layer_count <= MAX_LAYERS, over_limit!("it has over {MAX_LAYERS} layers"));
+        let heads = Heads {
+            count,
+            shared: count,
+            width: config.opt_size("head_dim")?.unwrap_or(width / count),
+        };
+        let epsilon = epsilon(config, "layer_norm_eps")?;
+        Ok(Self { width, layer_count, heads: heads.checked()?, epsilon, weights })
+    }
+
     pub fn norm(&self, at: &str) -> Result<Norm> {
         self.weights.layer_norm(at, self.width, self.epsilon, true)
     }
@@ -201,7 +196,16 @@ impl Stack<'_> {
     }
 }
 
-pub(super) fn activation(config: &Config, key: &str) -> Result<Activation> {
+pub(in crate::models) fn with_defaults(settings: Settings, defaults: &str) -> Result<Config> {
+    let defaults = serde_json::from_str(defaults)
+        .map_err(|error| internal!("a family's defaults").because(error))?;
+    let config = Config::new(settings).with_defaults(defaults);
+    config.ignore(HARMLESS);
+    config.ignore(UNUSED);
+    Ok(config)
+}
+
+pub(in crate::models) fn activation(config: &Config, key: &str) -> Result<Activation> {
     Activation::named(&config.get::<String>(key)?)
 }
 
@@ -213,7 +217,7 @@ pub(super) fn sides(config: &Config, key: &str) -> Result<[usize; 2]> {
 }
 
 /// Puts a learned token before the others.
-pub(super) fn leading_token(token: Parameter) -> impl Layer {
+pub(in crate::models) fn leading_token(token: Parameter) -> impl Layer {
     function(move |b, x, call| {
         b.cat(&[b.spread(call.table(b, &token)?, &b.resized(x, TIME, 1)?)?, x], TIME as i64)
     })

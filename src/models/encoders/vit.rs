@@ -132,7 +132,7 @@ fn tower(
     )?;
     // transformers' DINOv2 takes the table as it is only for a square.
     if size != own || config.get::<String>("model_type")? == "dinov2" && size[0] != size[1] {
-        positions = resized_grid(&positions, 1, grid(size))?;
+        positions = resized_grid(&positions, 1, grid(size), cubic_taps)?;
     }
     model.ignore("pooler.*");
     let layers = layers![

@@ -14,6 +14,16 @@ pub(super) const FAMILY: Family = Family {
     gguf: Gguf { architecture: "qwen2", ..Gguf::USUAL },
 };
 
+pub(super) const VL: Family = Family {
+    types: &["qwen2_5_vl_text"],
+    wrappers: &["qwen2_5_vl"],
+    defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-05, "rope_theta": 1000000.0,
+        "num_key_value_heads": 8, "sliding_window": 4096, "max_window_layers": 80,
+        "max_position_embeddings": 32768}"#,
+    load,
+    gguf: Gguf::USUAL,
+};
+
 fn load(model: &Reader) -> Result<Decoder> {
     // The tensors settle it: they must have these biases, and no others.
     model.config.ignore("attention_bias");

@@ -23,6 +23,26 @@ pub(super) const MIXTURE: Family = Family {
     gguf: Gguf { architecture: "qwen3moe", translate: experts_from_gguf, ..Gguf::USUAL },
 };
 
+pub(super) const VL: Family = Family {
+    types: &["qwen3_vl_text"],
+    wrappers: &["qwen3_vl"],
+    defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 500000.0,
+        "num_key_value_heads": 32, "max_position_embeddings": 128000, "head_dim": 128}"#,
+    load: |model| decoder(model, vec![None; model.layer_count], |_| false),
+    gguf: Gguf::USUAL,
+};
+
+pub(super) const VL_MIXTURE: Family = Family {
+    types: &["qwen3_vl_moe_text"],
+    wrappers: &["qwen3_vl_moe"],
+    defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 500000.0,
+        "num_key_value_heads": 16, "max_position_embeddings": 128000, "num_experts": 60,
+        "num_experts_per_tok": 4, "moe_intermediate_size": 1408, "decoder_sparse_step": 1,
+        "norm_topk_prob": true}"#,
+    load: |model| model.config.expect("norm_topk_prob", true).and_then(|()| load_mixture(model)),
+    gguf: Gguf::USUAL,
+};
+
 fn load_mixture(model: &Reader) -> Result<Decoder> {
     let config = &model.config;
     config.ignore(

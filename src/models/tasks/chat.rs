@@ -6,9 +6,9 @@ use crate::front::checkpoint::Checkpoint;
 use crate::models::settings::token_ids;
 use crate::models::text_model::TextModel;
 use crate::models::{Constants, FORWARD, Method, Model, Request, Role};
-use crate::nn::{Call, Conversation, State};
+use crate::nn::{Call, Conversation, Images, State};
 use crate::ops::{LAST_POSITION, Language};
-use crate::{Constant, DType, Ops, Result, Size, Target};
+use crate::{Constant, DType, Ops, Result, Size, Target, Tensor};
 
 const DEFAULT_CONTEXT: usize = 4096;
 const MOST_GUESSES: usize = 16;
@@ -24,7 +24,10 @@ pub(in crate::models) struct Chat {
 
 impl Chat {
     pub fn read(mut checkpoint: Checkpoint) -> Result<Self> {
-        let model = TextModel::read(&mut checkpoint, true)?;
+        Self::new(TextModel::read(&mut checkpoint, true)?, &checkpoint)
+    }
+
+    pub fn new(model: TextModel, checkpoint: &Checkpoint) -> Result<Self> {
         ensure!(
             model.decoder.is_causal,
             unsupported!(
@@ -41,7 +44,7 @@ impl Chat {
         })
     }
 
-    fn context(&self, b: &Ops, request: &Request, chunk: usize) -> Result<usize> {
+    pub fn context(&self, request: &Request, chunk: usize) -> Result<usize> {
         let (trained, limit) =
             (self.model.trained_length, self.model.length_limit.unwrap_or(usize::MAX));
         let context = match request.is_measured {
@@ -60,11 +63,78 @@ impl Chat {
             context as i64 <= LAST_POSITION,
             over_limit!("a context holds at most {LAST_POSITION} tokens")
         );
+        Ok(context)
+    }
+
+    /// How many tokens a call has.
+    pub fn length(&self, b: &Ops, request: &Request) -> Result<Size> {
+        let language = b.language();
+        ensure!(language.chunk >= 1, invalid!("a chunk needs at least one token"));
+        let context = self.context(request, language.chunk as usize)?;
+        // The host reserves memory for the logits of the longest call.
+        let is_one_chunk = is_flat(b, request) || language.has_all_logits;
+        Ok(if is_one_chunk { b.length(context) } else { b.whole_length(context) })
+    }
+
+    /// Builds all that follows the inputs.
+    pub fn converse(
+        &self,
+        b: &Ops,
+        request: &Request,
+        [tokens, positions]: [Tensor; 2],
+        images: Option<Images>,
+    ) -> Result<()> {
+        if self.is_widened && request.dtype.is_none() {
+            b.warn(
+                "it computes in float32, as llama.cpp does; Compiler::dtype(F16), or bf16 for a \
+                 model that overflows, makes a smaller file and cache",
+            );
+        }
+        let stored = if self.is_widened { DType::F32 } else { self.model.stored };
+        let (dtype, language) = (request.built_type(b, stored)?, b.language());
+        let (context, trained) =
+            (self.context(request, language.chunk as usize)?, self.model.trained_length);
         if context > trained {
             b.warn(&format!("the context of {context} tokens is longer than the {trained} that the model is made for"));
         }
-        Ok(context)
+        self.model.left_out.iter().for_each(|what| b.warn(what));
+        let guesses = if request.is_flat { 0 } else { checked_guesses(b, context)? };
+        let length = b.size(tokens, 1)?;
+        let step = |tokens, state: &State, rows: &Size| {
+            let rows = (!language.has_all_logits).then_some(rows);
+            self.model.decoder.logits(
+                b,
+                tokens,
+                &Call { state: Some(state), rows, ..Call::new(dtype) },
+            )
+        };
+        let (conversation, vocabulary) = (
+            Conversation::new(b, [tokens, positions], context, guesses, &step)?.with_images(images),
+            self.model.decoder.vocabulary(),
+        );
+        let mut logits = match is_flat(b, request) {
+            true => conversation.at_once(tokens)?,
+            false => conversation.in_chunks(
+                tokens,
+                vocabulary,
+                language.chunk as usize,
+                if language.has_all_logits { &length } else { &Size::ONE },
+            )?,
+        };
+        // `TextLLMRunner` reads a logit for each of the tokenizer's tokens.
+        let missing = Size::from(self.tokenizer_size) - b.size(logits, 2)?;
+        if missing.known_ge(1) && !request.is_measured {
+            let never = b.full(&b.resized(logits, 2, missing)?, f64::NEG_INFINITY, dtype)?;
+            logits = b.cat(&[logits, never], 2)?;
+        }
+        b.add_output(
+            b.to(logits, if dtype.is_half() && stored.is_half() { stored } else { DType::F32 })?,
+        )
     }
+}
+
+fn is_flat(b: &Ops, request: &Request) -> bool {
+    request.is_flat || b.target() < Target::V1_4
 }
 
 fn checked_guesses(b: &Ops, context: usize) -> Result<usize> {
@@ -99,56 +169,10 @@ impl Model for Chat {
     }
 
     fn build(&self, b: &Ops, _: &str, request: &Request) -> Result<()> {
-        if self.is_widened && request.dtype.is_none() {
-            b.warn(
-                "it computes in float32, as llama.cpp does; Compiler::dtype(F16), or bf16 for a \
-                 model that overflows, makes a smaller file and cache",
-            );
-        }
-        let stored = if self.is_widened { DType::F32 } else { self.model.stored };
-        let (dtype, language) = (request.built_type(b, stored)?, b.language());
-        ensure!(language.chunk >= 1, invalid!("a chunk needs at least one token"));
-        let context = self.context(b, request, language.chunk as usize)?;
-        let is_flat = request.is_flat || b.target() < Target::V1_4;
-        let guesses = if request.is_flat { 0 } else { checked_guesses(b, context)? };
-        // The host reserves memory for the logits of the longest call.
-        let length = if is_flat || language.has_all_logits {
-            b.length(context)
-        } else {
-            b.whole_length(context)
-        };
+        let length = self.length(b, request)?;
         let tokens = b.add_input("input_ids", DType::I64, shape![1, &length])?;
-        let positions = b.add_input("cache_position", DType::I64, shape![&length])?;
-        let step = |tokens, state: &State, rows: &Size| {
-            let rows = (!language.has_all_logits).then_some(rows);
-            self.model.decoder.logits(
-                b,
-                tokens,
-                &Call { state: Some(state), rows, ..Call::new(dtype) },
-            )
-        };
-        let (conversation, vocabulary) = (
-            Conversation::new(b, [tokens, positions], context, guesses, &step)?,
-            self.model.decoder.vocabulary(),
-        );
-        let mut logits = match is_flat {
-            true => conversation.at_once(tokens)?,
-            false => conversation.in_chunks(
-                tokens,
-                vocabulary,
-                language.chunk as usize,
-                if language.has_all_logits { &length } else { &Size::ONE },
-            )?,
-        };
-        // `TextLLMRunner` reads a logit for each of the tokenizer's tokens.
-        let missing = Size::from(self.tokenizer_size) - b.size(logits, 2)?;
-        if missing.known_ge(1) && !request.is_measured {
-            let never = b.full(&b.resized(logits, 2, missing)?, f64::NEG_INFINITY, dtype)?;
-            logits = b.cat(&[logits, never], 2)?;
-        }
-        b.add_output(
-            b.to(logits, if dtype.is_half() && stored.is_half() { stored } else { DType::F32 })?,
-        )
+        let positions = b.add_input("cache_position", DType::I64, shape![length])?;
+        self.converse(b, request, [tokens, positions], None)
     }
 
     fn constants(&self, _: &Request) -> Constants {

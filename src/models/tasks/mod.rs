@@ -3,6 +3,7 @@
 mod chat;
 mod encode;
 mod modules;
+pub(super) mod see;
 mod transcribe;
 
 use std::fmt::{self, Display, Formatter};
@@ -10,6 +11,7 @@ use std::str::FromStr;
 
 pub(super) use self::chat::Chat;
 pub(super) use self::encode::Encode;
+pub(super) use self::see::See;
 pub(super) use self::transcribe::{Listener, Rules, Transcribe};
 use crate::base::error::{invalid, unsupported};
 use crate::front::checkpoint::Checkpoint;

@@ -85,6 +85,7 @@ pub(crate) struct Notes {
     pub language: Option<Language>,
     /// Whether it was built in the type that was asked for, and so needs no casting.
     pub has_final_types: bool,
+    pub has_unplanned_inputs: bool,
     /// The results of the IndexCopy nodes whose ops, in PyTorch, refuse a negative position.
     pub forward_writes: HashSet<Tensor>,
     /// The symbols that hold verdicts, each read for one check and nothing else.

@@ -1,6 +1,7 @@
 //! Lets a compiled language model answer a prompt on the interpreter.
 
-mod model;
+pub(super) mod model;
+pub(super) mod prompt;
 mod speech;
 
 use std::fmt::{self, Debug, Display, Formatter};
@@ -8,14 +9,14 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use self::model::Model;
+use self::prompt::{Message, Prompter};
 pub use self::speech::{Transcriber, TranscriptFormat};
-use crate::Result;
-use crate::base::error::{Within, ensure, invalid, over_limit};
+use crate::base::error::{Within, ensure, invalid};
 use crate::base::sampling;
 use crate::base::text::counted;
 use crate::compile::folder::program_in;
-use crate::front::companions::{self, ChatTemplate};
-use crate::front::vocabulary::Vocabulary;
+use crate::front::{companions, images};
+use crate::{Array, Result};
 
 /// Answers prompts with a folder that [`Compiled::save_folder`](crate::Compiled::save_folder)
 /// wrote, on the [`Interpreter`](crate::Interpreter). It needs the `generate` feature.
@@ -28,9 +29,9 @@ use crate::front::vocabulary::Vocabulary;
 /// ```
 pub struct Generator {
     model: Model,
-    vocabulary: Vocabulary,
-    template: Option<ChatTemplate>,
+    prompter: Prompter,
     system: Option<String>,
+    images: Vec<Array>,
     max_tokens: usize,
     temperature: f64,
     random: fastrand::Rng,
@@ -42,7 +43,8 @@ pub struct Generator {
 pub struct Generation {
     /// The answer, without special tokens.
     pub text: String,
-    /// The tokens that the model was given, with those of the chat template.
+    /// The tokens that the model was given, with those of the chat template. Each place of an image
+    /// holds its placeholder's first token.
     pub prompt_tokens: Vec<u32>,
     /// The tokens that it chose, with the end token if it came to one.
     pub tokens: Vec<u32>,
@@ -60,19 +62,16 @@ impl Generator {
         let folder = folder.as_ref();
         let (program, place) = (program_in(folder)?, || folder.display());
         let mut model = Model::open(&program)?;
-        let files = companions::read(folder)?;
-        let vocabulary = Vocabulary::in_folder(folder, &files).within(place)?;
-        let template = ChatTemplate::find(&files).within(place)?;
+        let prompter = Prompter::new(folder, companions::read(folder)?, &model).within(place)?;
         if model.end_tokens.is_empty() {
-            let named = companions::special_tokens(&files).within(place)?;
-            model.end_tokens.extend(named.get("eos_token").and_then(|text| vocabulary.id(text)));
+            model.end_tokens.extend(prompter.end_token());
         }
         let random = fastrand::Rng::new();
         Ok(Self {
             model,
-            vocabulary,
-            template,
+            prompter,
             system: None,
+            images: Vec::new(),
             max_tokens: 256,
             temperature: 0.0,
             random,
@@ -83,6 +82,14 @@ impl Generator {
     #[must_use]
     pub fn system(self, text: impl Into<String>) -> Self {
         Self { system: Some(text.into()), ..self }
+    }
+
+    /// Adds a JPEG, PNG or WebP image to go before each prompt. The model must have been compiled
+    /// with [`Compiler::vision`](crate::Compiler::vision).
+    pub fn image(mut self, path: impl AsRef<Path>) -> Result<Self> {
+        let pixels = self.prompter.pixels(|_| images::read(path.as_ref()));
+        self.images.push(pixels.within(|| path.as_ref().display())?);
+        Ok(self)
     }
 
     /// The most tokens in an answer; 256 by default.
@@ -115,10 +122,12 @@ impl Generator {
             (0.0..f64::INFINITY).contains(&self.temperature),
             invalid!("the temperature must be finite and 0 or more, not {}", self.temperature)
         );
-        let prompt_tokens = self.encode(prompt)?;
+        let system = self.system.iter().map(|text| Message::new("system", text));
+        let question = Message { images: self.images.clone(), ..Message::new("user", prompt) };
+        let prompt = self.prompter.prompt(&Vec::from_iter(system.chain([question])))?;
         // A completion goes on from the prompt's text, so its first space counts.
-        let before = if self.template.is_none() { &prompt_tokens[..] } else { &[] };
-        let mut stream = self.vocabulary.stream(before);
+        let before = if self.prompter.completes() { &prompt.tokens[..] } else { &[] };
+        let mut stream = self.prompter.vocabulary.stream(before);
         let mut text = String::new();
         let mut show = |piece: String| {
             text += &piece;
@@ -133,13 +142,12 @@ impl Generator {
             if position == self.model.context {
                 break "stopped at the end of the context";
             }
-            let (unseen, time) = match tokens.last() {
-                None => (&prompt_tokens[..], &mut prompt_time),
-                Some(last) => (std::slice::from_ref(last), &mut decode_time),
-            };
             let start = Instant::now();
-            let logits = self.model.advance(unseen, position)?;
-            position += unseen.len();
+            let (logits, time) = match tokens.last() {
+                None => (self.model.read(&prompt)?, &mut prompt_time),
+                Some(&last) => (self.model.advance(&[last], position)?, &mut decode_time),
+            };
+            position = prompt.tokens.len() + tokens.len();
             passes += usize::from(self.model.made_a_pass());
             let token = sampling::choose(&logits, self.temperature, &mut self.random)?;
             *time += start.elapsed();
@@ -150,33 +158,8 @@ impl Generator {
             show(stream.push(token)?)?;
         };
         show(stream.held()?)?;
+        let prompt_tokens = prompt.tokens;
         Ok(Generation { text, prompt_tokens, tokens, passes, prompt_time, decode_time, ending })
-    }
-
-    fn encode(&self, prompt: &str) -> Result<Vec<u32>> {
-        let tokens = if let Some(template) = &self.template {
-            let system = self.system.as_deref().map(|text| ("system", text));
-            let messages = system.into_iter().chain([("user", prompt)]);
-            let messages = messages.map(|(role, text)| (role, self.vocabulary.escape(text)));
-            self.vocabulary.encode(&template.render(messages, true)?, false)?
-        } else {
-            ensure!(
-                self.system.is_none(),
-                invalid!("the model has no chat template, so it takes no system message")
-            );
-            self.vocabulary.encode(prompt, true)?
-        };
-        ensure!(!tokens.is_empty(), invalid!("the prompt is empty"));
-        ensure!(
-            tokens.len() <= self.model.context,
-            over_limit!(
-                "the prompt has {} tokens, and the model's context holds {}; shorten it, or \
-                 compile with a longer context",
-                tokens.len(),
-                self.model.context
-            )
-        );
-        Ok(tokens)
     }
 }
 

@@ -2,26 +2,45 @@
 
 use std::path::Path;
 
+use super::prompt::Prompt;
 use crate::base::error::{Within, ensure, invalid};
 use crate::calibrate::texts::call;
+use crate::models::{FORWARD, TEXT_DECODER, TOKEN_EMBEDDING, VISION_ENCODER};
 use crate::{Array, Interpreter, Result};
 
-pub(super) struct Model {
+pub(in crate::tools) struct Model {
     program: Interpreter,
     /// The most tokens in one call.
     chunk: usize,
     /// The most tokens in a conversation.
     pub context: usize,
     pub end_tokens: Vec<u32>,
+    pub sight: Option<Sight>,
+}
+
+/// What a program says of its images.
+#[derive(Clone)]
+pub(in crate::tools) struct Sight {
+    /// Height and width.
+    pub size: [u32; 2],
+    pub tokens: usize,
+    pub placeholder: String,
+    pub separator: String,
 }
 
 impl Model {
     pub fn open(path: &Path) -> Result<Self> {
-        let mut program = open(path)?;
+        Self::new(open(path)?, path)
+    }
+
+    pub fn new(mut program: Interpreter, path: &Path) -> Result<Self> {
+        let has = |method| program.method_names().any(|name| name == method);
+        let sees = has(VISION_ENCODER);
         ensure!(
-            !program.method_names().any(|name| name == "text_decoder" || name == "blank_id"),
+            sees || !has(TEXT_DECODER) && !has("blank_id"),
             invalid!("{} is a speech model, which needs Transcriber::open", path.display())
         );
+        let sight = sees.then(|| Sight::of(&mut program)).transpose().within(|| path.display())?;
         let mut constant = |name| numbers(&mut program, name).within(|| path.display());
         let Some(&chunk @ 1..) = constant("get_max_seq_len")?.first() else {
             return Err(invalid!(
@@ -32,7 +51,7 @@ impl Model {
         };
         let context = constant("get_max_context_len")?.first().map_or(usize::MAX, |&n| n as usize);
         let end_tokens = constant("get_eos_ids")?;
-        Ok(Self { program, chunk: chunk as usize, context, end_tokens })
+        Ok(Self { program, chunk: chunk as usize, context, end_tokens, sight })
     }
 
     /// Whether the last call read the weights, which one with a guessed token does not.
@@ -40,15 +59,59 @@ impl Model {
         self.program.last_call().products > 0
     }
 
+    /// Starts a conversation, and gives the logits after the prompt.
+    pub fn read(&mut self, prompt: &Prompt) -> Result<Vec<f64>> {
+        let (mut position, mut logits) = (0, Vec::new());
+        for (span, pixels) in &prompt.images {
+            if position < span.start {
+                self.advance(&prompt.tokens[position..span.start], position)?;
+            }
+            let mut inputs = call(&prompt.tokens[span.clone()], span.start)?;
+            inputs[0] = self.first_output(VISION_ENCODER, std::slice::from_ref(pixels))?;
+            (position, logits) = (span.end, last_row(&self.first_output(TEXT_DECODER, &inputs)?)?);
+        }
+        match &prompt.tokens[position..] {
+            [] => Ok(logits),
+            rest => self.advance(rest, position),
+        }
+    }
+
     /// Adds tokens to the cache from position `start` on, and gives the logits after the last.
     pub fn advance(&mut self, tokens: &[u32], start: usize) -> Result<Vec<f64>> {
-        let mut outputs = Vec::new();
+        let mut logits = Vec::new();
         for (index, chunk) in tokens.chunks(self.chunk).enumerate() {
-            outputs = self.program.run("forward", &call(chunk, start + index * self.chunk)?)?;
+            let (mut inputs, mut method) = (call(chunk, start + index * self.chunk)?, FORWARD);
+            if self.sight.is_some() {
+                (inputs[0], method) =
+                    (self.first_output(TOKEN_EMBEDDING, &inputs[..1])?, TEXT_DECODER);
+            }
+            logits = last_row(&self.first_output(method, &inputs)?)?;
         }
-        last_row(outputs.first().ok_or_else(|| invalid!("the model gives no logits"))?)
+        Ok(logits)
+    }
+
+    fn first_output(&mut self, method: &str, inputs: &[Array]) -> Result<Array> {
+        let first = self.program.run(method, inputs)?.into_iter().next();
+        first.ok_or_else(|| invalid!("the model's {method} gives nothing"))
     }
 }
+
+impl Sight {
+    fn of(program: &mut Interpreter) -> Result<Self> {
+        let (size, tokens) =
+            (numbers(program, "get_image_size")?, numbers(program, "get_image_tokens")?);
+        let (&[height, width], &[tokens @ 1..=MOST_IMAGE_TOKENS]) = (&size[..], &tokens[..]) else {
+            return Err(invalid!(
+                "it does not say what images it takes; compile it with Compiler::vision"
+            ));
+        };
+        let [placeholder, separator] = ["get_image_placeholder", "get_image_separator"]
+            .map(|name| program.texts(name).concat());
+        Ok(Self { size: [height, width], tokens: tokens as usize, placeholder, separator })
+    }
+}
+
+const MOST_IMAGE_TOKENS: u32 = 1 << 16;
 
 /// Opens a program that writes text.
 pub(super) fn open(path: &Path) -> Result<Interpreter> {

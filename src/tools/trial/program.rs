@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use crate::base::error::{ensure, invalid, unsupported};
-use crate::tools::inspect::{Method, Value};
-use crate::wire::program::KernelTypes;
+use crate::tools::inspect::Value;
 use crate::{Array, Inspection, Interpreter, Result};
 
 const TEXT_INPUTS: [&str; 4] = ["input_ids", "attention_mask", "token_type_ids", "prompt_length"];
@@ -37,12 +36,7 @@ impl Program {
 
     /// The texts that a constant method gives, or none if the program lacks it.
     pub fn texts(&self, method: &str) -> Vec<String> {
-        let Some(Method { plan, .. }) = self.inspection.method(method) else { return Vec::new() };
-        let text = |&index: &i32| match &plan.values.get(usize::try_from(index).ok()?)?.val {
-            Some(KernelTypes::String(text)) => Some(text.string_val.clone().unwrap_or_default()),
-            _ => None,
-        };
-        plan.outputs.iter().filter_map(text).collect()
+        self.interpreter.texts(method)
     }
 
     pub fn number(&mut self, method: &str) -> Result<Option<f64>> {

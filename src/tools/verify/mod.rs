@@ -7,6 +7,8 @@ mod locate;
 mod model;
 mod probes;
 mod quality;
+#[cfg(feature = "generate")]
+mod sight;
 
 use std::fmt::{self, Display, Formatter};
 use std::path::Path;
@@ -51,6 +53,8 @@ pub struct Verification {
     pub quality: Option<Quality>,
     /// If that was calibrated, the quality of the same formats without.
     pub uncalibrated: Option<Quality>,
+    /// That of the words about an image, of a model with [vision](Compiler::vision).
+    pub image_quality: Option<Quality>,
     /// That of an embedder, a classifier or a tagger from a checkpoint, if it is quantised or cast.
     pub agreement: Option<Agreement>,
     /// If that was calibrated, the agreement of the same formats without.
@@ -78,6 +82,7 @@ impl Verification {
             layers,
             quality,
             uncalibrated,
+            image_quality: None,
             agreement,
             uncalibrated_agreement,
             inputs,
@@ -91,7 +96,11 @@ impl Verification {
     pub fn passed(&self) -> bool {
         self.outputs.iter().all(Comparison::agrees)
             && self.rounding.iter().all(Comparison::is_sound)
-            && self.quality.iter().all(|quality| quality.kl_mean.is_finite())
+            && self
+                .quality
+                .iter()
+                .chain(&self.image_quality)
+                .all(|quality| quality.kl_mean.is_finite())
             && self.agreement.iter().all(|agreement| agreement.loss().is_finite())
     }
 
@@ -113,6 +122,9 @@ impl Display for Verification {
         if let Some(quality) = &self.quality {
             f.write_str(if self.outputs.is_empty() { "" } else { "\n" })?;
             quality.write(self.uncalibrated.as_ref(), f)?;
+        }
+        if let Some(quality) = &self.image_quality {
+            writeln!(f, "On {} tokens about an image:\n{}", quality.tokens, quality.scores())?;
         }
         if let Some(agreement) = &self.agreement {
             f.write_str(if self.outputs.is_empty() { "" } else { "\n" })?;
@@ -172,11 +184,25 @@ impl Compiler {
         examples: &[Example],
     ) -> Result<Verification> {
         let model = Model::read(self, path.as_ref(), method)?;
-        verify(&model, examples).within(|| path.as_ref().display())
+        verify(&model, path.as_ref(), examples).within(|| path.as_ref().display())
     }
 }
 
-fn verify(model: &Model, examples: &[Example]) -> Result<Verification> {
+fn image_quality(model: &Model, checkpoint: &Path) -> Result<Option<Quality>> {
+    let compiler = &model.pipeline.compiler;
+    let has_image = compiler.measuring.evaluation_image.is_some();
+    let sees = compiler.purpose.has_vision && model.method.role == Role::Language;
+    ensure!(sees || !has_image, invalid!("Compiler::evaluation_image needs Compiler::vision"));
+    match sees && (has_image || model.options().rounds()) {
+        false => Ok(None),
+        #[cfg(feature = "generate")]
+        true => sight::measure(model, checkpoint).map(Some),
+        #[cfg(not(feature = "generate"))]
+        true => Err(invalid!("{} needs the generate feature", checkpoint.display())),
+    }
+}
+
+fn verify(model: &Model, path: &Path, examples: &[Example]) -> Result<Verification> {
     let (rounded, exact) = (model.options(), &model.options().without_rounding());
     let mut it = Verification::of(Vec::new());
     if let Role::Encoder(task) = model.method.role {
@@ -198,9 +224,10 @@ fn verify(model: &Model, examples: &[Example]) -> Result<Verification> {
         let mut qualities = model.quality().within(|| "measuring on a text")?.into_iter();
         (it.quality, it.uncalibrated) = (qualities.next(), qualities.next());
     }
+    it.image_quality = image_quality(model, path).within(|| "measuring on an image")?;
     if examples.is_empty()
         && !model.has_samples()
-        && (it.quality.is_some() || it.agreement.is_some())
+        && (it.quality.is_some() || it.image_quality.is_some() || it.agreement.is_some())
     {
         return Ok(it);
     }

@@ -11,7 +11,7 @@ use crate::compile::sources::Source;
 use crate::front::checkpoint::Checkpoint;
 use crate::front::graph::Input;
 use crate::front::pt2::Archive;
-use crate::models::{FORWARD, Method, Request, Role};
+use crate::models::{FORWARD, Method, Request, Role, TEXT_DECODER};
 use crate::ops::Cx;
 use crate::passes::{Options, Tuned};
 use crate::serialize::Package;
@@ -62,7 +62,11 @@ impl Model {
         };
         let (methods, is_speech) =
             (source.model.methods(), Speech::of(&source, compiler).is_some());
-        let method = if is_speech && method == FORWARD { DECODER } else { method };
+        let method = match method {
+            FORWARD if is_speech => DECODER,
+            FORWARD if compiler.purpose.has_vision && samples.is_none() => TEXT_DECODER,
+            other => other,
+        };
         let listens = !compiler.measuring.evaluation_audio.is_empty();
         ensure!(
             !listens || is_speech && method == DECODER,

@@ -111,7 +111,7 @@ impl Quality {
         [Some(options.clone()), model.uncalibrated()].into_iter().flatten().map(measure).collect()
     }
 
-    fn of(rows: &[(f64, bool)], bits: f64) -> Self {
+    pub(super) fn of(rows: &[(f64, bool)], bits: f64) -> Self {
         let (mut sorted, tokens) = (Vec::from_iter(rows.iter().map(|row| row.0)), rows.len());
         sorted.sort_by(f64::total_cmp);
         Self {
@@ -123,7 +123,7 @@ impl Quality {
         }
     }
 
-    fn scores(&self) -> String {
+    pub(super) fn scores(&self) -> String {
         let (mean, worst, same) = (self.kl_mean, self.kl_percentile_99, 100.0 * self.same_token);
         format!("KL mean {mean:.4}, 99th percentile {worst:.3}, same token {same:.1}%")
     }

@@ -107,7 +107,11 @@ impl Conversation {
     /// Makes a call, and gives how far its logits are from transformers' at most.
     pub fn error(&self, model: &mut Interpreter, span: Range<usize>) -> Result<f64> {
         let logits = model.run("forward", &self.inputs(span.clone()))?.remove(0);
-        let expected = self.logits[span.end - logits.shape()[1]..span.end].concat();
+        self.distance(&logits, span.end)
+    }
+
+    pub fn distance(&self, logits: &Array, end: usize) -> Result<f64> {
+        let expected = self.logits[end - logits.shape()[1]..end].concat();
         let logits = logits.to_f64()?;
         assert_eq!(logits.len(), expected.len());
         let errors = logits.iter().zip(expected).map(|(a, b)| (a - b).abs());
@@ -143,14 +147,20 @@ pub fn save(path: &Path, tensors: impl IntoIterator<Item = (impl ToString, Array
     fs::write(path, safetensors::serialize(views, None).unwrap()).unwrap();
 }
 
-/// The recording script's formula.
-pub fn weight(name: &str, shape: &[usize], dtype: DType) -> Array {
+pub fn noise(name: &str, shape: &[usize]) -> impl Iterator<Item = u8> + Clone + use<> {
     let seed = u64::from(crc32fast::hash(name.as_bytes()));
     let mix = |x: u64| (x ^ x >> 15) * 1103515245 % (1 << 31);
-    let noise = (0..shape.iter().product::<usize>() as u64)
-        .map(|i| (mix(mix((i * 40503 + seed) % (1 << 31))) >> 23) as u8);
+    (0..shape.iter().product::<usize>() as u64)
+        .map(move |i| (mix(mix((i * 40503 + seed) % (1 << 31))) >> 23) as u8)
+}
+
+/// The recording script's formula.
+pub fn weight(name: &str, shape: &[usize], dtype: DType) -> Array {
+    let noise = noise(name, shape);
     let centre = match shape {
         _ if name.ends_with("A_log") => -1.5,
+        [] if name.ends_with("put_min") => -1.5,
+        [] if name.ends_with("put_max") => 1.5,
         [_] if !name.ends_with("bias") => 0.75,
         _ => 0.0,
     };

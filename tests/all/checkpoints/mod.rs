@@ -17,6 +17,7 @@ mod speech_hosts;
 mod tokenizers;
 mod tokens;
 mod trials;
+mod vision;
 mod whisper;
 
 use aten_mlx::{DType, Target};

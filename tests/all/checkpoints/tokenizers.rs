@@ -9,7 +9,7 @@ use super::fixture::{Fixture, TOLERANCE, compiler, load, write};
 use crate::support::{bytes, instructions};
 
 /// Nine words, each its own number, and then these special tokens.
-fn tokenizer(special: &[&str]) -> Value {
+pub fn tokenizer(special: &[&str]) -> Value {
     let vocab = Map::from_iter((0..9).map(|id| (id.to_string(), id.into())));
     let added = special.iter().zip(9..).map(|(content, id)| {
         json!({"id": id, "content": content, "special": true, "normalized": false,

@@ -11,11 +11,13 @@ const EXAMPLES: &str = "\
 Examples:
   aten-mlx compile HuggingFaceTB/SmolLM2-135M-Instruct -o smollm2/ --quantize 4w
   aten-mlx generate smollm2 --prompt 'What is the capital of France?'
+  aten-mlx compile HuggingFaceTB/SmolVLM-256M-Instruct -o smolvlm/ --vision --quantize 8w
+  aten-mlx generate smolvlm --image receipt.jpg --prompt 'What is the total?'
   aten-mlx compile openai/whisper-tiny -o whisper/
   aten-mlx generate whisper --audio speech.wav
   aten-mlx generate whisper --audio talk.mp3 --format srt > talk.srt";
 
-const FOR_ANSWERS: [&str; 4] = ["system", "max_tokens", "temperature", "seed"];
+const FOR_ANSWERS: [&str; 5] = ["image", "system", "max_tokens", "temperature", "seed"];
 
 /// Let a compiled language model answer a prompt, or a speech model transcribe, on the reference interpreter
 #[derive(clap::Args)]
@@ -32,6 +34,9 @@ pub struct Args {
         required_unless_present = "audio"
     )]
     prompt: Option<String>,
+    /// A JPEG, PNG or WebP image to go before the prompt; repeat it for more
+    #[arg(long, value_name = "FILE")]
+    image: Vec<PathBuf>,
     /// A recording for Whisper or Parakeet to transcribe
     #[arg(long, value_name = "FILE", conflicts_with_all = FOR_ANSWERS)]
     audio: Option<PathBuf>,
@@ -90,6 +95,7 @@ fn answer(args: &Args, on_text: impl FnMut(&str) -> Result<()>) -> Result<Option
         return transcribe(args, audio, on_text).map(|()| None);
     }
     let generator = Generator::open(&args.folder)?.temperature(args.temperature);
+    let generator = args.image.iter().try_fold(generator, Generator::image)?;
     let generator = args.system.iter().fold(generator, Generator::system);
     let generator = args.max_tokens.into_iter().fold(generator, Generator::max_tokens);
     let mut generator = args.seed.into_iter().fold(generator, Generator::seed);

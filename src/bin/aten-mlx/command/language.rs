@@ -27,6 +27,17 @@ pub struct Options {
     /// logits stay the same [default with no N: 3]
     #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "3")]
     lookahead: Option<u32>,
+    /// Keep a chat model's vision tower, so that it takes images
+    #[arg(long)]
+    vision: bool,
+    /// The pixels of those images, such as 448 or 640x480 [default: the model's]
+    #[arg(long, value_name = "WIDTHxHEIGHT", requires = "vision", value_parser = sides)]
+    image_size: Option<[u32; 2]>,
+}
+
+fn sides(text: &str) -> Result<[u32; 2], std::num::ParseIntError> {
+    let (width, height) = text.split_once('x').unwrap_or((text, text));
+    Ok([width.parse()?, height.parse()?])
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -39,7 +50,11 @@ impl Options {
     pub fn apply(&self, compiler: Compiler) -> Compiler {
         let compiler = compiler.llm(self.llm).all_logits(self.logits == Some(Logits::All));
         let compiler = self.task.into_iter().fold(compiler, Compiler::task);
-        let compiler = compiler.lookahead(self.lookahead.unwrap_or(0));
+        let compiler = compiler.lookahead(self.lookahead.unwrap_or(0)).vision(self.vision);
+        let compiler = self
+            .image_size
+            .into_iter()
+            .fold(compiler, |it, [width, height]| it.image_size(width, height));
         let compiler = self.context.into_iter().fold(compiler, Compiler::context);
         self.chunk.into_iter().fold(compiler, Compiler::chunk)
     }

@@ -8,11 +8,12 @@ use clap::{ArgAction, Args, Command};
 const PREFIX: &str = "Compiler::";
 
 /// Each name in Rust, with its flag and its keyword, where those do not follow from it.
-const IRREGULAR: [(&str, [&str; 2]); 12] = [
+const IRREGULAR: [(&str, [&str; 2]); 13] = [
     ("Compiler::all_logits", ["--logits all", "logits=\"all\""]),
     ("Compiler::constant", ["--constant", "constants="]),
     ("Compiler::dtype(F16)", ["--dtype f16", "dtype=\"f16\""]),
     ("Compiler::evaluation_audio", ["--audio"; 2]),
+    ("Compiler::evaluation_image", ["--image"; 2]),
     ("Compiler::evaluation_text", ["--text"; 2]),
     ("Compiler::share_state(false)", ["--share-state=false", "share_state=False"]),
     ("Compiler::share_state(true)", ["--share-state", "share_state=True"]),

@@ -33,6 +33,9 @@ pub struct Args {
     /// A recording on which a speech model is measured; repeat it for more
     #[arg(long, value_name = "FILE", conflicts_with = "text")]
     audio: Vec<PathBuf>,
+    /// The image that a model with --vision is asked to describe, in place of a synthetic one
+    #[arg(long, value_name = "FILE", requires = "vision")]
+    image: Option<PathBuf>,
     /// The method to call, such as encode_text or encode_image of a model with two towers
     #[arg(long, value_name = "NAME", default_value = "forward")]
     method: String,
@@ -83,6 +86,7 @@ fn verify_archive(args: &mut Args, examples: &[Example]) -> Result<Verification>
     }
     let compiler = tokenizer.into_iter().fold(compiler, Compiler::tokenizer);
     let compiler = args.audio.iter().fold(compiler, Compiler::evaluation_audio);
+    let compiler = args.image.iter().fold(compiler, Compiler::evaluation_image);
     compiler.progress(Bar::new().callback()).verify(&args.model, &args.method, examples)
 }
 

@@ -49,6 +49,7 @@ pub(super) fn tokens(metadata: &Settings) -> Tokens {
         count: it.tokens.len(),
         ends: template_ends(&it.settings(), &Vec::from_iter(added)),
         padding: None,
+        ..Tokens::default()
     }
 }
 
