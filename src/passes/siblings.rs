@@ -1,6 +1,9 @@
 //! Runs the linear layers that read one value, such as query, key and value, as one product.
 
-use foldhash::HashMap;
+use std::borrow::Borrow;
+
+use foldhash::{HashMap, HashSet};
+use indexmap::IndexSet;
 
 use super::Options;
 use super::rewrite::{Rewriter, rewrite, survey};
@@ -18,11 +21,11 @@ const MAX_JOINED_BYTES: usize = 1 << 30;
 /// What [`run`] would do to a method that is alone.
 pub(crate) fn joins(cx: &Cx, options: &Options) -> Result<Joins> {
     let groups = if options.optimize { groups(linears(cx)?) } else { Vec::new() };
-    let members = |group: Vec<Linear>| group.into_iter().map(|linear| linear.member).collect();
+    let groups = IndexSet::<_>::from_iter(groups.iter().map(|group| members(group)));
     let uses = cx.program_mut().remove_dead_code();
     let used = (0..).zip(uses).filter(|&(_, uses)| uses > 0);
     Ok(Joins {
-        groups: groups.into_iter().map(members).collect(),
+        groups: groups.into_iter().collect(),
         constants: used.filter_map(|(id, _)| cx.weight(Tid(id))).collect(),
     })
 }
@@ -44,10 +47,11 @@ pub(super) fn run(cx: &Cx, Options { sharing, .. }: &Options) -> Result<()> {
             start += linear.rows();
         }
     }
-    let mut products = vec![None; groups.len()];
+    let (mut products, mut constants) = (vec![None; groups.len()], HashMap::default());
     rewrite(cx, &mut |cx, _, out| {
         let Some(&Some((index, ref rows))) = places.get(out.0 as usize) else { return Ok(None) };
-        let product = products[index].map_or_else(|| joined(cx, &groups[index]), Ok)?;
+        let product =
+            products[index].map_or_else(|| joined(cx, &groups[index], &mut constants), Ok)?;
         products[index] = Some(product);
         cx.slice(product, cx.rank(product) - 1, rows.start, rows.end).map(Some)
     })
@@ -69,6 +73,8 @@ struct Linear {
     member: Member,
     /// Matrices with a row for each output: the weight, or its codes, scales and biases.
     tables: Vec<Stored>,
+    /// How many instructions read those.
+    readers: usize,
     bias: Option<Stored>,
     out: Tensor,
 }
@@ -95,13 +101,14 @@ impl Linear {
             }
             _ => return None,
         };
+        let readers = tables[0].readers?;
         let layout = |table: &Stored| match *table.data.shape() {
-            [_, width] if table.has_one_use => Some((table.data.dtype(), width)),
+            [_, width] if table.readers == Some(readers) => Some((table.data.dtype(), width)),
             _ => None,
         };
         let layouts = tables.iter().map(layout).collect::<Option<_>>()?;
         let family = Family { x, block: cx.block_of(out), packing, tables: layouts };
-        let mut linear = Self { family, member, tables, bias: None, out };
+        let mut linear = Self { family, member, tables, readers, bias: None, out };
         if let Some(bias) = bias {
             linear.bias = Some(linear.as_bias(cx, bias)?);
         }
@@ -143,12 +150,31 @@ fn linears(cx: &Cx) -> Result<Vec<Linear>> {
     Ok(found)
 }
 
+fn members<L: Borrow<Linear>>(group: &[L]) -> Vec<Member> {
+    group.iter().map(|linear| linear.borrow().member.clone()).collect()
+}
+
+/// The sets that can be joined without growing the file: a weight that has several readers must
+/// have the same siblings at each.
+fn groups(mut linears: Vec<Linear>) -> Vec<Vec<Linear>> {
+    let (all, mut copies) = (siblings(linears.iter()), HashMap::<_, usize>::default());
+    all.iter().for_each(|group| *copies.entry(members(group)).or_default() += 1);
+    let repeated = all.iter().filter(|group| {
+        let copies = copies[&members(group)];
+        group.iter().all(|linear| linear.readers == copies)
+    });
+    let repeated = HashSet::from_iter(repeated.flatten().map(|linear| linear.out));
+    linears.retain(|linear| linear.readers == 1 || repeated.contains(&linear.out));
+    siblings(linears.into_iter())
+}
+
 /// The sets of two or more siblings.
-fn groups(linears: Vec<Linear>) -> Vec<Vec<Linear>> {
-    let (mut groups, mut open) = (Vec::<Vec<Linear>>::new(), HashMap::default());
+fn siblings<L: Borrow<Linear>>(linears: impl Iterator<Item = L>) -> Vec<Vec<L>> {
+    let (mut groups, mut open) = (Vec::<Vec<L>>::new(), HashMap::default());
     for linear in linears {
-        let bytes = linear.tables[0].data.byte_len();
-        let (index, total) = open.entry(linear.family.clone()).or_insert((0, usize::MAX));
+        let Linear { tables, family, .. } = linear.borrow();
+        let bytes = tables[0].data.byte_len();
+        let (index, total) = open.entry(family.clone()).or_insert((0, usize::MAX));
         *total = bytes.saturating_add(*total);
         if *total > MAX_JOINED_BYTES {
             (*index, *total) = (groups.len(), bytes);
@@ -160,12 +186,19 @@ fn groups(linears: Vec<Linear>) -> Vec<Vec<Linear>> {
     groups
 }
 
-/// The results of all the siblings, side by side.
-fn joined(cx: &Rewriter, group: &[&Linear]) -> Result<Tensor> {
+/// The results of all the siblings, side by side. `constants` are those so far, by their parts.
+fn joined(
+    cx: &Rewriter,
+    group: &[&Linear],
+    constants: &mut HashMap<Vec<Weight>, Tensor>,
+) -> Result<Tensor> {
     let (first, x) = (&group[0], cx.current(group[0].family.x));
-    let join = |named: &Stored, parts: Vec<Weight>| -> Result<Tensor> {
+    let mut join = |named: &Stored, parts: Vec<Weight>| -> Result<Tensor> {
         let name = format!("{}+{}", named.name, group.len() - 1);
-        Ok(cx.program_mut().add_constant(name.into(), Weight::concat(parts)?))
+        let whole = Weight::concat(parts.clone())?;
+        Ok(*constants
+            .entry(parts)
+            .or_insert_with(|| cx.program_mut().add_constant(name.into(), whole)))
     };
     // Codes come before their scales and biases, which are computed along with them.
     let table = |index: usize| {

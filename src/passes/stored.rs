@@ -14,6 +14,8 @@ pub(super) struct Stored {
     pub role: Role,
     /// Whether nothing else reads it, so that a changed copy does not grow the file.
     pub has_one_use: bool,
+    /// How many read it, unless a view of it has several readers.
+    pub readers: Option<usize>,
 }
 
 impl Stored {
@@ -27,6 +29,7 @@ impl Stored {
             data: data.clone(),
             role: *role,
             has_one_use: cx.uses(x) == 1,
+            readers: Some(cx.uses(x)),
         })
     }
 
@@ -37,6 +40,7 @@ impl Stored {
             Some(OpNode::Transpose(view)) if view.perm == [1, 0] => {
                 let mut stored = Self::of(cx, view.x)?;
                 stored.has_one_use &= cx.uses(n.mat2) == 1;
+                stored.readers = stored.readers.filter(|_| cx.uses(n.mat2) == 1);
                 Some((stored, 0))
             }
             _ => Some((Self::of(cx, n.mat2)?, 1)),
