@@ -34,6 +34,9 @@ class Options(TypedDict, total=False):
     chunk: int
     context: int
     lookahead: int
+    vision: bool
+    # 448, or "640x480" with the width first.
+    image_size: int | str
     quantize: str
     group_size: int
     quantize_embeddings: str
