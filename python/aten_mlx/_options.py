@@ -28,6 +28,8 @@ class Options(TypedDict, total=False):
     narrow_float64: bool
     unplanned_inputs: bool
     unplanned_outputs: bool
+    adapter: Path
+    swappable: bool
     task: Literal["chat", "embed", "classify", "tag"]
     llm: bool
     logits: Literal["last", "all"]

@@ -6,7 +6,7 @@ use super::ops::Guarded;
 use super::{Ops, Tensor};
 use crate::base::error::try_map;
 use crate::base::size::Shape;
-use crate::front::checkpoint::Parameter;
+use crate::front::checkpoint::{Extras, Parameter};
 use crate::ir::{self, Output, Role, Type, node};
 use crate::ops::{Capacity, Language, Packed, Value};
 use crate::wire::VidOrTid;
@@ -70,6 +70,10 @@ primitives! {
     softplus[x: Tensor]() = |cx| cx.log_add_exp(x, cx.cast(0.0, cx.dtype(x))?);
     /// Rows by indices that are known to be in range.
     rows[x: Tensor, indices: Tensor]() = |cx| cx.take(x, 0, indices);
+    columns[x: Tensor, indices: Tensor]() = |cx| cx.take(x, cx.rank(x) - 1, indices);
+    /// `sum + x @ weight.T`, in one node.
+    add_linear[x: Tensor, weight: Tensor, sum: Tensor]() = |cx| cx.matmul_add(x, cx.transposed(weight)?, Some(sum));
+    running_sum[x: Tensor](axis: usize) = |cx| cx.cumsum(x, axis);
     pick[x: Tensor, indices: Tensor](axis: usize) = |cx| cx.take_along(x, axis, indices);
     /// On `[batch, time, channels]`, by a weight `[out, taps, in]`.
     convolve[x: Tensor, w: Tensor](stride: i32, padding: i32, groups: i32) = |cx| cx.emit(node!(Conv1DNode { x, w, stride, padding, groups }));
@@ -116,7 +120,10 @@ impl Ops {
     /// A checkpoint's tensor in a type. Scales follow it, since MLX promotes a mix of halves to
     /// float32. Only a `Role::Parameter` may be quantised.
     pub(crate) fn weight(&self, parameter: &Parameter, role: Role, dtype: DType) -> Result<Tensor> {
-        let (mut inner, Parameter { name, data, packing }) = (self.lock(), parameter);
+        if parameter.extras != Extras::default() {
+            return self.weight(&parameter.holding(parameter.values()?), role, dtype);
+        }
+        let (mut inner, Parameter { name, data, packing, .. }) = (self.lock(), parameter);
         let Guarded { cx, weights, .. } = &mut *inner;
         let mut add = |suffix: &str, data: &crate::weights::Weight, role| -> Result<_> {
             let data = if data.dtype().is_float() { data.cast(dtype)? } else { data.clone() };

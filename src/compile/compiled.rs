@@ -22,6 +22,9 @@ pub struct Compiled {
     pub(crate) sources: Vec<PathBuf>,
     /// The checkpoint's folder, if it was compiled from one.
     pub(crate) checkpoint: Option<PathBuf>,
+    pub(crate) adapter: Option<PathBuf>,
+    /// The program without its swappable adapter, whose weights a split file holds.
+    pub(crate) base: Option<Package>,
     pub(crate) media: Media,
     /// An end token that the checkpoint's model has no logit for.
     pub(crate) impossible_end: Option<i64>,
@@ -65,7 +68,10 @@ impl Compiled {
 
     /// Streams out what [`Self::save_split`] saves. After an error, discard what was written.
     pub fn write_split(&self, program: impl Write, weights: impl Write) -> Result<()> {
-        let (pte, ptd) = self.package.split()?;
+        let (pte, ptd) = match &self.base {
+            Some(base) => self.package.split_from(base)?,
+            None => self.package.split()?,
+        };
         let total = pte.byte_len() + ptd.byte_len();
         pte.write(&mut self.observer.watch(program, 0, total))?;
         ptd.write(&mut self.observer.watch(weights, pte.byte_len(), total))

@@ -43,6 +43,8 @@ pub struct Compiler {
     pub(crate) language: Language,
     pub(crate) context: Option<usize>,
     pub(crate) purpose: Purpose,
+    pub(crate) adapter: Option<PathBuf>,
+    pub(crate) is_swappable: bool,
     pub(crate) measuring: super::measuring::Options,
 }
 
@@ -150,6 +152,26 @@ impl Compiler {
     /// Sets the size of the images that [`Self::vision`] takes, for a model that takes several.
     pub fn image_size(mut self, width: u32, height: u32) -> Self {
         self.purpose.image_size = Some([height as usize, width as usize]);
+        self
+    }
+
+    /// Applies the LoRA adapter in this folder, as PEFT or mlx-lm saves it, to a checkpoint. It is
+    /// merged into float weights, and stays beside quantised ones.
+    ///
+    /// ```no_run
+    /// let compiler = aten_mlx::Compiler::new().adapter("my-lora/").quantize("8w".parse()?);
+    /// compiler.compile("SmolLM2-135M/")?.save_folder("tuned")?;
+    /// # Ok::<(), aten_mlx::Error>(())
+    /// ```
+    pub fn adapter(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.adapter = Some(folder.into());
+        self
+    }
+
+    /// Never merges an adapter. [`Compiled::save_split`] then puts it in the program, and writes
+    /// the same weights for every adapter of the checkpoint, or for none.
+    pub fn swappable(mut self, swappable: bool) -> Self {
+        self.is_swappable = swappable;
         self
     }
 

@@ -47,7 +47,8 @@ pub(crate) struct Options {
 impl<'a> Subject<'a> {
     /// The user's, or else the checkpoint's.
     fn tokenizer(self, compiler: &'a Compiler) -> Option<&'a Path> {
-        let own = || self.source.checkpoint.as_deref().filter(|path| has_tokenizer(path));
+        let all = self.source.adapter.iter().chain(&self.source.checkpoint);
+        let own = || all.map(PathBuf::as_path).find(|path| has_tokenizer(path));
         compiler.measuring.tokenizer.as_deref().or_else(own)
     }
 

@@ -48,6 +48,9 @@ pub struct Methods {
     leader: String,
     /// The checkpoint that they come from, whose tokenizer goes with the program.
     checkpoint: Option<PathBuf>,
+    adapter: Option<PathBuf>,
+    /// The program without its swappable adapter.
+    base: Option<Package>,
     media: Media,
     extracts: &'static [Extract],
     impossible_end: Option<i64>,
@@ -73,6 +76,8 @@ impl Methods {
             derived: Constants::new(),
             leader: String::new(),
             checkpoint: None,
+            adapter: None,
+            base: None,
             media: Media::default(),
             extracts: &[],
             impossible_end: None,
@@ -212,6 +217,8 @@ impl Methods {
             observer: self.pipeline.compiler.observer,
             sources: self.sources,
             checkpoint: self.checkpoint,
+            adapter: self.adapter,
+            base: self.base,
             media: self.media,
             impossible_end: self.impossible_end,
         })
@@ -244,16 +251,20 @@ impl Methods {
             self.waiting.push((name.into(), graph));
             return Ok(());
         }
-        self.add(self.pipeline.exported(name, graph), None, &self.pipeline.compiler.clone())
+        self.add(self.pipeline.exported(name, graph)?, None, &self.pipeline.compiler.clone())
     }
 
     /// Adds a model's methods. One that is alone may get another `name`.
     pub(crate) fn add(
         &mut self,
-        source: Source,
+        mut source: Source,
         name: Option<&str>,
         compiler: &Compiler,
     ) -> Result<()> {
+        if let Some(base) = source.base.take() {
+            let compiler = self.add_base(*base, name, compiler)?;
+            return self.add(source, name, &compiler);
+        }
         let (methods, name) = (source.model.methods(), name.filter(|name| *name != FORWARD));
         ensure!(
             name.is_none() || methods.len() == 1,
@@ -295,13 +306,31 @@ impl Methods {
         })
     }
 
+    /// Compiles a model without its adapter, and gives the options that round its weights alike.
+    fn add_base(
+        &mut self,
+        base: Source,
+        name: Option<&str>,
+        compiler: &Compiler,
+    ) -> Result<Compiler> {
+        ensure!(self.base.is_none(), invalid!("Compiler::swappable is for one checkpoint"));
+        let (mut alone, mut alike) = (compiler.methods(), compiler.clone());
+        alike.passes.shared_codes = Some(Arc::default());
+        alone.add(base, name, &alike)?;
+        (alike.passes.tuned, alike.measuring.is_done) = (alone.tuned.clone(), true);
+        let Compiled { package, report, .. } = alone.finish()?;
+        self.pipeline.report().formats.extend(report.formats);
+        self.base = Some(package);
+        Ok(alike)
+    }
+
     /// Makes a model's constants and its tokenizer the program's.
-    fn lead_with(&mut self, Source { model, checkpoint, .. }: &Source) {
+    fn lead_with(&mut self, Source { model, checkpoint, adapter, .. }: &Source) {
         let (own, given) =
             (model.constants(&self.pipeline.compiler.request()), &self.pipeline.compiler.constants);
         let ends = [given, &own].into_iter().find_map(|all| all.get("get_eos_ids"));
         if checkpoint.is_some() {
-            self.checkpoint = checkpoint.clone();
+            (self.checkpoint, self.adapter) = (checkpoint.clone(), adapter.clone());
             self.media = super::folder::media(&**model, &own);
             self.extracts = model.extracts(&self.pipeline.compiler.request());
             self.impossible_end = ends

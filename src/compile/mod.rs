@@ -1,5 +1,6 @@
 //! The options, the one pipeline, and the builder.
 
+mod adapting;
 pub(crate) mod builder;
 pub(crate) mod compiled;
 pub(crate) mod compiler;

@@ -113,6 +113,13 @@ pub enum Progress {
         /// How much in the end; the size of both files, if the weights have their own.
         total: u64,
     },
+    /// More of an adapter's base has come from the Hub.
+    Downloaded {
+        /// How much so far.
+        bytes: u64,
+        /// How much the cache lacked.
+        total: u64,
+    },
     /// The model has been run further, to calibrate it or to sample a text. Each counts from 0.
     Measured {
         /// The work so far, in units that take about equal time.

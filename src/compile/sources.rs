@@ -1,6 +1,7 @@
 //! The models that a compile starts from: checkpoints, exported graphs, and programs that are built.
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use super::pipeline::Pipeline;
 use crate::base::error::{ensure, invalid};
@@ -10,12 +11,16 @@ use crate::models::{self, Method, Model, Request, Role};
 use crate::ops::{Cx, lower, portable};
 use crate::{Ops, Result, Stage};
 
+#[derive(Clone)]
 pub(crate) struct Source {
-    pub model: Box<dyn Model>,
-    /// The checkpoint that it comes from, whose tokenizer goes with it.
+    pub model: Rc<dyn Model>,
+    /// The checkpoint that it comes from, whose tokenizer goes with it unless the adapter has one.
     pub checkpoint: Option<PathBuf>,
+    pub adapter: Option<PathBuf>,
     /// Those that hold its weights.
     pub files: Vec<PathBuf>,
+    /// The model without its adapter, if that is swappable.
+    pub base: Option<Box<Source>>,
 }
 
 struct Exported(String, Graph, portable::Options);
@@ -23,30 +28,43 @@ struct Exported(String, Graph, portable::Options);
 struct Built(String, Cx);
 
 impl Source {
+    fn of(model: Rc<dyn Model>) -> Self {
+        Self { model, checkpoint: None, adapter: None, files: Vec::new(), base: None }
+    }
+
     pub fn built(name: &str, cx: Cx) -> Self {
-        Self { model: Box::new(Built(name.into(), cx)), checkpoint: None, files: Vec::new() }
+        Self::of(Rc::new(Built(name.into(), cx)))
     }
 }
 
 impl Pipeline {
     pub fn read_checkpoint(&self, path: &Path) -> Result<Source> {
+        let (compiler, is_swappable) = (&self.compiler, self.compiler.is_swappable);
         self.stage(Stage::Read, || {
-            let mut checkpoint = Checkpoint::open(path)?;
+            let (path, adapter) = super::adapting::locate(compiler, path)?;
+            let mut checkpoint = Checkpoint::open(&path, !compiler.passes.quantization.is_off())?;
             self.report().warnings.append(&mut checkpoint.notes);
-            let files =
-                checkpoint.files.iter().map(|file| &**file).chain([path]).map(Into::into).collect();
-            Ok(Source {
-                model: models::read(checkpoint, self.compiler.purpose)?,
-                checkpoint: Some(path.into()),
-                files,
-            })
+            let source = |checkpoint: Checkpoint| -> Result<_> {
+                let files = checkpoint.files.iter().map(|file| &**file).chain([&*path]);
+                let (files, adapter) =
+                    (files.map(Into::into).collect(), checkpoint.adapter.clone());
+                let model = models::read(checkpoint, compiler.purpose)?.into();
+                Ok(Source { checkpoint: Some(path.clone()), adapter, files, ..Source::of(model) })
+            };
+            let base =
+                is_swappable.then(|| source(checkpoint.clone()).map(Box::new)).transpose()?;
+            adapter.iter().try_for_each(|adapter| adapter.apply(&mut checkpoint, is_swappable))?;
+            Ok(Source { base, ..source(checkpoint)? })
         })
     }
 
     /// From a graph that is functional.
-    pub fn exported(&self, name: &str, graph: Graph) -> Source {
-        let model = Box::new(Exported(name.into(), graph, self.compiler.fallback.clone()));
-        Source { model, checkpoint: None, files: Vec::new() }
+    pub fn exported(&self, name: &str, graph: Graph) -> Result<Source> {
+        ensure!(
+            self.compiler.adapter.is_none(),
+            invalid!("Compiler::adapter is for checkpoints, and not for exports")
+        );
+        Ok(Source::of(Rc::new(Exported(name.into(), graph, self.compiler.fallback.clone()))))
     }
 }
 

@@ -70,7 +70,9 @@ pub(super) struct Reader {
     pub epsilon: f64,
     /// What is added to the weights of its norms.
     norm_offset: Cell<f64>,
-    /// Whether those hold that already.
+    /// Whether they are LayerNorms.
+    has_centered_norms: Cell<bool>,
+    /// Whether their weights hold the offset already.
     has_whole_norms: bool,
     /// The length past which the model computes what is not built.
     pub length_limit: Cell<Option<usize>>,
@@ -106,7 +108,7 @@ impl Reader {
         ensure!(layer_count <= MAX_LAYERS, over_limit!("it has over {MAX_LAYERS} layers"));
         let embedding = weights.embedding("embed_tokens", [config.size("vocab_size")?, hidden])?;
         weights.ignore("*rotary_emb.inv_freq");
-        let (norm_offset, length_limit) = Default::default();
+        let (norm_offset, has_centered_norms, length_limit) = Default::default();
         Ok(Self {
             config,
             weights,
@@ -115,6 +117,7 @@ impl Reader {
             embedding,
             epsilon,
             norm_offset,
+            has_centered_norms,
             has_whole_norms,
             length_limit,
         })
@@ -136,7 +139,15 @@ impl Reader {
         self.norm_offset.set(if self.has_whole_norms { 0.0 } else { 1.0 });
     }
 
+    /// For a family whose norms take the mean away, and have biases.
+    pub fn center_norms(&self) {
+        self.has_centered_norms.set(true);
+    }
+
     pub fn norm(&self, at: &str, width: usize) -> Result<Norm> {
+        if self.has_centered_norms.get() {
+            return self.layer_norm(at, width, self.epsilon, true);
+        }
         Ok(Norm { offset: self.norm_offset.get(), ..self.rms_norm(at, width, self.epsilon)? })
     }
 

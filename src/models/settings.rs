@@ -10,7 +10,7 @@ pub(super) const MAX_LAYERS: usize = 1024;
 
 /// Settings for bookkeeping, training and sampling.
 pub(super) const HARMLESS: &str = "_* architectures auto_map model_type name_or_path dtype torch_dtype \
-    transformers_version transformers.js_config transformers_weights unsloth* use_cache \
+    *_version init_method transformers.js_config transformers_weights unsloth* use_cache \
     cache_implementation attn_implementation use_flash_attention* use_flash_attn use_kernels \
     initializer_range *dropout* *_pdrop gradient_checkpointing pretraining_tp is_llama_config \
     neftune_noise_alpha router_aux_loss_coef output_* return_dict* *_token_id *_token_index tokenizer_class \

@@ -70,6 +70,7 @@ impl TextModel {
             let (family, settings, is_wrapped) = family_in_folder(config)?;
             (family, settings, tensors, is_wrapped)
         };
+        let tensors = respelled(family.spellings, &mut settings, tensors)?;
         if !gives_logits {
             settings.insert(TIED.into(), true.into());
         }
@@ -97,6 +98,22 @@ impl TextModel {
             length_limit: reader.length_limit.get(),
         })
     }
+}
+
+fn respelled(spellings: &str, settings: &mut Settings, tensors: Tensors) -> Result<Tensors> {
+    let pairs = spellings.split_whitespace().filter_map(|pair| pair.split_once('='));
+    for (other, usual) in pairs.clone() {
+        if let Some(value) = settings.remove(other) {
+            settings.entry(usual).or_insert(value);
+        }
+    }
+    let mut renamed = Tensors::new();
+    for (name, tensor) in tensors {
+        let parts = pairs.clone().filter(|(other, _)| other.starts_with('.'));
+        let new = parts.fold(format!(".{name}"), |name, (other, usual)| name.replace(other, usual));
+        ensure!(renamed.insert(new[1..].into(), tensor).is_none(), left_over(&name));
+    }
+    Ok(renamed)
 }
 
 fn family_in_gguf(metadata: &Settings) -> Result<&'static Family> {

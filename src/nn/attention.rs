@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::padding::score_mask;
 use super::state::{SLOTS, when_single};
 use super::{
-    Call, Layer, Linear, Norm, Rope, Seen, State, TIME, TwoWay, Weights, split, split_heads,
+    Call, Layer, Layers, Linear, Norm, Rope, Seen, State, TIME, TwoWay, Weights, split, split_heads,
 };
 use crate::base::error::{ensure, invalid, unsupported};
 use crate::base::size::shape;
@@ -38,6 +38,8 @@ pub(crate) struct Attention {
     pub name: Arc<str>,
     pub heads: Heads,
     pub inputs: Projections,
+    /// On all of a token's queries, and on all its keys, if it has such layers.
+    pub before_heads: Layers,
     /// On each head of queries, keys and values.
     pub norms: [Option<Norm>; 3],
     pub rope: Option<Rope>,
@@ -104,7 +106,10 @@ impl Layer for Attention {
             Projections::Apart([q, ..]) | Projections::Shared(q) => (project(q, x)?, None),
         };
         let mut gate = None;
-        let mut q = call.cut(b, q)?;
+        let whole = |which: usize, x| {
+            self.before_heads.get(which).map_or(Ok(x), |it| it.forward(b, x, call))
+        };
+        let mut q = whole(0, call.cut(b, q)?)?;
         if self.is_gated {
             let [query, own] = split(b, split_heads(b, q, 2 * width)?, [width; 2])?;
             (q, gate) = (query, Some(b.merge(b.sigmoid(own)?, 2..4)?));
@@ -123,7 +128,10 @@ impl Layer for Attention {
             if width > WIDEST_FUSED { b.to(x, DType::F32) } else { Ok(x) }
         };
         let pair = |[k, v]: [Tensor; 2]| -> Result<_> {
-            Ok([by_head(1, split_heads(b, k, width)?)?, by_head(2, split_heads(b, v, width)?)?])
+            Ok([
+                by_head(1, split_heads(b, whole(1, k)?, width)?)?,
+                by_head(2, split_heads(b, v, width)?)?,
+            ])
         };
         let (q, own) = (by_head(0, q)?, own.map(pair).transpose()?);
         let (q, scale) = self.rope.as_ref().map_or(Ok((q, 1.0)), |rope| rope.magnify(b, q))?;
@@ -165,6 +173,7 @@ impl Attention {
             name,
             heads,
             inputs,
+            before_heads: Layers::new(),
             norms,
             rope,
             scale,

@@ -5,12 +5,16 @@ use crate::base::error::{ensure, invalid};
 use crate::front::checkpoint::Parameter;
 use crate::{Ops, Result, Tensor};
 
+type Choice = dyn Fn(&Ops, Tensor) -> Result<[Tensor; 2]>;
+
 pub(crate) struct Experts {
     /// Gives a logit for each expert.
     router: Box<dyn Layer>,
     chosen: usize,
     /// Whether the softmax is over the chosen experts alone.
     pub is_normalized: bool,
+    /// In place of that softmax: from the logits to the shares of the chosen experts, and their ids.
+    pub choice: Option<Box<Choice>>,
     /// A factor on each expert's share.
     pub shares: Option<Parameter>,
     /// For the tokens that go to the experts, and not for the router.
@@ -36,7 +40,7 @@ impl Weights {
                 // Qwen3-VL's are published with their inputs first.
                 let (usual, turned) = ([count, rows[1], from], [count, from, rows[1]]);
                 match self.shape(&name).is_some_and(|own| own == turned && own != usual) {
-                    true => self.matrix(&name, &turned)?.map_rows(|it| it.permute(&[0, 2, 1]))?,
+                    true => self.matrix(&name, &turned)?.transposed()?,
                     false => self.matrix(&name, &usual)?,
                 }
             } else {
@@ -66,7 +70,7 @@ impl Weights {
 impl Experts {
     pub fn new(router: impl Layer + 'static, chosen: usize, mlp: impl Layer + 'static) -> Self {
         let (router, mlp) = (Box::new(router), Box::new(mlp));
-        Self { router, chosen, is_normalized: true, shares: None, norm: None, mlp }
+        Self { router, chosen, is_normalized: true, choice: None, shares: None, norm: None, mlp }
     }
 }
 
@@ -75,11 +79,14 @@ impl Layer for Experts {
         let logits = b.merge(self.router.forward(b, x, call)?, 0..2)?;
         let (chosen, count) = (self.chosen, b.size(logits, 1)?);
         ensure!(count.known_ge(chosen), invalid!("it chooses {chosen} of {count} experts"));
-        let [best, ids] = b.top_k(logits, chosen)?;
-        let mut shares = match self.is_normalized {
-            true => b.softmax(best, 1)?,
-            false => b.pick(b.softmax(logits, 1)?, ids, 1)?,
+        let by_softmax = || {
+            let [best, ids] = b.top_k(logits, chosen)?;
+            Ok(match self.is_normalized {
+                true => [b.softmax(best, 1)?, ids],
+                false => [b.pick(b.softmax(logits, 1)?, ids, 1)?, ids],
+            })
         };
+        let [mut shares, ids] = self.choice.as_ref().map_or_else(by_softmax, |it| it(b, logits))?;
         if let Some(factors) = &self.shares {
             shares = b.mul(shares, b.rows(call.table(b, factors)?, ids)?)?;
         }

@@ -3,7 +3,8 @@
 use super::{Call, Layer, Weights};
 use crate::front::checkpoint::Parameter;
 use crate::ir::Role;
-use crate::{Ops, Result, Tensor};
+use crate::weights::Weight;
+use crate::{DType, Ops, Result, Tensor};
 
 #[derive(Clone)]
 pub(crate) struct Linear {
@@ -85,22 +86,86 @@ impl Linear {
     }
 }
 
+/// An adapter's two matrices, which are never quantised.
+fn update(b: &Ops, weight: &Parameter, dtype: DType) -> Result<Option<[Tensor; 2]>> {
+    let Some([up, down]) = &weight.extras.update else { return Ok(None) };
+    let part = |end, data: &Weight| {
+        b.weight(
+            &Parameter::new(&format!("{}.{end}", weight.name), data.clone()),
+            Role::Table,
+            dtype,
+        )
+    };
+    Ok(Some([part("lora_up", up)?, part("lora_down", down)?]))
+}
+
+/// Those of a weight's rows.
+fn factors(b: &Ops, weight: &Parameter, dtype: DType) -> Result<Option<Tensor>> {
+    let Some(factors) = &weight.extras.factors else { return Ok(None) };
+    let flat = factors.reshape(&factors.shape()[..factors.shape().len() - 1])?;
+    b.weight(&Parameter::new(&format!("{}.factors", weight.name), flat), Role::Table, dtype)
+        .map(Some)
+}
+
+impl Linear {
+    /// With each token's experts, if it is within a mixture.
+    fn product(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor> {
+        let (own, dtype) = (&self.weight, b.dtype(x)?);
+        let chosen = |table| call.experts.map_or(Ok(table), |ids| b.rows(table, ids));
+        let apply = |x, weight, bias: Option<Tensor>| match call.experts {
+            Some(ids) => {
+                let product = b.expert_product(x, weight, ids)?;
+                bias.map_or(Ok(product), |bias| b.add(product, chosen(bias)?))
+            }
+            None => b.linear(x, weight, bias),
+        };
+        // Before their factors, nvfp4's sums outgrow float16.
+        let is_wide =
+            dtype == DType::F16 && own.packing.as_ref().is_some_and(|it| it.mode == "nvfp4");
+        let inner = if is_wide && own.extras.factors.is_some() { DType::F32 } else { dtype };
+        let weight = b.weight(&own.bare(), self.role, inner)?;
+        let bias = self.bias.as_ref().map(|bias| call.table(b, bias)).transpose()?;
+        let mut inputs = b.to(x, inner)?;
+        if let Some(order) = &own.extras.order {
+            inputs = b.columns(inputs, b.table(&[order.len()], order)?)?;
+        }
+        let y = match factors(b, own, inner)? {
+            None => apply(inputs, weight, bias)?,
+            Some(factors) => {
+                let y = b.to(b.mul(apply(inputs, weight, None)?, chosen(factors)?)?, dtype)?;
+                bias.map_or(Ok(y), |bias| b.add(y, chosen(bias)?))?
+            }
+        };
+        let Some([up, down]) = update(b, own, dtype)? else { return Ok(y) };
+        let low = apply(x, down, None)?;
+        match call.experts {
+            Some(_) => b.add(y, apply(low, up, None)?),
+            None => b.add_linear(low, up, y),
+        }
+    }
+}
+
 impl Layer for Linear {
     fn forward(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor> {
-        let weight = b.weight(&self.weight, self.role, b.dtype(x)?)?;
-        let bias = self.bias.as_ref().map(|bias| call.table(b, bias)).transpose()?;
         let clip = |x, end: usize| {
             self.limits.map_or(Ok(x), |it| b.clamp(x, Some(it[end][0]), Some(it[end][1])))
         };
-        let Some(ids) = call.experts else { return clip(b.linear(clip(x, 0)?, weight, bias)?, 1) };
-        let product = b.expert_product(x, weight, ids)?;
-        bias.map_or(Ok(product), |bias| b.add(product, b.rows(bias, ids)?))
+        clip(self.product(b, clip(x, 0)?, call)?, 1)
     }
 }
 
 impl Layer for Embedding {
     fn forward(&self, b: &Ops, tokens: Tensor, call: &Call) -> Result<Tensor> {
-        b.embedding(b.weight(&self.0, Role::Parameter, call.dtype)?, tokens)
+        let rows = |table| b.embedding(b.weight(table, Role::Parameter, call.dtype)?, tokens);
+        if self.0.extras.order.is_some() {
+            return rows(&self.0);
+        }
+        let mut x = rows(&self.0.bare())?;
+        if let Some(factors) = factors(b, &self.0, call.dtype)? {
+            x = b.mul(x, b.embedding(b.unsqueeze(factors, 1)?, tokens)?)?;
+        }
+        let Some([up, down]) = update(b, &self.0, call.dtype)? else { return Ok(x) };
+        b.add(x, b.matmul(b.embedding(up, tokens)?, down)?)
     }
 }
 

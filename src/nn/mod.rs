@@ -18,6 +18,7 @@ mod patches;
 mod recurrent;
 mod relative;
 mod rope;
+mod selective;
 mod state;
 mod weights;
 
@@ -37,6 +38,7 @@ pub(crate) use self::patches::{
 };
 pub(crate) use self::recurrent::{CausalConvolution, DeltaRule};
 pub(crate) use self::rope::{ORIGINAL, Rope};
+pub(crate) use self::selective::StateSpace;
 pub(crate) use self::state::State;
 pub(crate) use self::weights::{Tensors, Weights, left_over};
 use crate::base::size::shape;

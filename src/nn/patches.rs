@@ -1,7 +1,7 @@
 //! Turns an image into tokens.
 
 use super::{Call, Layer, Linear, Weights};
-use crate::base::error::{ensure, invalid, unsupported};
+use crate::base::error::{ensure, invalid};
 use crate::base::size::shape;
 use crate::front::checkpoint::Parameter;
 use crate::weights::Weight;
@@ -72,12 +72,8 @@ pub(crate) fn resized_grid(
     if grid == [side; 2] && side * side == count {
         return Ok(table.clone());
     }
-    ensure!(
-        table.packing.is_none(),
-        unsupported!("{:?} is quantised, and cannot be resized", table.name)
-    );
     ensure!(side * side == count, invalid!("{count} positions are no square"));
-    let values = table.data.cast(DType::F32)?.read()?.to_vec::<f32>()?;
+    let values = table.values()?.cast(DType::F32)?.read()?.to_vec::<f32>()?;
     let (mut resized, old) = (values[..leading * width].to_vec(), &values[leading * width..]);
     for (row, column) in (0..grid[0]).flat_map(|row| (0..grid[1]).map(move |column| (row, column)))
     {

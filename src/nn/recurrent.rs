@@ -44,7 +44,7 @@ impl Weights {
 }
 
 /// Runs `step` from what the tokens so far have left under a name, and keeps what it gives second.
-fn recur(
+pub(super) fn recur(
     b: &Ops,
     call: &Call,
     name: String,

@@ -41,8 +41,9 @@ mod stored;
 mod verdicts;
 mod workarounds;
 
+use std::collections::HashMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 pub(crate) use self::anchor::anchor_states;
 pub(crate) use self::caches::cache_capacities;
@@ -54,15 +55,20 @@ use crate::base::error::Within;
 use crate::base::quantization::Policy;
 use crate::ir::Program;
 use crate::ops::Cx;
-use crate::{DType, Result};
+use crate::weights::{Quantized, Weight};
+use crate::{DType, Quantization, Result};
 
 /// Is shown the program after each pass, with that pass's name.
 pub(crate) type Dump = Arc<dyn Fn(&str, &Program) + Send + Sync>;
+
+type Codes = HashMap<(Weight, Quantization), Quantized>;
 
 #[derive(Clone)]
 pub(crate) struct Options {
     pub optimize: bool,
     pub dtype: Option<DType>,
+    /// Each weight's codes, where it must come out the same with and without an adapter beside it.
+    pub shared_codes: Option<Arc<Mutex<Codes>>>,
     pub quantization: Policy,
     pub tuned: Arc<Tuned>,
     pub sharing: Arc<Sharing>,
@@ -179,7 +185,15 @@ impl Options {
 impl Default for Options {
     fn default() -> Self {
         let (quantization, tuned, sharing) = Default::default();
-        Self { optimize: true, dtype: None, quantization, tuned, sharing, dump: None }
+        Self {
+            optimize: true,
+            dtype: None,
+            shared_codes: None,
+            quantization,
+            tuned,
+            sharing,
+            dump: None,
+        }
     }
 }
 

@@ -25,6 +25,9 @@ const GREATEST_MERGED: [f64; 2] = [4.0, 256.0];
 const LEAST_HALF_FACTOR: f64 = 1.0 / 1024.0;
 
 pub(super) fn run(cx: &Cx, options: &Options) -> Result<()> {
+    if options.shared_codes.is_some() {
+        return Ok(());
+    }
     rewrite(cx, &mut |cx, node, out| {
         let chain = matches!(node, Multiply(_) | Add(_) | AsType(_)).then(|| Chain::to(cx, out));
         let Some(chain) = chain.flatten() else { return Ok(None) };

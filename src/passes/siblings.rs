@@ -20,7 +20,7 @@ const MAX_JOINED_BYTES: usize = 1 << 30;
 
 /// What [`run`] would do to a method that is alone.
 pub(crate) fn joins(cx: &Cx, options: &Options) -> Result<Joins> {
-    let groups = if options.optimize { groups(linears(cx)?) } else { Vec::new() };
+    let groups = if options.optimize { groups(linears(cx, options)?) } else { Vec::new() };
     let groups = IndexSet::<_>::from_iter(groups.iter().map(|group| members(group)));
     let uses = cx.program_mut().remove_dead_code();
     let used = (0..).zip(uses).filter(|&(_, uses)| uses > 0);
@@ -30,8 +30,8 @@ pub(crate) fn joins(cx: &Cx, options: &Options) -> Result<Joins> {
     })
 }
 
-pub(super) fn run(cx: &Cx, Options { sharing, .. }: &Options) -> Result<()> {
-    let families = groups(linears(cx)?);
+pub(super) fn run(cx: &Cx, options: &Options) -> Result<()> {
+    let (families, sharing) = (groups(linears(cx, options)?), &options.sharing);
     let divided = families
         .iter()
         .flat_map(|family| sharing.divide(family.iter().collect(), |linear| &linear.member.0));
@@ -62,6 +62,8 @@ pub(super) fn run(cx: &Cx, Options { sharing, .. }: &Options) -> Result<()> {
 struct Family {
     x: Tensor,
     block: usize,
+    /// Whether they may be an adapter's, which must not join a base's.
+    is_apart: bool,
     /// Mode, bits and group size.
     packing: Option<(String, i32, i32)>,
     /// The dtype and width of each table.
@@ -107,7 +109,8 @@ impl Linear {
             _ => None,
         };
         let layouts = tables.iter().map(layout).collect::<Option<_>>()?;
-        let family = Family { x, block: cx.block_of(out), packing, tables: layouts };
+        let family =
+            Family { x, block: cx.block_of(out), is_apart: false, packing, tables: layouts };
         let mut linear = Self { family, member, tables, readers, bias: None, out };
         if let Some(bias) = bias {
             linear.bias = Some(linear.as_bias(cx, bias)?);
@@ -130,7 +133,7 @@ impl Linear {
 }
 
 /// Every linear layer that could join others, in order.
-fn linears(cx: &Cx) -> Result<Vec<Linear>> {
+fn linears(cx: &Cx, options: &Options) -> Result<Vec<Linear>> {
     let (mut found, mut positions) = (Vec::<Linear>::new(), vec![None; cx.program().value_count()]);
     survey(cx, |cx, node, out| {
         // A quantised layer's bias is an Add of its own.
@@ -142,7 +145,9 @@ fn linears(cx: &Cx) -> Result<Vec<Linear>> {
         {
             (linear.bias, linear.out) = (Some(bias), out);
         }
-        if let Some(linear) = Linear::of(cx, node, out) {
+        if let Some(mut linear) = Linear::of(cx, node, out) {
+            linear.family.is_apart =
+                options.shared_codes.is_some() && !linear.tables[0].role.is_trained();
             positions[out.0 as usize] = Some(found.len() as u32);
             found.push(linear);
         }

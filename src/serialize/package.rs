@@ -159,6 +159,29 @@ impl Package {
         for (key, weight) in self.named_data() {
             keys.insert(key, format!("{key}@{:08x}", digests.of(weight)?));
         }
+        let named_data = self.named_data().map(|(key, weight)| (keys[key].as_str(), weight));
+        Ok((self.without(&keys)?, WeightsFile::new(named_data)))
+    }
+
+    /// The same, where the file holds the checkpoint's weights that `base` has, and nothing that
+    /// depends on the program. The rest stays in the program.
+    pub(crate) fn split_from(&self, base: &Self) -> Result<(Self, WeightsFile)> {
+        let (mut digests, mut shared, mut keys) =
+            (Digests::default(), IndexMap::new(), HashMap::new());
+        for (key, weight) in base.named_data().filter(|(_, weight)| weight.reads_a_file()) {
+            let (name, digest) = (key.split('#').next().unwrap_or(key), digests.of(weight)?);
+            shared.insert((digest, weight.fingerprint()), (format!("{name}@{digest:08x}"), weight));
+        }
+        for (key, weight) in self.named_data() {
+            let found = shared.get(&(digests.of(weight)?, weight.fingerprint()));
+            keys.extend(found.map(|(name, _)| (key, name.clone())));
+        }
+        let named_data = shared.values().map(|(key, weight)| (key.as_str(), *weight));
+        Ok((self.without(&keys)?, WeightsFile::new(named_data)))
+    }
+
+    /// Looks for the data of these keys outside the file, under other keys.
+    fn without(&self, keys: &HashMap<&str, String>) -> Result<Self> {
         let mut program = Program::decode(&self.head)?;
         // After the constants' one segment come the blobs, and then the named data.
         let blob_count = program.segments.len() - 1 - self.keys.len();
@@ -176,13 +199,17 @@ impl Package {
                     named.name.clone_from(key);
                 }
             }
-            let segment = package.add_graph(graph)?;
-            let (offset, blob) = &package.segments[segment];
-            program.segments.push(DataSegment { offset: *offset, size: blob.byte_len() as u64 });
+            package.add_graph(graph)?;
+        }
+        for (key, weight) in self.named_data().filter(|(key, _)| !keys.contains_key(key)) {
+            let segment_index = (1 + package.add_segment(weight.clone())? - constants.len()) as u32;
+            program.named_data.push(program::NamedData { key: Some(key.into()), segment_index });
+        }
+        for (offset, data) in &package.segments[constants.len()..] {
+            program.segments.push(DataSegment { offset: *offset, size: data.byte_len() as u64 });
         }
         package.head = header::wrap_program(&program.encode(), &package.segments);
-        let named_data = self.named_data().map(|(key, weight)| (keys[key].as_str(), weight));
-        Ok((package, WeightsFile::new(named_data)))
+        Ok(package)
     }
 
     /// The bare `MLX0` blob of a method, for a container written elsewhere.

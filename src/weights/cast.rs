@@ -92,7 +92,7 @@ pub(super) fn load_floats(dtype: DType, bytes: &[u8], values: &mut Vec<f64>) {
 }
 
 /// Four exponent bits with a bias of 7, three of mantissa, one NaN per sign and no infinity.
-fn float8_e4m3(byte: u8) -> f64 {
+pub(super) fn float8_e4m3(byte: u8) -> f64 {
     let magnitude = match (i32::from(byte >> 3 & 15), f64::from(byte & 7)) {
         (15, 7.0) => f64::NAN,
         (0, mantissa) => libm::ldexp(mantissa, -9),

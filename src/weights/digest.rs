@@ -25,7 +25,7 @@ impl Digests {
             }
             self.0[storage].hash(&mut hasher);
         }
-        for child in weight.0.source.children() {
+        for child in weight.0.source.causes() {
             self.of(child)?.hash(&mut hasher);
         }
         Ok(hasher.finalize())

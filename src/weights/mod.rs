@@ -7,6 +7,7 @@
 mod blocks;
 mod cast;
 mod checksum;
+mod computed;
 mod concat;
 mod digest;
 mod gather;
@@ -61,14 +62,22 @@ enum Source {
     Quantized(quantize::Part),
     Scaled(scale::Scaled),
     Concat(concat::Concat),
+    Computed(computed::Computed),
 }
 
 impl Source {
+    /// The weights that its bytes depend on.
+    fn causes(&self) -> impl Iterator<Item = &Weight> {
+        let part = if let Self::Quantized(part) = self { Some(part) } else { None };
+        self.children().iter().chain(part.into_iter().flat_map(quantize::Part::guides))
+    }
+
     /// The weights that this one is computed from.
     fn children(&self) -> &[Weight] {
         match self {
             Self::View(View { base: Base::Storage(_), .. }) => &[],
             Self::Repack(repack) => &repack.sources,
+            Self::Computed(computed) => &computed.sources,
             Self::Concat(concat) => &concat.parts,
             Self::Scaled(scaled) => std::slice::from_ref(&scaled.source),
             Self::Quantized(part) => std::slice::from_ref(part.source()),
@@ -303,7 +312,7 @@ impl Weight {
         let mut hasher = state.build_hasher();
         self.hash_transform(&mut hasher);
         self.storage().into_iter().for_each(|storage| storage.fingerprint(&mut hasher));
-        self.0.source.children().iter().for_each(|child| child.fingerprint().hash(&mut hasher));
+        self.0.source.causes().for_each(|child| child.fingerprint().hash(&mut hasher));
         hasher.finish()
     }
 
@@ -316,9 +325,16 @@ impl Weight {
             Source::Repack(repack) => repack.step.hash(hasher),
             Source::Quantized(part) => part.hash_recipe(hasher),
             Source::Scaled(scaled) => (dtype, shape, scaled.axis, &scaled.factors).hash(hasher),
+            Source::Computed(computed) => (computed.step, shape).hash(hasher),
             Source::Concat(_) => {}
             Source::Cast(child) => (child.dtype(), dtype).hash(hasher),
         }
+    }
+
+    /// Whether any of it comes from a file.
+    pub(crate) fn reads_a_file(&self) -> bool {
+        self.storage().is_some_and(Storage::is_in_a_file)
+            || self.0.source.children().iter().any(Self::reads_a_file)
     }
 
     fn storage(&self) -> Option<&Storage> {
@@ -357,6 +373,7 @@ impl Weight {
             Source::Quantized(part) => part.read(start, out),
             Source::Repack(repack) => repack.read(start, out),
             Source::Scaled(scaled) => scaled.read(start, out),
+            Source::Computed(computed) => computed.read(start, out),
             Source::Concat(concat) => concat.read(start, out),
             Source::Cast(child) => cast::read(child, self.dtype(), start / size, out),
         }

@@ -92,6 +92,10 @@ impl Storage {
         self.len
     }
 
+    pub(super) fn is_in_a_file(&self) -> bool {
+        !matches!(self.entry.place, Place::Memory(_))
+    }
+
     pub(super) fn name(&self) -> &str {
         &self.entry.name
     }

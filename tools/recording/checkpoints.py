@@ -75,6 +75,16 @@ TOWER: Settings = dict(hidden_size=8, intermediate_size=8, num_hidden_layers=1)
 TOWER |= dict(num_attention_heads=2, image_size=16, patch_size=4)
 QWEN_TOWER: Settings = dict(depth=1, hidden_size=8, intermediate_size=8, num_heads=2)
 QWEN_TOWER |= dict(out_hidden_size=64, patch_size=2, num_position_embeddings=4)
+MAMBA: Settings = dict(mamba_n_heads=8, mamba_d_state=8, shared_intermediate_size=32)
+GRANITE4 = text("granitemoehybrid", **MAMBA, layer_types=["mamba", "attention"], logits_scaling=2.0)
+GRANITE4 |= dict(residual_multiplier=0.5, attention_multiplier=0.2, intermediate_size=32)
+LFM2_MOE = text("lfm2_moe", **EXPERTS, layer_types=["conv", FULL], num_dense_layers=1)
+PHIMOE = text("phimoe", num_local_experts=6, intermediate_size=32, router_jitter_noise=0.2)
+PHIMOE |= dict(attention_bias=True, lm_head_bias=True, sliding_window=5, **longrope("longrope", 8))
+PHIMOE["rope_scaling"] |= {"short_mscale": 1.2, "long_mscale": 1.3, ORIGINAL: 32}
+GPT2: Settings = dict(
+    model_type="gpt2", vocab_size=12, n_embd=64, n_layer=2, n_head=4, n_positions=128
+)
 MINISTRAL3 = scaling("yarn", factor=4.0, mscale=1.0, mscale_all_dim=1.0, llama_4_scaling_beta=0.1)
 
 CASES = {
@@ -119,6 +129,30 @@ CASES = {
     "gemma4_unified": Case(wrapped("gemma4_unified", GEMMA4_UNIFIED, None)),
     "lfm2": Case(LFM2),
     "lfm2_vl": Case(wrapped("lfm2_vl", LFM2 | dict(conv_bias=True, conv_L_cache=4), TOWER), True),
+    "granite4": Case(GRANITE4 | dict(num_local_experts=6, num_experts_per_tok=4)),
+    "granite4_dense": Case(
+        GRANITE4 | dict(num_local_experts=0, position_embedding_type="rope", mamba_n_groups=2), True
+    ),
+    "gemma": Case(text("gemma", head_dim=16, hidden_act="gelu", internal_version="1.2")),
+    "qwen2_moe": Case(
+        text("qwen2_moe", **EXPERTS, **QWEN_WINDOW, shared_expert_intermediate_size=32)
+    ),
+    "lfm2_moe": Case(LFM2_MOE | dict(routed_scaling_factor=1.5)),
+    "olmo2": Case(text("olmo2")),
+    "olmo3": Case(
+        text(
+            "olmo3",
+            sliding_window=5,
+            layer_types=[SLIDING, FULL],
+            **scaling("yarn", factor=4.0, rope_type="yarn"),
+        )
+    ),
+    "phimoe": Case(PHIMOE),
+    "stablelm": Case(text("stablelm", use_qkv_bias=True)),
+    "stablelm_parallel": Case(
+        text("stablelm", qk_layernorm=True, use_parallel_residual=True), True
+    ),
+    "gpt2": Case(GPT2 | dict(scale_attn_by_inverse_layer_idx=True)),
     "gpt_oss": Case(GPT_OSS | scaling("yarn", factor=4.0, truncate=False), is_resaved=True),
     "gpt_oss_mxfp4": Case(GPT_OSS | dict(quantization_config={"quant_method": "mxfp4"})),
 }

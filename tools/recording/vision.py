@@ -102,8 +102,10 @@ CASES = {
         [8, 12],
         framed(6),
         "Lfm2VlImageProcessor",
-        dict(min_image_tokens=6, max_image_tokens=6, do_image_splitting=False, encoder_patch_size=2),
- call={},
+        dict(
+            min_image_tokens=6, max_image_tokens=6, do_image_splitting=False, encoder_patch_size=2
+        ),
+        call={},
         added=["<|image_start|>", "<|image_end|>"],
     ),
     "gemma4": gemma4(base.GEMMA4_SHARED, use_clipped_linears=True),

@@ -38,7 +38,8 @@ impl Compiled {
             invalid!("it holds another checkpoint; name another folder").within(place())
         );
         super::language::refuse_end(self.impossible_end).within(place)?;
-        let companions = companions::for_runners(checkpoint, self.media).within(place)?;
+        let companions = companions::for_runners(checkpoint, self.adapter.as_deref(), self.media)
+            .within(place)?;
         let programs = self.extracts.iter().map(|(name, package)| (*name, package));
         let writers =
             Vec::from_iter(programs.chain([(PROGRAM, &self.package)]).map(|(name, package)| {
@@ -81,7 +82,8 @@ pub(crate) fn program_in(folder: &Path) -> Result<std::path::PathBuf> {
 
 /// Whether it has weights under a name that transformers, mlx-lm or Meta's own code loads.
 fn holds_checkpoint(folder: &Path) -> bool {
-    const STARTS: [&str; 5] = ["model", "pytorch_model", "tf_model", "flax_model", "consolidated"];
+    const STARTS: [&str; 6] =
+        ["model", "adapter", "pytorch_model", "tf_model", "flax_model", "consolidated"];
     const ENDS: [&str; 7] =
         [".safetensors", ".index.json", ".bin", ".pt", ".pth", ".h5", ".msgpack"];
     names_in(folder).any(|name| {

@@ -1,23 +1,26 @@
 //! Published models: a configuration and named lazy weights, as their format spells them.
 //! Nothing here knows a family, and no code from a checkpoint runs.
 
+pub(super) mod adapter;
 mod config;
-pub(super) mod folder;
+pub(crate) mod folder;
 pub(super) mod gguf;
 pub(crate) mod mlx;
 pub(super) mod modules;
 mod parameter;
+mod quantized;
 mod safetensors;
-pub(super) mod shards;
+pub(crate) mod shards;
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub(crate) use self::adapter::Adapter;
 pub(crate) use self::config::{Config, Settings};
 pub(crate) use self::modules::Module;
-pub(crate) use self::parameter::{Packing, Parameter};
+pub(crate) use self::parameter::{Extras, Packing, Parameter};
 pub(crate) use self::safetensors::SafetensorsFile;
 use crate::Result;
 use crate::base::error::{Within, ensure, invalid, reading};
@@ -27,7 +30,7 @@ use crate::weights::Storage;
 /// How Git LFS begins the small file that stands for one which was not fetched.
 const LFS_POINTER: &[u8] = b"version https://git-lfs";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Checkpoint {
     pub config: Settings,
     /// The settings for generating, which hold the end tokens.
@@ -36,6 +39,8 @@ pub(crate) struct Checkpoint {
     pub tensors: BTreeMap<String, Parameter>,
     pub modules: Vec<Module>,
     folder: Option<PathBuf>,
+    /// The folder of the adapter that has changed it.
+    pub adapter: Option<PathBuf>,
     /// Whether `config` is GGUF's metadata, and the tensors have its names.
     pub is_gguf: bool,
     /// What the user should know.
@@ -50,8 +55,17 @@ impl Checkpoint {
         path.is_dir() || gguf::is_at(path)
     }
 
-    pub fn open(path: &Path) -> Result<Self> {
-        if path.is_dir() { folder::read(path) } else { gguf::read(path) }
+    /// With `keeps_floats`, a quantised layer that MLX has no form for is not rounded again.
+    pub fn open(path: &Path, keeps_floats: bool) -> Result<Self> {
+        if path.is_dir() { folder::read(path, keeps_floats) } else { gguf::read(path) }
+    }
+
+    /// An adapter may bring a tokenizer with more tokens, and a chat template.
+    fn use_tokenizer_of(&mut self, adapter: &Path) {
+        if let Some(folder) = &self.folder {
+            self.tokens = crate::front::companions::tokens_in(folder, Some(adapter));
+        }
+        self.adapter = Some(adapter.into());
     }
 
     /// The tokens of a short text. One that is an added token needs no tokenizer to be built.

@@ -14,7 +14,7 @@ use crate::base::error::{Within, ensure, invalid, unsupported};
 
 pub(crate) const MODULES: &str = "modules.json";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Module {
     /// The name of its class, such as `Pooling`.
     pub kind: String,

@@ -48,7 +48,7 @@ impl SafetensorsFile {
         let info = self.entries.get(name).ok_or_else(|| invalid!("{path} has no {name:?}"))?;
         let dtype = match info.dtype {
             Dtype::BOOL => DType::Bool,
-            Dtype::U8 => DType::U8,
+            Dtype::U8 | Dtype::F8_E4M3 | Dtype::F8_E8M0 => DType::U8,
             Dtype::I8 => DType::I8,
             Dtype::U16 => DType::U16,
             Dtype::I16 => DType::I16,
@@ -64,6 +64,12 @@ impl SafetensorsFile {
         };
         let (start, end) = info.data_offsets;
         let bytes = self.data.slice(start as u64, end.saturating_sub(start) as u64)?;
-        Weight::dense(bytes, dtype, &info.shape).within(|| format!("{path}: {name}"))
+        let weight =
+            Weight::dense(bytes, dtype, &info.shape).within(|| format!("{path}: {name}"))?;
+        match info.dtype {
+            Dtype::F8_E4M3 => weight.decode_e4m3(),
+            Dtype::F8_E8M0 => weight.decode_e8m0(),
+            _ => Ok(weight),
+        }
     }
 }

@@ -7,11 +7,12 @@ use std::path::{Component, Path};
 use super::folder::{CONFIG, read_json};
 use super::{Config, Settings};
 use crate::Result;
-use crate::base::error::{Within, ensure, invalid, unsupported};
+use crate::base::error::{Within, ensure, invalid};
 
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
-pub(crate) const ADAPTER: &str = "adapter_config.json";
+pub(crate) const PICKLED: &str = "pytorch_model.bin";
+pub(crate) const PICKLED_INDEX: &str = "pytorch_model.bin.index.json";
 
 type Names = BTreeSet<String>;
 
@@ -34,13 +35,6 @@ pub(crate) fn named_weights(folder: &Path) -> Result<Option<String>> {
 /// Those of a model whose top level holds `listed`, and that `has` files at any depth. Only its
 /// configuration and index need be in `folder` yet.
 pub(crate) fn choose(folder: &Path, listed: &Names, has: impl Fn(&str) -> bool) -> Result<Names> {
-    ensure!(
-        !has(ADAPTER),
-        unsupported!(
-            "it holds an adapter, which is not applied; merge that into its model with PEFT's \
-             merge_and_unload and save the result, or move {ADAPTER} away to compile the base alone"
-        )
-    );
     let whole = |source: &str, names: Names| match names.iter().find(|name| !has(name)) {
         Some(name) => {
             Err(invalid!("{source} names {name:?}, which is missing; download or copy it again")
@@ -69,7 +63,9 @@ pub(crate) fn choose(folder: &Path, listed: &Names, has: impl Fn(&str) -> bool) 
     match series(listed) {
         _ if has(WEIGHTS) => Ok([WEIGHTS.into()].into()),
         Some(series) => Ok(series),
-        None if named.is_empty() => Err(no_weights(folder, listed)),
+        None if has(PICKLED) => Ok([PICKLED.into()].into()),
+        None if has(PICKLED_INDEX) => whole(PICKLED_INDEX, indexed(folder, PICKLED_INDEX)?),
+        None if named.is_empty() => Err(no_weights(folder)),
         None => whole(INDEX, named),
     }
 }
@@ -91,8 +87,8 @@ fn check_name(source: &str, name: &str) -> Result<()> {
         invalid!("{source} names {name:?}, which is outside its folder")
     );
     ensure!(
-        name.ends_with(".safetensors"),
-        invalid!("{source} names {name:?}, which is not a safetensors file")
+        name.ends_with(if source == PICKLED_INDEX { ".bin" } else { ".safetensors" }),
+        invalid!("{source} names {name:?}, which is not a file of its kind")
     );
     Ok(())
 }
@@ -106,14 +102,7 @@ fn series(listed: &Names) -> Option<Names> {
     (count > 0 && expected.collect::<Names>() == found).then_some(found)
 }
 
-fn no_weights(folder: &Path, listed: &Names) -> crate::Error {
-    match listed.iter().any(|name| [".bin", ".pt", ".pth"].iter().any(|end| name.ends_with(end))) {
-        true => unsupported!(
-            "its weights are pickled, which could run code; save them as safetensors, with \
-             transformers' save_pretrained"
-        ),
-        false => {
-            invalid!("the folder has neither {WEIGHTS} nor {INDEX}").missing(folder.join(WEIGHTS))
-        }
-    }
+fn no_weights(folder: &Path) -> crate::Error {
+    invalid!("the folder has none of {WEIGHTS}, {INDEX} and {PICKLED}")
+        .missing(folder.join(WEIGHTS))
 }

@@ -69,9 +69,30 @@ pub(crate) fn read(folder: &Path) -> Result<Companions> {
 }
 
 /// A program needs no tokenizer, so a file that cannot be read is no error here.
-pub(super) fn tokens_in(folder: &Path) -> Tokens {
-    let files = NAMES.iter().filter_map(|name| read_file(folder, name).ok()?).collect();
-    completed(files).and_then(|files| Tokens::of(&files)).unwrap_or_default()
+pub(super) fn tokens_in(folder: &Path, adapter: Option<&Path>) -> Tokens {
+    let readable =
+        |folder| completed(NAMES.iter().filter_map(|name| read_file(folder, name).ok()?).collect());
+    let files = readable(folder).and_then(|files| match adapter {
+        Some(adapter) => Ok(overlaid(files, readable(adapter)?)),
+        None => Ok(files),
+    });
+    files.and_then(|files| Tokens::of(&files)).unwrap_or_default()
+}
+
+/// An adapter's tokenizer takes the place of its base's, and so does its chat template.
+fn overlaid(mut base: Companions, own: Companions) -> Companions {
+    let has_template = settings::chat_template(&own).is_ok_and(|it| it.is_some());
+    let inherited = settings::chat_template(&base).ok().flatten().filter(|_| !has_template);
+    let is_replaced = |name: &str| {
+        find(&own, name).is_some() || has_template && name.starts_with("chat_template")
+    };
+    let loses_template =
+        find(&own, SETTINGS).is_some() && !base.iter().any(|it| it.0.starts_with("chat_template"));
+    base.retain(|(name, _)| !is_replaced(name));
+    base.extend(
+        inherited.filter(|_| loses_template).map(|it| ("chat_template.jinja", it.into_bytes())),
+    );
+    [base, own].concat()
 }
 
 fn read_file(folder: &Path, name: &'static str) -> Result<Option<(&'static str, Vec<u8>)>> {

@@ -24,8 +24,15 @@ pub(crate) enum Media {
 }
 
 /// A checkpoint's companions, as an output folder holds them.
-pub(crate) fn for_runners(checkpoint: &Path, media: Media) -> Result<Companions> {
+pub(crate) fn for_runners(
+    checkpoint: &Path,
+    adapter: Option<&Path>,
+    media: Media,
+) -> Result<Companions> {
     let mut files = read(checkpoint)?;
+    if let Some(adapter) = adapter {
+        files = super::overlaid(files, read(adapter)?);
+    }
     if media != Media::Texts && find(&files, IMAGE_SETTINGS).is_none() {
         match image_settings(checkpoint).within(|| checkpoint.display()) {
             Err(_) if media == Media::Conversations => {}
@@ -74,7 +81,7 @@ fn check(files: &Companions, media: Media) -> Result<()> {
 /// Those of an export, which may take images or sound, and so have no tokenizer.
 pub(crate) fn for_export(settings: &Path) -> Result<Companions> {
     if settings.join(TOKENIZER).exists() {
-        for_runners(settings, Media::Texts)
+        for_runners(settings, None, Media::Texts)
     } else {
         read(settings)
     }

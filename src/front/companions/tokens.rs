@@ -25,7 +25,7 @@ const ENDS: [&str; 9] = [
     "<turn|>",
 ];
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Tokens {
     /// How many the tokenizer has, or 0 without one.
     pub count: usize,

@@ -15,8 +15,9 @@ use std::sync::Arc;
 use self::cache::{Cache, has_size, is_inside};
 use self::client::{Client, Failure, Outcome, network, persist};
 use self::remote::Remote;
-use super::checkpoint::folder::CONFIG;
-use super::checkpoint::shards::{self, ADAPTER, INDEX, WEIGHTS};
+use super::checkpoint::adapter;
+use super::checkpoint::folder::{CONFIG, GPTQ_CONFIG};
+use super::checkpoint::shards::{self, INDEX, PICKLED, PICKLED_INDEX, WEIGHTS};
 use super::companions;
 use crate::base::error::{Within, ensure, invalid, unsupported};
 use crate::front::checkpoint::modules::{self, MODULES};
@@ -71,7 +72,7 @@ impl HubModel {
         Self { progress: Arc::new(callback), ..self }
     }
 
-    /// Fetches what the cache lacks of the configuration, tokenizer and safetensors weights, and
+    /// Fetches what the cache lacks of the configuration, tokenizer and weights, and
     /// gives their folder, or the GGUF file. If the Hub cannot be reached or denies access, the
     /// cached copy serves. Failing that, the error is of [`ErrorKind::Network`](crate::ErrorKind).
     pub fn download(&self) -> Result<PathBuf> {
@@ -147,29 +148,41 @@ impl HubModel {
         let folder = cache.snapshot(&remote.commit);
         let has = |name: &str| remote.files.contains_key(name);
         let names = BTreeSet::from_iter(remote.files.keys().cloned());
-        let may_have_weights = has(INDEX) || names.iter().any(|it| it.ends_with(".safetensors"));
+        let adapted = adapter::WEIGHTS.into_iter().find(|name| has(adapter::SETTINGS) && has(name));
+        let may_have_weights = [INDEX, PICKLED, PICKLED_INDEX].into_iter().any(has)
+            || adapted.is_some()
+            || names.iter().any(|it| it.ends_with(".safetensors"));
         ensure!(may_have_weights, no_weights(&names).into());
         ensure!(
-            has(CONFIG) || has(ADAPTER),
+            has(CONFIG) || adapted.is_some(),
             invalid!("it has no {CONFIG}, so it is no transformers checkpoint").into()
         );
         // These tell which files hold the weights.
         self.fetch(
             cache,
             remote,
-            [ADAPTER, CONFIG, INDEX, MODULES].into_iter().filter(|name| has(name)),
+            [adapter::SETTINGS, CONFIG, INDEX, PICKLED_INDEX, MODULES]
+                .into_iter()
+                .filter(|name| has(name)),
         )?;
         let index = shards::named_weights(&folder)?.filter(|name| name.ends_with(".json"));
         self.fetch(cache, remote, index.as_deref())?;
-        let weights = shards::choose(&folder, &names, has)?;
+        let weights = match shards::choose(&folder, &names, has) {
+            Err(_) if adapted.is_some() => BTreeSet::new(),
+            chosen => chosen?,
+        };
         // The weights come last, so a cache that has them has the rest.
         let of_modules = modules::files(&folder)?;
         let small = companions::NAMES
             .into_iter()
-            .chain([companions::JOINT_SETTINGS])
+            .chain([companions::JOINT_SETTINGS, GPTQ_CONFIG])
             .chain(of_modules.iter().map(String::as_str))
             .filter(|name| has(name));
-        self.fetch(cache, remote, small.chain(weights.iter().map(|name| name.as_str())))?;
+        self.fetch(
+            cache,
+            remote,
+            small.chain(weights.iter().map(|name| name.as_str())).chain(adapted),
+        )?;
         Ok(folder)
     }
 
@@ -211,28 +224,21 @@ impl Debug for HubModel {
     }
 }
 
-/// Whether the compiler would find all that it looks at. An adapter settles it.
+/// Whether the compiler would find all that it looks at. An adapter's weights come last.
 fn is_complete(folder: &Path) -> bool {
-    folder.join(ADAPTER).is_file()
-        || folder.join(CONFIG).is_file() && shards::shards(folder).is_ok()
+    match folder.join(adapter::SETTINGS).is_file() {
+        true => adapter::WEIGHTS.iter().any(|name| folder.join(name).is_file()),
+        false => folder.join(CONFIG).is_file() && shards::shards(folder).is_ok(),
+    }
 }
 
 fn no_weights(names: &BTreeSet<String>) -> Error {
-    let is_pickle = |name: &&String| {
-        name.starts_with("pytorch_model") && name.ends_with(".bin")
-            || [".pt", ".pth", ".ckpt"].iter().any(|end| name.ends_with(end))
-    };
-    let models = choice::models(names);
-    match names.iter().find(is_pickle) {
-        _ if !models.is_empty() => {
+    match choice::models(names) {
+        models if !models.is_empty() => {
             invalid!("it holds GGUF files; choose one as in OWNER/NAME:Q4_K_M, from {models:?}")
         }
-        Some(name) => unsupported!(
-            "its weights are pickled ({name}), and loading a pickle can run code; choose a \
-             revision that has safetensors, or convert them with transformers' save_pretrained"
-        ),
-        None => unsupported!(
-            "it has neither {WEIGHTS} nor {INDEX}; choose a repository in transformers' format"
+        _ => unsupported!(
+            "it has none of {WEIGHTS}, {INDEX} and {PICKLED}; choose a repository in transformers' format"
         ),
     }
 }

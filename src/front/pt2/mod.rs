@@ -28,6 +28,7 @@ use crate::front::graph::Graph;
 use crate::weights::{Storage, Weight};
 pub(crate) use in_memory::graph_in_memory;
 use payload::Payloads;
+pub(crate) use torch_save::state_dict;
 use torch_save::{Saved, Stored};
 use zip::{Scratch, Zip};
 

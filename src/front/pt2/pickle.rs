@@ -50,11 +50,26 @@ impl std::ops::Index<Id> for Pickle {
 }
 
 impl Pickle {
-    pub fn parse(bytes: &[u8]) -> Result<Self> {
+    pub fn parse(mut bytes: &[u8]) -> Result<Self> {
+        Self::parse_first(&mut bytes)
+    }
+
+    /// The ids of all that is kept outside it.
+    pub fn persistent(&self) -> impl Iterator<Item = Id> {
+        self.objects
+            .iter()
+            .filter_map(|it| if let Object::Persistent(id) = it { Some(*id) } else { None })
+    }
+
+    /// Leaves what follows it.
+    pub fn parse_first(bytes: &mut &[u8]) -> Result<Self> {
         let mut machine = Machine { rest: bytes, joinable: 4 * bytes.len(), ..Machine::default() };
         for _ in 0..MAX_OPCODES {
             match machine.array()? {
-                [b'.'] => return Ok(Self { root: machine.pop()?, objects: machine.objects }),
+                [b'.'] => {
+                    *bytes = machine.rest;
+                    return Ok(Self { root: machine.pop()?, objects: machine.objects });
+                }
                 [opcode] => machine.step(opcode)?,
             }
         }

@@ -6,6 +6,7 @@ use super::prelude::*;
 pub(super) const FAMILY: Family = Family {
     types: &["gemma2"],
     wrappers: &[],
+    spellings: "",
     defaults: r#"{"vocab_size": 256000, "num_hidden_layers": 26, "hidden_size": 2304,
         "intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4,
         "head_dim": 256, "hidden_activation": "gelu_pytorch_tanh", "rope_theta": 10000.0,

@@ -8,6 +8,7 @@ use super::gemma3::{self, norm};
 pub(super) const FAMILY: Family = Family {
     types: &["gemma4_text"],
     wrappers: &["gemma4"],
+    spellings: "",
     defaults: r#"{"vocab_size": 262144, "num_hidden_layers": 30, "hidden_size": 2304,
         "intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4,
         "head_dim": 256, "hidden_activation": "gelu_pytorch_tanh",
@@ -25,6 +26,7 @@ pub(super) const FAMILY: Family = Family {
 pub(super) const UNIFIED: Family = Family {
     types: &["gemma4_unified_text"],
     wrappers: &["gemma4_unified"],
+    spellings: "",
     defaults: r#"{"head_dim": 256, "global_head_dim": 512, "num_key_value_heads": 4,
         "hidden_activation": "gelu_pytorch_tanh", "max_position_embeddings": 262144,
         "rms_norm_eps": 1e-06, "sliding_window": 1024,

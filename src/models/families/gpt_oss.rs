@@ -5,6 +5,7 @@ use super::prelude::*;
 pub(super) const FAMILY: Family = Family {
     types: &["gpt_oss"],
     wrappers: &[],
+    spellings: "",
     defaults: r#"{"rope_theta": 150000.0, "rms_norm_eps": 1e-05, "head_dim": 64,
         "num_key_value_heads": 8, "sliding_window": 128,
         "max_position_embeddings": 131072, "attention_bias": true,

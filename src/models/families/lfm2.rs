@@ -5,6 +5,7 @@ use super::prelude::*;
 pub(super) const FAMILY: Family = Family {
     types: &["lfm2"],
     wrappers: &["lfm2_vl"],
+    spellings: "",
     defaults: r#"{"rope_theta": 1000000.0, "norm_eps": 1e-05, "num_key_value_heads": 8,
         "max_position_embeddings": 128000, "conv_L_cache": 3, "block_multiple_of": 256,
         "block_ffn_dim_multiplier": 1, "block_auto_adjust_ff_dim": true}"#,
@@ -43,6 +44,17 @@ impl Layer for ShortConvolution {
 }
 
 fn load(model: &Reader) -> Result<Decoder> {
+    let (sizes, silu) = ([model.hidden, mlp_width(&model.config)?], Activation::named("silu")?);
+    decoder(model, |_, at| {
+        Ok(Box::new(model.gated_mlp(at, ["w1", "w3", "w2"], sizes, silu, false)?))
+    })
+}
+
+/// `mlp` is told the layer, and where its weights lie.
+pub(super) fn decoder(
+    model: &Reader,
+    mlp: impl Fn(usize, &str) -> Result<Box<dyn Layer>>,
+) -> Result<Decoder> {
     let (config, heads, hidden) = (&model.config, model.heads()?, model.hidden);
     // Liquid's own training settings, which repeat the others or only initialise.
     config
@@ -51,7 +63,7 @@ fn load(model: &Reader) -> Result<Decoder> {
     config.expect("block_use_swiglu", true)?;
     config.expect("use_pos_enc", true)?;
     model.rename("embedding_norm.", "norm.")?;
-    let (rope, width, silu) = (model.rope()?, mlp_width(config)?, Activation::named("silu")?);
+    let rope = model.rope()?;
     let (taps, has_bias) = (config.size("conv_L_cache")?, config.flag("conv_bias")?);
     let full: Option<Vec<usize>> = config.opt("full_attn_idxs")?;
     let convolves = model
@@ -79,13 +91,7 @@ fn load(model: &Reader) -> Result<Decoder> {
                 Attention { norms: [query?, key?, None], rope: Some(rope.clone()), ..attention };
             Residual::new(norm("operator_norm", hidden)?, attention)
         };
-        let mlp = model.gated_mlp(
-            &at("feed_forward"),
-            ["w1", "w3", "w2"],
-            [hidden, width],
-            silu,
-            false,
-        )?;
+        let mlp = mlp(layer, &at("feed_forward"))?;
         Ok(Block(vec![mixer, Residual::new(norm("ffn_norm", hidden)?, mlp)]))
     })
 }

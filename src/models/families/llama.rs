@@ -5,6 +5,7 @@ use super::prelude::*;
 pub(super) const FAMILY: Family = Family {
     types: &["llama"],
     wrappers: &["llava", "idefics3", "smolvlm"],
+    spellings: "",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 10000.0,
         "vocab_size": 32000, "hidden_size": 4096, "num_hidden_layers": 32,
         "num_attention_heads": 32, "intermediate_size": 11008,

@@ -5,6 +5,7 @@ use super::prelude::*;
 pub(super) const FAMILY: Family = Family {
     types: &["mistral", "ministral"],
     wrappers: &["mistral3"],
+    spellings: "",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 10000.0,
         "vocab_size": 32000, "hidden_size": 4096, "num_hidden_layers": 32,
         "num_attention_heads": 32, "intermediate_size": 14336, "num_key_value_heads": 8,
@@ -17,6 +18,7 @@ pub(super) const FAMILY: Family = Family {
 pub(super) const MINISTRAL3: Family = Family {
     types: &["ministral3"],
     wrappers: &[],
+    spellings: "",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-05, "rope_theta": 10000.0,
         "num_key_value_heads": 8, "head_dim": 128, "max_position_embeddings": 262144}"#,
     load: load_ministral3,

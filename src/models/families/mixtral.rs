@@ -5,6 +5,8 @@ use super::prelude::*;
 pub(super) const FAMILY: Family = Family {
     types: &["mixtral"],
     wrappers: &[],
+    spellings: ".block_sparse_moe.=.mlp. .switch_mlp.=.experts. .w1.=.gate_proj. .w2.=.down_proj. \
+        .w3.=.up_proj.",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-05, "rope_theta": 1000000.0,
         "vocab_size": 32000, "hidden_size": 4096, "num_hidden_layers": 32,
         "num_attention_heads": 32, "intermediate_size": 14336, "num_key_value_heads": 8,
@@ -18,21 +20,11 @@ pub(super) const FAMILY: Family = Family {
     },
 };
 
-/// From the spellings of its publisher and of mlx-lm.
-const NAMES: Names = &[
-    (".block_sparse_moe.", ".mlp."),
-    (".switch_mlp.", ".experts."),
-    (".w1.", ".gate_proj."),
-    (".w2.", ".down_proj."),
-    (".w3.", ".up_proj."),
-];
-
 fn load(model: &Reader) -> Result<Decoder> {
     let (config, rope, activation) =
         (&model.config, model.rope()?, model.activation("hidden_act")?);
     // It is added only in training.
     config.ignore("router_jitter_noise");
-    NAMES.iter().try_for_each(|(from, to)| model.rename(from, to))?;
     let (window, count) = (config.opt_size("sliding_window")?, config.size("num_local_experts")?);
     let sizes = [count, model.hidden, config.size("intermediate_size")?];
     model.decoder(|layer| {

@@ -1,19 +1,27 @@
 //! The table of models, and a file for each decoder's family. `docs/contributing.md` shows how to add one.
 
+mod gemma;
 mod gemma2;
 mod gemma3;
 mod gemma4;
+mod gpt2;
 mod gpt_oss;
 mod granite;
+mod granite4;
 mod lfm2;
+mod lfm2_moe;
 mod llama;
 mod mistral;
 mod mixtral;
+mod olmo2;
 mod phi3;
+mod phimoe;
 mod qwen2;
+mod qwen2_moe;
 mod qwen3;
 mod qwen3_5;
 mod smollm3;
+mod stablelm;
 
 use self::prelude::*;
 use super::{Model, parakeet, whisper};
@@ -22,20 +30,28 @@ use crate::base::error::unsupported;
 use crate::front::checkpoint::Checkpoint;
 
 pub(super) const DECODERS: &[Family] = &[
+    gemma::FAMILY,
     gemma2::FAMILY,
     gemma3::FAMILY,
     gemma4::FAMILY,
     gemma4::UNIFIED,
+    gpt2::FAMILY,
     gpt_oss::FAMILY,
     granite::FAMILY,
+    granite4::FAMILY,
     lfm2::FAMILY,
+    lfm2_moe::FAMILY,
     llama::FAMILY,
     mistral::FAMILY,
     mistral::MINISTRAL3,
     mixtral::FAMILY,
+    olmo2::FAMILY,
+    olmo2::OLMO3,
     phi3::FAMILY,
+    phimoe::FAMILY,
     qwen2::FAMILY,
     qwen2::VL,
+    qwen2_moe::FAMILY,
     qwen3::FAMILY,
     qwen3::MIXTURE,
     qwen3::VL,
@@ -43,6 +59,7 @@ pub(super) const DECODERS: &[Family] = &[
     qwen3_5::FAMILY,
     qwen3_5::MIXTURE,
     smollm3::FAMILY,
+    stablelm::FAMILY,
 ];
 
 type Read = fn(Checkpoint) -> Result<Box<dyn Model>>;
@@ -59,6 +76,8 @@ pub(super) struct Family {
     pub types: &'static [&'static str],
     /// Those of the multimodal models that run it as it is on text, unless they name another.
     pub wrappers: &'static [&'static str],
+    /// Pairs `other=usual`, of settings, or between dots of parts of the tensors' names.
+    pub spellings: &'static str,
     /// What transformers takes for the settings that are left out, as JSON.
     pub defaults: &'static str,
     pub load: fn(&Reader) -> Result<Decoder>,
@@ -80,10 +99,10 @@ mod prelude {
     pub(super) use serde_json::json;
 
     pub(super) use super::Family;
-    pub(super) use crate::base::error::{ensure, invalid};
+    pub(super) use crate::base::error::{ensure, invalid, unsupported};
     pub(super) use crate::front::checkpoint::{Config, Packing, Parameter, Settings};
-    pub(super) use crate::models::decoder::{Decoder, FULL, Reader, SLIDING};
+    pub(super) use crate::models::decoder::{Decoder, FULL, PROJECTIONS, Reader, SLIDING};
     pub(super) use crate::models::gguf::{Gguf, Names, Translation, regroup};
     pub(super) use crate::nn::*;
-    pub(super) use crate::{Ops, Result, Tensor};
+    pub(super) use crate::{DType, Ops, Result, Size, Tensor};
 }

@@ -5,6 +5,7 @@ use super::prelude::*;
 pub(super) const FAMILY: Family = Family {
     types: &["phi3"],
     wrappers: &[],
+    spellings: "",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-05, "rope_theta": 10000.0,
         "max_position_embeddings": 4096, "original_max_position_embeddings": 4096}"#,
     load,

@@ -5,6 +5,7 @@ use super::prelude::*;
 pub(super) const FAMILY: Family = Family {
     types: &["qwen2"],
     wrappers: &[],
+    spellings: "",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 10000.0,
         "vocab_size": 151936, "hidden_size": 4096, "num_hidden_layers": 32,
         "num_attention_heads": 32, "intermediate_size": 22016,
@@ -17,6 +18,7 @@ pub(super) const FAMILY: Family = Family {
 pub(super) const VL: Family = Family {
     types: &["qwen2_5_vl_text"],
     wrappers: &["qwen2_5_vl"],
+    spellings: "",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-05, "rope_theta": 1000000.0,
         "num_key_value_heads": 8, "sliding_window": 4096, "max_window_layers": 80,
         "max_position_embeddings": 32768}"#,

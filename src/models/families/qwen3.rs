@@ -5,6 +5,7 @@ use super::prelude::*;
 pub(super) const FAMILY: Family = Family {
     types: &["qwen3"],
     wrappers: &[],
+    spellings: "",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 10000.0,
         "num_key_value_heads": 32, "sliding_window": 4096,
         "max_position_embeddings": 32768, "head_dim": 128}"#,
@@ -15,6 +16,7 @@ pub(super) const FAMILY: Family = Family {
 pub(super) const MIXTURE: Family = Family {
     types: &["qwen3_moe"],
     wrappers: &[],
+    spellings: "",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 10000.0,
         "num_key_value_heads": 4, "sliding_window": 4096,
         "max_position_embeddings": 32768, "num_experts": 128, "num_experts_per_tok": 8,
@@ -26,6 +28,7 @@ pub(super) const MIXTURE: Family = Family {
 pub(super) const VL: Family = Family {
     types: &["qwen3_vl_text"],
     wrappers: &["qwen3_vl"],
+    spellings: "",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 500000.0,
         "num_key_value_heads": 32, "max_position_embeddings": 128000, "head_dim": 128}"#,
     load: |model| decoder(model, vec![None; model.layer_count], |_| false),
@@ -35,6 +38,7 @@ pub(super) const VL: Family = Family {
 pub(super) const VL_MIXTURE: Family = Family {
     types: &["qwen3_vl_moe_text"],
     wrappers: &["qwen3_vl_moe"],
+    spellings: "",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 500000.0,
         "num_key_value_heads": 16, "max_position_embeddings": 128000, "num_experts": 60,
         "num_experts_per_tok": 4, "moe_intermediate_size": 1408, "decoder_sparse_step": 1,

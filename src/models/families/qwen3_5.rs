@@ -7,6 +7,7 @@ use crate::weights::Weight;
 pub(super) const FAMILY: Family = Family {
     types: &["qwen3_5_text"],
     wrappers: &["qwen3_5"],
+    spellings: "",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 10000.0,
         "partial_rotary_factor": 0.25, "head_dim": 256, "max_position_embeddings": 32768,
         "full_attention_interval": 4, "linear_conv_kernel_dim": 4,
@@ -19,6 +20,7 @@ pub(super) const FAMILY: Family = Family {
 pub(super) const MIXTURE: Family = Family {
     types: &["qwen3_5_moe_text"],
     wrappers: &["qwen3_5_moe"],
+    spellings: "",
     load: load_mixture,
     gguf: Gguf { architecture: "qwen35moe", translate: mixture_from_gguf, ..FAMILY.gguf },
     ..FAMILY
@@ -40,13 +42,6 @@ const GGUF_NAMES: Names = &[
     ("ffn_down_shexp", "mlp.shared_expert.down_proj"),
 ];
 
-/// The routed experts, and one that every token passes by a gate.
-struct Mixture {
-    routed: Experts,
-    shared: GatedMlp,
-    gate: Linear,
-}
-
 struct LinearAttention {
     /// For queries, keys and values; rates; times; and the gate.
     inputs: [Linear; 4],
@@ -55,14 +50,6 @@ struct LinearAttention {
     rule: DeltaRule,
     norm: Norm,
     output: Linear,
-}
-
-impl Layer for Mixture {
-    fn forward(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor> {
-        let routed = self.routed.forward(b, x, call)?;
-        let gate = b.sigmoid(self.gate.forward(b, x, call)?)?;
-        b.add(routed, b.mul(self.shared.forward(b, x, call)?, gate)?)
-    }
 }
 
 impl Layer for LinearAttention {
@@ -80,15 +67,7 @@ fn load_mixture(model: &Reader) -> Result<Decoder> {
     model.config.expect("norm_topk_prob", true)?;
     model.config.expect("decoder_sparse_step", 1)?;
     model.rename(".switch_mlp.", ".experts.")?;
-    let width = model.config.size("shared_expert_intermediate_size")?;
-    decoder(model, |layer, activation| {
-        let at = format!("layers.{layer}.mlp.shared_expert");
-        Ok(Mixture {
-            shared: model.mlp_at(&at, width, activation, false)?,
-            gate: model.router(&format!("{at}_gate"), [model.hidden, 1], false)?,
-            routed: super::qwen3::experts(model, layer, activation)?,
-        })
-    })
+    decoder(model, |layer, activation| super::qwen2_moe::mixture(model, layer, activation, true))
 }
 
 fn decoder<M: Layer + 'static>(

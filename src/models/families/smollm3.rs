@@ -5,6 +5,7 @@ use super::prelude::*;
 pub(super) const FAMILY: Family = Family {
     types: &["smollm3"],
     wrappers: &[],
+    spellings: "",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 2000000.0,
         "num_key_value_heads": 4, "no_rope_layer_interval": 4,
         "max_position_embeddings": 32768}"#,

@@ -28,7 +28,7 @@ fn load(model: &Reader) -> Result<Sight> {
         siglip.norm("post_layernorm")?,
         grid.averaged(side),
         Norm { offset: 1.0, ..norm },
-        Linear::new(projection.map_rows(|it| it.permute(&[1, 0]))?, None),
+        Linear::new(projection.transposed()?, None),
     ];
     let token =
         |name| config.or(&format!("{name}_token_id"), config.get(&format!("{name}_token_index"))?);

@@ -6,7 +6,7 @@ mod inputs;
 mod uses;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
 use indexmap::{IndexMap, IndexSet};
 
@@ -153,7 +153,7 @@ fn choose(cx: &Cx, options: &Options) -> Result<Chosen> {
             Ok(None) => {}
             Ok(Some(format)) => {
                 let calibrated = tuned.filter(|it| it.0 == format).and_then(|it| it.1.clone());
-                let parts = calibrated.map_or_else(|| candidate.quantize(format), Ok)?;
+                let parts = calibrated.map_or_else(|| plain(&candidate, format, options), Ok)?;
                 chosen.insert(rows.clone(), (pack(cx, &layer.names[0], parts, format), format));
             }
             Err(group) => cx.warn(format!(
@@ -165,6 +165,14 @@ fn choose(cx: &Cx, options: &Options) -> Result<Chosen> {
         }
     }
     Ok(chosen)
+}
+
+/// Its rounding follows the layers around it, which an adapter changes. So a base's codes are kept.
+fn plain(candidate: &Candidate, format: Quantization, options: &Options) -> Result<Quantized> {
+    let own = candidate.quantize(format)?;
+    let Some(shared) = &options.shared_codes else { return Ok(own) };
+    let mut shared = shared.lock().unwrap_or_else(PoisonError::into_inner);
+    Ok(shared.entry((candidate.rows.clone(), format)).or_insert(own).clone())
 }
 
 fn quantized(

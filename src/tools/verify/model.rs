@@ -20,7 +20,7 @@ use crate::{Array, Compiler, DType, Interpreter, Progress, Result};
 pub(super) struct Model {
     pub pipeline: Pipeline,
     pub method: Method,
-    source: Source,
+    pub source: Source,
     samples: Option<Samples>,
 }
 
@@ -58,7 +58,7 @@ impl Model {
             let are_needed =
                 graph.inputs.iter().any(|it| matches!(it, Input::User(_) | Input::Frozen(_)));
             let held = graph.former_inputs.clone();
-            (pipeline.exported(own, graph), Some(Samples { archive, name, held, are_needed }))
+            (pipeline.exported(own, graph)?, Some(Samples { archive, name, held, are_needed }))
         };
         let (methods, is_speech) =
             (source.model.methods(), Speech::of(&source, compiler).is_some());

@@ -7,6 +7,7 @@ use image::{Rgb, RgbImage};
 use super::{Quality, model};
 use crate::base::error::Within;
 use crate::calibrate::divergence::by_token;
+use crate::compile::sources::Source;
 use crate::front::{companions, images};
 use crate::passes::Options;
 use crate::tools::generate::model::Model;
@@ -22,7 +23,9 @@ pub(super) fn measure(model: &model::Model, checkpoint: &Path) -> Result<Quality
     let load = |passes: Options| -> Result<_> {
         let (mut compiler, mut pte) = (compiler.clone().lookahead(0), Vec::new());
         (compiler.passes, compiler.measuring.is_done) = (passes, true);
-        compiler.compile(checkpoint)?.write(&mut pte)?;
+        let mut methods = compiler.methods();
+        methods.add(Source { base: None, ..model.source.clone() }, None, &compiler)?;
+        methods.finish()?.write(&mut pte)?;
         Ok((pte.len() as f64, Model::new(Interpreter::from_bytes(pte)?, checkpoint)?))
     };
     let (float_bytes, mut float) =

@@ -80,11 +80,16 @@ impl Weight {
 
     /// The sums of squares of what requantising adds to the first weights, and of those weights.
     pub(crate) fn requantizing_error(&self, block: Block) -> Result<[f64; 2]> {
-        let values = self.block_part(block, Part::Values)?;
-        let values = values.floats(0..SAMPLE.min(values.byte_len() / 4))?;
-        let grids = Grids::fit(block.format(), DType::F32, &values, &[1.0; GROUP])?;
+        self.block_part(block, Part::Values)?.rounding_error(block.format(), DType::F32)
+    }
+
+    /// The same for float32 weights in this format, with scales of `dtype`.
+    pub(crate) fn rounding_error(&self, format: Quantization, dtype: DType) -> Result<[f64; 2]> {
+        let (values, group) =
+            (self.floats(0..SAMPLE.min(self.byte_len() / 4))?, format.group_size());
+        let grids = Grids::fit(format, dtype, &values, &vec![1.0; group])?;
         Ok(values.iter().enumerate().fold([0.0; 2], |[error, size], (at, &value)| {
-            let gap = value - grids.round(at / GROUP, value).1;
+            let gap = value - grids.round(at / group, value).1;
             [error + f64::from(gap).powi(2), size + f64::from(value).powi(2)]
         }))
     }

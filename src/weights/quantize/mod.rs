@@ -165,9 +165,14 @@ impl Part {
     /// As [`Self::recipe`], but the same in every process.
     pub(super) fn hash_recipe(&self, hasher: &mut impl Hasher) {
         (self.job.recipe, self.job.inputs.ignores_own_size, self.index).hash(hasher);
-        for Factor { rows, norm, heads } in &self.job.inputs.factors {
-            (rows.fingerprint(), norm.as_ref().map(Weight::fingerprint), heads).hash(hasher);
+        for Factor { norm, heads, .. } in &self.job.inputs.factors {
+            (norm.is_some(), heads).hash(hasher);
         }
+    }
+
+    /// The weights that steer its rounding.
+    pub(super) fn guides(&self) -> impl Iterator<Item = &Weight> {
+        self.job.inputs.factors.iter().flat_map(|it| [&it.rows].into_iter().chain(&it.norm))
     }
 
     pub(super) fn read(&self, mut start: usize, mut out: &mut [u8]) -> Result<()> {

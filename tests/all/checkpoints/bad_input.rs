@@ -25,7 +25,7 @@ fn settings_that_are_unknown_or_absurd() {
         ("llama", "rope_scaling", json!({"type": "odd", "rope_theta": 9}), "\"odd\" is unknown"),
         ("llama", "layer_types", json!(["sliding_attention"]), "\"layer_types\""),
         ("llama", "partial_rotary_factor", json!(0.5), "no \"partial_rotary_factor\""),
-        ("llama", "quantization_config", json!({"quant_method": "awq"}), "quantised with \"awq\""),
+        ("llama", "quantization_config", json!({"quant_method": "hqq"}), "quantised with \"hqq\""),
         ("llama", "hidden_size", json!("wide"), "\"hidden_size\" is not valid"),
         ("llama", "hidden_size", json!(u64::MAX), "\"hidden_size\" is over"),
         ("llama", "num_hidden_layers", json!(1 << 20), "over 1024 layers"),
@@ -112,9 +112,9 @@ fn an_index_stays_in_its_folder() {
 fn folders_without_safetensors_or_a_configuration() {
     let folder = Fixture::named("llama").folder();
     fs::remove_file(folder.path().join(WEIGHTS)).unwrap();
-    refused(&folder, "neither model.safetensors nor");
+    refused(&folder, "none of model.safetensors");
     write(&folder, "pytorch_model.bin", "");
-    refused(&folder, "its weights are pickled");
+    refused(&folder, "torch.save did not write it");
     write(&folder, "config.json", "{");
     refused(&folder, "config.json is not valid");
     fs::remove_file(folder.path().join("config.json")).unwrap();

@@ -46,9 +46,14 @@ impl Fixture {
         Self { name: name.into(), ..serde_json::from_slice(&json).unwrap() }
     }
 
+    pub fn names_in(folder: &str) -> Vec<String> {
+        let files = fs::read_dir(in_crate(format!("tests/{folder}"))).unwrap().flatten();
+        let names = files.map(|file| file.file_name().into_string().unwrap());
+        names.filter_map(|name| name.strip_suffix(".json").map(String::from)).collect()
+    }
+
     pub fn all() -> Vec<Self> {
-        let paths = fs::read_dir(in_crate("tests/checkpoints")).unwrap().flatten();
-        paths.map(|file| Self::named(file.path().file_stem().unwrap().to_str().unwrap())).collect()
+        Self::names_in("checkpoints").iter().map(|name| Self::named(name)).collect()
     }
 
     pub fn folder(&self) -> TempDir {

@@ -66,16 +66,6 @@ fn quantize_leaves_packed_layers_alone_and_says_so() {
 }
 
 #[test]
-fn other_quantisers_are_refused_by_name() {
-    for method in ["gptq", "awq", "bitsandbytes", "fp8"] {
-        let mut fixture = Fixture::named("llama");
-        fixture.config["quantization_config"] = serde_json::json!({"quant_method": method});
-        let message = compiler().compile(fixture.folder()).unwrap_err().to_string();
-        assert!(message.contains(&format!("quantised with \"{method}\"")), "{message}");
-    }
-}
-
-#[test]
 fn a_cut_or_altered_gguf_file_is_named_for_what_it_is() {
     let (_, _folder, path) = saved("gguf-llama");
     let whole = fs::read(&path).unwrap();

@@ -14,10 +14,10 @@ fn logits(fixture: &Fixture, model: &mut Interpreter) -> Array {
 }
 
 #[test]
-fn an_adapter_beside_its_base_is_refused() {
+fn half_an_adapter_beside_its_base_is_refused() {
     let folder = Fixture::named("llama").folder();
     write(&folder, "adapter_config.json", "{}");
-    refused(&folder, "it holds an adapter");
+    refused(&folder, "no folder with adapter_model.safetensors");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Language models that are built from checkpoints, against transformers' answers.
 
+mod adapters;
 mod agreement;
 mod bad_input;
 mod calibration;
@@ -11,7 +12,9 @@ mod formats;
 mod identity;
 mod listening;
 mod parakeet;
+mod pickles;
 mod positions;
+mod quantized;
 mod runners;
 mod speech_hosts;
 mod tokenizers;

@@ -38,8 +38,7 @@ impl Case {
     }
 
     fn all() -> impl Iterator<Item = Self> {
-        let files = fs::read_dir(in_crate("tests/vision")).unwrap().flatten();
-        files.map(|file| Self::named(file.path().file_stem().unwrap().to_str().unwrap()))
+        Fixture::names_in("vision").into_iter().map(|name| Self::named(&name))
     }
 
     fn folder(&self) -> TempDir {

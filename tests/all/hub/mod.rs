@@ -67,11 +67,10 @@ fn a_refusal_names_the_way_out() {
 #[test]
 fn unusable_weights_are_refused_before_they_are_fetched() {
     for (weights, shard, fragment) in [
-        ("pytorch_model.bin", "", "pickled (pytorch_model.bin)"),
-        ("model.onnx", "", "has neither model.safetensors nor"),
+        ("model.onnx", "", "has none of model.safetensors"),
         (INDEX, "../a.safetensors", "outside its folder"),
         (INDEX, "/a.safetensors", "outside its folder"),
-        (INDEX, "a.bin", "not a safetensors file"),
+        (INDEX, "a.bin", "not a file of its kind"),
         (INDEX, "a.safetensors", "which is missing"),
     ] {
         let hub = Hub::new(&["config.json", weights], &[shard]);
@@ -135,11 +134,18 @@ fn the_weights_are_those_that_a_folder_would_give() {
 }
 
 #[test]
-fn an_adapter_beside_the_weights_is_seen() {
-    let hub = Hub::new(&["config.json", WEIGHTS, "adapter_config.json"], &[]);
-    hub.compile(MODEL, &[]).failed_with(1, "holds an adapter");
-    hub.compile(&["our/model", "--revision", COMMIT], &[("HF_HUB_OFFLINE", "1")])
-        .failed_with(1, "holds an adapter");
+fn adapters_and_pickles_are_fetched() {
+    let (settings, adapter) = ("adapter_config.json", "adapter_model.safetensors");
+    for (needed, other) in [
+        (&["config.json", WEIGHTS, settings, adapter][..], "adapter_model.bin"),
+        (&[settings, adapter], "training_args.bin"),
+        (&["config.json", "pytorch_model.bin"], "optimizer.pt"),
+    ] {
+        let hub = Hub::new(&[needed, &[other]].concat(), &[]);
+        hub.compile(MODEL, &[]);
+        let sent = BTreeSet::from_iter(hub.state().sent.clone());
+        assert_eq!(sent, needed.iter().map(|name| name.to_string()).collect());
+    }
 }
 
 #[test]

@@ -92,6 +92,12 @@ pub struct Options {
     /// Reserve no memory for outputs: the caller must give some
     #[arg(long)]
     unplanned_outputs: bool,
+    /// Apply this LoRA adapter, as PEFT or mlx-lm saves it, to the checkpoint
+    #[arg(long, value_name = "FOLDER|HUB_ID")]
+    adapter: Option<PathBuf>,
+    /// Keep the adapter in the program, so that every adapter shares the base's --weights file
+    #[arg(long)]
+    swappable: bool,
     #[command(flatten)]
     language: super::language::Options,
     #[command(flatten)]
@@ -123,6 +129,9 @@ impl Options {
             .language
             .apply(compiler.plan_memory(!self.unplanned_inputs, !self.unplanned_outputs));
         let compiler = self.default_bound.into_iter().fold(compiler, Compiler::default_bound);
+        let adapter = self.adapter.as_deref().map(super::hub::locate).transpose()?;
+        let compiler =
+            adapter.into_iter().fold(compiler.swappable(self.swappable), Compiler::adapter);
         self.calibration.apply(self.precision.apply(compiler))
     }
 }
@@ -153,6 +162,10 @@ pub fn run(args: Args) -> Result<()> {
             "cannot write {}: it names a folder, and --weights needs a .pte file as the output",
             args.output.display()
         );
+        return Err(Error::new(ErrorKind::InvalidInput, message));
+    }
+    if args.options.swappable && args.weights.is_none() {
+        let message = "--swappable needs --weights, to name the base's file";
         return Err(Error::new(ErrorKind::InvalidInput, message));
     }
     for output in [&args.output].into_iter().chain(&args.weights) {

@@ -38,6 +38,11 @@ impl Options {
     }
 }
 
+/// The same for a second model, which `--revision` is not about.
+pub fn locate(argument: &Path) -> Result<PathBuf> {
+    Options { revision: None }.locate(argument)
+}
+
 fn hub_model(argument: &Path) -> Option<HubModel> {
     let is_file = argument.extension().is_some_and(|end| FILE_ENDINGS.iter().any(|x| end == *x));
     let is_path = (is_file && !argument.to_string_lossy().contains(':'))

@@ -53,6 +53,11 @@ impl Bar {
             }
             _ if start.elapsed() < PATIENCE => {}
             Progress::Started(stage) => bar.set_message(format!("{stage:?}")),
+            Progress::Downloaded { bytes, total } => {
+                bar.set_length(total);
+                bar.set_position(bytes);
+                bar.set_message("Download");
+            }
             Progress::Written { bytes, total } => {
                 bar.set_length(total);
                 bar.set_position(bytes);

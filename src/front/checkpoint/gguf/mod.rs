@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use self::file::{GgufFile, MAGIC, Stored};
-use super::{Checkpoint, Packing, Parameter, Settings};
+use super::{Checkpoint, Parameter, Settings};
 use crate::Result;
 use crate::base::error::{Within, ensure, invalid};
 use crate::base::text::bytes;
@@ -55,6 +55,7 @@ pub(super) fn read(path: &Path) -> Result<Checkpoint> {
         tensors: tensors.into_iter().map(parameter).collect::<Result<_>>()?,
         modules: Vec::new(),
         folder: None,
+        adapter: None,
         is_gguf: true,
         notes,
         files: files.into_iter().map(Arc::from).collect(),
@@ -100,10 +101,7 @@ fn open_all(files: &[PathBuf]) -> Result<GgufFile> {
 
 fn unblocked(name: &str, Stored { data, block }: Stored) -> Result<Parameter> {
     let Some(block) = block else { return Ok(Parameter::new(name, data)) };
-    let (parts, format) = (data.unblock(name, block)?, block.format());
-    let (mode, bits, group_size) = (format.mode(), format.codes.bits(), format.group_size());
-    let packing = Packing { scales: parts.scales, biases: parts.biases, mode, bits, group_size };
-    Ok(Parameter { packing: Some(packing), ..Parameter::new(name, parts.codes) })
+    Ok(Parameter::packed(name, data.unblock(name, block)?, block.format()))
 }
 
 /// Q6_K is in most files, and gains next to no error in 8 bits, so it goes unmentioned.

@@ -1,10 +1,13 @@
 //! Recognises the tensors in what `torch.save` wrote: a zip of a pickle and raw storages.
 
 mod samples;
+mod state_dict;
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::sync::Arc;
 
+pub(crate) use self::state_dict::state_dict;
 use super::pickle::{Id, Object, Pickle};
 use super::schema::DTYPES;
 use super::zip::{Scratch, Zip};
@@ -26,9 +29,14 @@ pub(super) enum Stored {
 }
 
 pub(super) struct Saved {
-    zip: Zip,
+    storages: Storages,
     pickle: Pickle,
     steps_left: Cell<usize>,
+}
+
+enum Storages {
+    Zip(Box<Zip>),
+    Listed(HashMap<String, Storage>),
 }
 
 fn malformed() -> Error {
@@ -41,8 +49,11 @@ impl Saved {
         zip.check_byte_order()?;
         let bytes = zip.read("data.pkl", MAX_PICKLE_BYTES.min(scratch.pickle_budget))?;
         scratch.pickle_budget -= bytes.len() as u64;
-        let steps_left = Cell::new(STEPS_PER_BYTE * bytes.len());
-        Ok(Self { zip, pickle: Pickle::parse(&bytes)?, steps_left })
+        Ok(Self::new(Storages::Zip(zip.into()), Pickle::parse(&bytes)?, bytes.len()))
+    }
+
+    fn new(storages: Storages, pickle: Pickle, pickle_len: usize) -> Self {
+        Self { storages, pickle, steps_left: Cell::new(STEPS_PER_BYTE * pickle_len) }
     }
 
     /// PyTorch leaves the entry out, or empty, when it has nothing to save.
@@ -144,6 +155,15 @@ impl Saved {
 
     fn storage(&self, id: Id) -> Result<(Storage, DType)> {
         let Object::Persistent(id) = self.pickle[id] else { return Err(malformed()) };
+        let (key, dtype) = self.storage_key(id)?;
+        let storage = match &self.storages {
+            Storages::Zip(zip) => zip.storage(&format!("data/{key}"))?,
+            Storages::Listed(all) => all.get(key).ok_or_else(malformed)?.clone(),
+        };
+        Ok((storage, dtype))
+    }
+
+    fn storage_key(&self, id: Id) -> Result<(&str, DType)> {
         let &[_, class, key, ..] = self.sequence(id)? else { return Err(malformed()) };
         let class = self.global(class)?;
         let dtype =
@@ -155,7 +175,7 @@ impl Saved {
                 None => None,
             };
         let dtype = dtype.ok_or_else(|| unsupported!("the MLX delegate has no {class:?}"))?;
-        Ok((self.zip.storage(&format!("data/{}", self.string(key)?))?, dtype))
+        Ok((self.string(key)?, dtype))
     }
 
     /// The members of a subclass inside this one are listed as `outer.inner`.
