@@ -101,6 +101,12 @@ impl Weights {
 }
 
 pub(crate) fn left_over(name: &str) -> Error {
+    if name.contains(".lora_") {
+        return invalid!(
+            "the tensor {name:?} is left over from an adapter; save that with PEFT's save_pretrained \
+             and use Compiler::adapter, or save what merge_and_unload gives"
+        );
+    }
     invalid!(
         "the tensor {name:?} is left over, so the weights are not those of the model in its \
          settings; if it is a variant, export it with torch.export"

@@ -240,8 +240,7 @@ mod tests {
         let floats = |shape: &[usize], values: &[f32]| Weight::of_floats(shape, values).unwrap();
         let matrix = floats(&[2, 4], &[0., 1., 2., 3., 4., 5., 6., 7.]);
         let (up, down) = (floats(&[2, 1], &[1., -1.]), floats(&[1, 4], &[1., 0., 2., 0.]));
-        let bytes =
-            Weight::from_bytes(DType::U8, &[3], vec![0b10_001_000, 0b1_100_011_0, 0b111_110_10]);
+        let bytes = Weight::from_bytes(DType::U8, &[3], vec![0x88, 0xc6, 0xfa]);
         let cases = [
             (bytes.unwrap().unpack(3).unwrap().decode(f32::from), [0., 1., 2., 3., 4., 5., 6., 7.]),
             (matrix.times(&floats(&[2, 2], &[1., 2., 3., 0.])), [0., 1., 4., 6., 12., 15., 0., 0.]),

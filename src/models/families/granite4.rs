@@ -120,7 +120,7 @@ fn mamba(model: &Reader, layer: usize, activation: Activation) -> Result<Mamba> 
     let (heads, groups, key_width) = (size("n_heads")?, size("n_groups")?, size("d_state")?);
     let values = size("expand")? * model.hidden;
     ensure!(
-        values % heads == 0 && heads % groups == 0,
+        values.is_multiple_of(heads) && heads % groups == 0,
         invalid!("{values} features are not {heads} heads in {groups} groups")
     );
     let (widths, has_bias) =

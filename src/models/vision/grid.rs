@@ -80,7 +80,7 @@ impl Grid {
     ) -> Result<Rope> {
         let pairs = head_width / 4;
         ensure!(
-            head_width % 4 == 0 && pairs <= 256,
+            head_width.is_multiple_of(4) && pairs <= 256,
             invalid!("a head of {head_width} features cannot be turned by two axes")
         );
         let rate = |step: f64| (base.powf(step / pairs as f64) as f32).recip();

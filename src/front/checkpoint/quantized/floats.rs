@@ -21,7 +21,7 @@ pub(super) fn four_bits(parts: &mut Parts, at: &str, codes: &Weight) -> Result<P
     let width = 2 * codes.width();
     ensure!(
         scales.dtype() == DType::U8
-            && width % group_size == 0
+            && width.is_multiple_of(group_size)
             && scales.shape() == codes.rows_of(width / group_size),
         invalid!("its scales, {} {:?}, are not those of {mode}", scales.dtype(), scales.shape())
     );
