@@ -1,4 +1,4 @@
-//! Generates the Rust types of the schemas in `schema/`. See `docs/architecture.md`.
+//! Generates the Rust types of the schemas in `schema/`. See `docs/reference/architecture.md`.
 
 #[path = "schema/generator/mod.rs"]
 mod generator;

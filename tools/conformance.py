@@ -7,7 +7,7 @@
 
 Each sample is right, refused (at compile time), wrong (other values) or broken (a crash, a hang or
 a program that does not run). The exit status is 1 if any is wrong or broken.
-See docs/verifying.md.
+See docs/reference/verifying.md.
 """
 
 import argparse

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Records PyTorch's graphs and answers for tests/ops and tests/programs (see docs/contributing.md).
+"""Records PyTorch's graphs and answers for tests/ops and tests/programs (see docs/reference/contributing.md).
 
 Only new and changed cases are recorded, and torch is imported only if there are any.
 """

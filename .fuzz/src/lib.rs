@@ -1,4 +1,4 @@
-//! Gives libFuzzer the targets and edits of the mutation tests. See `docs/contributing.md`.
+//! Gives libFuzzer the targets and edits of the mutation tests. See `docs/reference/contributing.md`.
 
 #[path = "../../tests/all/mutations/bundle.rs"]
 pub mod bundle;

@@ -1,5 +1,5 @@
 //! Quantises by running the model: it corrects each layer for the errors so far, and shares out a
-//! budget of bits. See `docs/quantization.md`.
+//! budget of bits. See `docs/reference/quantization.md`.
 
 mod budget;
 mod correct;

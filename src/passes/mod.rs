@@ -1,4 +1,4 @@
-//! Steps on a finished program, one file each. See `docs/performance.md`.
+//! Steps on a finished program, one file each. See `docs/reference/performance.md`.
 
 mod activations;
 mod affine;

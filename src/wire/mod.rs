@@ -1,4 +1,4 @@
-//! The wire formats as owned Rust values, generated from `schema/`. See `docs/architecture.md`.
+//! The wire formats as owned Rust values, generated from `schema/`. See `docs/reference/architecture.md`.
 //!
 //! Structs and fields have the schema's names. A required field is plain, an optional one is an
 //! `Option`, and a vector is a `Vec` that is empty when absent. Vectors are always written, since

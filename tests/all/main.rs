@@ -1,4 +1,4 @@
-//! The integration tests, as one binary so that they link once. See `docs/contributing.md`.
+//! The integration tests, as one binary so that they link once. See `docs/reference/contributing.md`.
 
 #[cfg(feature = "cli")]
 mod bad_input;

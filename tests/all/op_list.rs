@@ -1,4 +1,4 @@
-//! Keeps `docs/ops.md` the same as the registry.
+//! Keeps `docs/reference/ops.md` the same as the registry.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -31,12 +31,12 @@ fn page() -> String {
 
 #[test]
 fn the_list_of_ops_is_current() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/ops.md");
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/reference/ops.md");
     if std::env::var_os("ATEN_MLX_BLESS").is_some() {
         std::fs::write(&path, page()).unwrap();
     }
     assert!(
         std::fs::read_to_string(path).unwrap().replace("\r\n", "\n") == page(),
-        "docs/ops.md is stale; run ATEN_MLX_BLESS=1 cargo test --test all op_list"
+        "docs/reference/ops.md is stale; run ATEN_MLX_BLESS=1 cargo test --test all op_list"
     );
 }

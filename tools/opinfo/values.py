@@ -20,7 +20,7 @@ STORAGE = {
     "U32": "<u4",
     "BOOL": "?",
 }
-# Relative and absolute, as in docs/contributing.md.
+# Relative and absolute, as in docs/reference/contributing.md.
 TOLERANCES = {"F32": (1e-3, 1e-4), "F16": (1e-2, 1e-2), "BF16": (5e-2, 5e-2)}
 
 

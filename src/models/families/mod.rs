@@ -1,4 +1,4 @@
-//! The table of models, and a file for each decoder's family. `docs/contributing.md` shows how to add one.
+//! The table of models, and a file for each decoder's family. `docs/reference/contributing.md` shows how to add one.
 
 mod gemma;
 mod gemma2;
