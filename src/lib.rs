@@ -36,6 +36,10 @@
 //! });
 //! ```
 //!
+//! # Write a language model of your own
+//!
+//! [`nn`] has the layers that the built-in families are made of.
+//!
 //! [`Compiled`] writes the result, [`Interpreter`] runs it without MLX, and [`Inspection`]
 //! describes it. [`Compiler::verify`] compares it with PyTorch's outputs.
 
@@ -49,7 +53,7 @@ mod front;
 mod interpret;
 mod ir;
 mod models;
-mod nn;
+pub mod nn;
 mod ops;
 mod passes;
 mod serialize;

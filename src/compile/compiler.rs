@@ -11,11 +11,11 @@ use crate::compile::report::Observer;
 use crate::front::pt2::ReadOptions;
 use crate::models::{Purpose, Request, Role, VISION_ENCODER};
 use crate::ops::{Cx, Language, Settings};
-use crate::passes;
 use crate::{
     Array, Builder, Compiled, Constant, DType, Layer, Methods, Progress, Quantization, Result,
     Target,
 };
+use crate::{nn, passes};
 
 /// Compiles models, with the options set on it.
 ///
@@ -152,6 +152,13 @@ impl Compiler {
     /// Sets the size of the images that [`Self::vision`] takes, for a model that takes several.
     pub fn image_size(mut self, width: u32, height: u32) -> Self {
         self.purpose.image_size = Some([height as usize, width as usize]);
+        self
+    }
+
+    /// Reads a checkpoint with this function, in place of a built-in family: see [`nn`](crate::nn).
+    /// The result is a chat model, for which every other option holds.
+    pub fn decoder(mut self, load: fn(&nn::Reader) -> Result<nn::Decoder>) -> Self {
+        self.purpose.decoder = Some(load);
         self
     }
 

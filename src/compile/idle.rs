@@ -19,6 +19,7 @@ pub(super) fn warnings(compiler: &Compiler, report: &Report, has_exports: bool) 
         ("state_inputs", !compiler.state_inputs.is_empty() && !has_exports, only_exports),
         ("task", compiler.purpose.task.is_some() && has_exports, only_checkpoints),
         ("swappable", compiler.is_swappable && has_exports, only_checkpoints),
+        ("decoder", compiler.purpose.decoder.is_some() && has_exports, only_checkpoints),
         ("vision", compiler.purpose.has_vision && has_exports, only_checkpoints),
         ("image_size", compiler.purpose.image_size.is_some() && has_exports, only_checkpoints),
         (

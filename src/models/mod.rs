@@ -2,7 +2,6 @@
 //!
 //! A family reads a checkpoint into the layers of `nn`. A task gives it the methods that a host calls.
 
-mod decoder;
 mod encoders;
 mod families;
 mod gguf;
@@ -19,7 +18,7 @@ pub use self::tasks::Task;
 pub(crate) use self::tasks::see::{TEXT_DECODER, TOKEN_EMBEDDING, VISION_ENCODER};
 use crate::base::error::{Setting, ensure, invalid, unsupported};
 use crate::front::checkpoint::Checkpoint;
-use crate::{Constant, DType, Ops, Result};
+use crate::{Constant, DType, Ops, Result, nn};
 
 /// The method that ExecuTorch runs unless told otherwise.
 pub(crate) const FORWARD: &str = "forward";
@@ -100,6 +99,8 @@ pub(crate) struct Request {
     pub is_flat: bool,
 }
 
+pub(crate) type Load = fn(&nn::Reader) -> Result<nn::Decoder>;
+
 /// What the user asks of a checkpoint.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Purpose {
@@ -107,10 +108,20 @@ pub(crate) struct Purpose {
     pub has_vision: bool,
     /// Height and width.
     pub image_size: Option<[usize; 2]>,
+    /// In place of the family that the checkpoint names.
+    pub decoder: Option<Load>,
 }
 
 pub(crate) fn read(mut checkpoint: Checkpoint, purpose: Purpose) -> Result<Box<dyn Model>> {
-    let Purpose { task, has_vision, image_size } = purpose;
+    let Purpose { task, has_vision, image_size, decoder } = purpose;
+    if let Some(load) = decoder {
+        ensure!(
+            task.is_none_or(|task| task == Task::Chat) && !has_vision && !checkpoint.is_gguf,
+            unsupported!("Compiler::decoder makes a chat model of a folder, for text alone")
+        );
+        let model = text_model::TextModel::own(&mut checkpoint, load)?;
+        return Ok(Box::new(tasks::Chat::new(model, &checkpoint)?));
+    }
     if has_vision {
         ensure!(
             task.is_none_or(|task| task == Task::Chat),

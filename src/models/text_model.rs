@@ -2,11 +2,12 @@
 
 use serde_json::Value as Json;
 
-use super::decoder::{Decoder, Reader};
+use super::Load;
 use super::families::{DECODERS, Family, unknown};
-use super::settings::HARMLESS;
 use crate::base::error::{ensure, internal, invalid, unsupported};
 use crate::front::checkpoint::{Checkpoint, Config, Settings};
+use crate::nn::decoder::{Decoder, Reader};
+use crate::nn::settings::HARMLESS;
 use crate::nn::{Tensors, Weights, left_over};
 use crate::{DType, Result};
 
@@ -76,17 +77,30 @@ impl TextModel {
         }
         let defaults = serde_json::from_str(family.defaults)
             .map_err(|error| internal!("the defaults of {}", family.types[0]).because(error))?;
+        Self::load(family.load, [settings, defaults], tensors, is_wrapped, checkpoint.is_gguf)
+    }
+
+    /// With a function of the user's, whatever family the checkpoint names.
+    pub fn own(checkpoint: &mut Checkpoint, load: Load) -> Result<Self> {
+        let tensors = std::mem::take(&mut checkpoint.tensors);
+        let defaults = Settings::from_iter([("rope_theta".into(), 10000.0.into())]);
+        Self::load(load, [checkpoint.config.clone(), defaults], tensors, false, false)
+    }
+
+    fn load(
+        load: Load,
+        [settings, defaults]: [Settings; 2],
+        tensors: Tensors,
+        is_wrapped: bool,
+        is_gguf: bool,
+    ) -> Result<Self> {
         let has = |parts: &[&str]| tensors.keys().any(|name| is_wrapped && is_of(name, parts));
         let left_out =
             OTHER_PARTS.iter().filter(|(parts, _)| has(parts)).filter_map(|it| it.1).collect();
         // llama.cpp's converter adds to the norms' weights what a family would.
-        let reader = Reader::new(
-            settings.clone(),
-            defaults,
-            weights(tensors, is_wrapped)?,
-            checkpoint.is_gguf,
-        )?;
-        let decoder = (family.load)(&reader)?;
+        let reader =
+            Reader::new(settings.clone(), defaults, weights(tensors, is_wrapped)?, is_gguf)?;
+        let decoder = load(&reader)?;
         reader.refuse_unread_settings()?;
         let trained_length = reader.config.get("max_position_embeddings")?;
         Ok(Self {

@@ -33,27 +33,30 @@ pub(crate) enum Projections {
     Shared(Linear),
 }
 
-pub(crate) struct Attention {
+/// Attention, with a cache of the conversation's keys and values.
+pub struct Attention {
     /// Of its cache.
-    pub name: Arc<str>,
-    pub heads: Heads,
-    pub inputs: Projections,
+    pub(crate) name: Arc<str>,
+    pub(crate) heads: Heads,
+    pub(crate) inputs: Projections,
     /// On all of a token's queries, and on all its keys, if it has such layers.
-    pub before_heads: Layers,
+    pub(crate) before_heads: Layers,
     /// On each head of queries, keys and values.
     pub norms: [Option<Norm>; 3],
+    /// On queries and keys.
     pub rope: Option<Rope>,
+    /// The factor on the scores.
     pub scale: f64,
-    pub soft_cap: Option<f64>,
+    pub(crate) soft_cap: Option<f64>,
     /// A query sees the tokens that are fewer than this away.
     pub window: Option<usize>,
     /// For each head, a score that takes part in the softmax and has no value.
-    pub sinks: Option<Parameter>,
+    pub(crate) sinks: Option<Parameter>,
     /// Whether each head's query is followed by a gate on its result.
-    pub is_gated: bool,
+    pub(crate) is_gated: bool,
     /// Whether keys and values are of the call's source.
-    pub is_cross: bool,
-    pub output: Linear,
+    pub(crate) is_cross: bool,
+    pub(crate) output: Linear,
 }
 
 impl Heads {
@@ -75,7 +78,7 @@ impl Heads {
 impl Weights {
     /// From the layers that `at` has for queries, keys, values and outputs, by name and whether each
     /// has a bias.
-    pub fn attention(
+    pub(crate) fn attention(
         &self,
         at: &str,
         names: [&str; 4],
@@ -166,7 +169,7 @@ impl Layer for Attention {
 type Attend<'a> = &'a dyn Fn([Tensor; 2], Option<Tensor>, bool) -> Result<Tensor>;
 
 impl Attention {
-    pub fn new(name: &str, heads: Heads, inputs: Projections, output: Linear) -> Self {
+    pub(crate) fn new(name: &str, heads: Heads, inputs: Projections, output: Linear) -> Self {
         let (name, scale) = (name.into(), (heads.width as f64).powf(-0.5));
         let (norms, rope, soft_cap, window, sinks, is_gated, is_cross) = Default::default();
         Self {

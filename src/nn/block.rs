@@ -3,18 +3,21 @@
 use super::{Call, Layer, Norm};
 use crate::{Ops, Result, Tensor};
 
-/// `x + share * after(inner(before(x)))`.
-pub(crate) struct Residual {
-    pub before: Option<Norm>,
-    pub inner: Box<dyn Layer>,
+/// `x + inner(before(x))`.
+pub struct Residual {
+    pub(crate) before: Option<Norm>,
+    pub(crate) inner: Box<dyn Layer>,
+    /// A norm on the inner layer's result.
     pub after: Option<Norm>,
+    /// A factor on that.
     pub share: f64,
 }
 
-/// What mixes the tokens, and then what works on each alone.
-pub(crate) struct Block(pub Vec<Residual>);
+/// One layer of a transformer: its parts in order.
+pub struct Block(pub Vec<Residual>);
 
 impl Residual {
+    /// With a norm before the inner layer, or `None`.
     pub fn new(before: impl Into<Option<Norm>>, inner: impl Layer + 'static) -> Self {
         Self { before: before.into(), inner: Box::new(inner), after: None, share: 1.0 }
     }

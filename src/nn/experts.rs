@@ -26,7 +26,7 @@ pub(crate) struct Experts {
 impl Weights {
     /// A stack of gated MLPs: in a tensor for each product, with or without gates joined to
     /// theirs, or in tensors for each expert.
-    pub fn expert_mlps(
+    pub(crate) fn expert_mlps(
         &self,
         at: &str,
         [count, outer, inner]: [usize; 3],

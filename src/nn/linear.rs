@@ -6,13 +6,14 @@ use crate::ir::Role;
 use crate::weights::Weight;
 use crate::{DType, Ops, Result, Tensor};
 
+/// `torch.nn.Linear`, which can be quantised and can have an adapter.
 #[derive(Clone)]
-pub(crate) struct Linear {
+pub struct Linear {
     /// `[out, in]`, or `[experts, out, in]` within a mixture.
-    pub weight: Parameter,
-    pub bias: Option<Parameter>,
+    pub(crate) weight: Parameter,
+    pub(crate) bias: Option<Parameter>,
     /// The least and the greatest of its inputs, and of its outputs.
-    pub limits: Option<[[f64; 2]; 2]>,
+    pub(crate) limits: Option<[[f64; 2]; 2]>,
     role: Role,
 }
 
@@ -27,11 +28,12 @@ pub(crate) struct Convolution {
 }
 
 impl Weights {
+    /// Takes `{at}.weight`, for so many inputs and outputs, and perhaps `{at}.bias`.
     pub fn linear(&self, at: &str, [from, to]: [usize; 2], has_bias: bool) -> Result<Linear> {
         self.shaped_linear(at, &[to, from], &[to], has_bias)
     }
 
-    pub fn shaped_linear(
+    pub(crate) fn shaped_linear(
         &self,
         at: &str,
         shape: &[usize],
@@ -43,27 +45,47 @@ impl Weights {
     }
 
     /// A convolution of one tap.
-    pub fn pointwise(&self, at: &str, [from, to]: [usize; 2], has_bias: bool) -> Result<Linear> {
+    pub(crate) fn pointwise(
+        &self,
+        at: &str,
+        [from, to]: [usize; 2],
+        has_bias: bool,
+    ) -> Result<Linear> {
         let layer = self.shaped_linear(at, &[to, from, 1], &[to], has_bias)?;
         Ok(Linear::new(layer.weight.map_rows(|it| it.reshape(&[to, from]))?, layer.bias))
     }
 
     /// A layer that picks or weighs experts, and so is never quantised.
-    pub fn router(&self, at: &str, [from, to]: [usize; 2], has_bias: bool) -> Result<Linear> {
+    pub(crate) fn router(
+        &self,
+        at: &str,
+        [from, to]: [usize; 2],
+        has_bias: bool,
+    ) -> Result<Linear> {
         let weight = self.tensor(&format!("{at}.weight"), &[to, from])?;
         Ok(Linear::exact(weight, self.bias(at, &[to], has_bias)?))
     }
 
-    pub fn bias(&self, at: &str, shape: &[usize], has_bias: bool) -> Result<Option<Parameter>> {
+    pub(crate) fn bias(
+        &self,
+        at: &str,
+        shape: &[usize],
+        has_bias: bool,
+    ) -> Result<Option<Parameter>> {
         has_bias.then(|| self.tensor(&format!("{at}.bias"), shape)).transpose()
     }
 
-    pub fn embedding(&self, at: &str, shape: [usize; 2]) -> Result<Embedding> {
+    pub(crate) fn embedding(&self, at: &str, shape: [usize; 2]) -> Result<Embedding> {
         self.matrix(&format!("{at}.weight"), &shape).map(Embedding)
     }
 
     /// The layer that gives logits. A tied one may be stored too, and counts if it differs.
-    pub fn head(&self, at: &str, Embedding(table): &Embedding, is_tied: bool) -> Result<Linear> {
+    pub(crate) fn head(
+        &self,
+        at: &str,
+        Embedding(table): &Embedding,
+        is_tied: bool,
+    ) -> Result<Linear> {
         let name = format!("{at}.weight");
         let own = if is_tied && !self.has(&name) {
             table.clone()
@@ -76,12 +98,12 @@ impl Weights {
 }
 
 impl Linear {
-    pub fn new(weight: Parameter, bias: Option<Parameter>) -> Self {
+    pub(crate) fn new(weight: Parameter, bias: Option<Parameter>) -> Self {
         Self { weight, bias, limits: None, role: Role::Parameter }
     }
 
     /// One that is never quantised.
-    pub fn exact(weight: Parameter, bias: Option<Parameter>) -> Self {
+    pub(crate) fn exact(weight: Parameter, bias: Option<Parameter>) -> Self {
         Self { role: Role::Table, ..Self::new(weight, bias) }
     }
 }

@@ -10,7 +10,7 @@ pub(crate) struct Lstm {
 }
 
 impl Weights {
-    pub fn lstm(&self, at: &str, layers: usize, width: usize) -> Result<Lstm> {
+    pub(crate) fn lstm(&self, at: &str, layers: usize, width: usize) -> Result<Lstm> {
         let gates = |from: &str, layer: usize| -> Result<_> {
             let weight = self.matrix(&format!("{at}.weight_{from}_l{layer}"), &[4 * width, width]);
             let bias = self.tensor(&format!("{at}.bias_{from}_l{layer}"), &[4 * width]);

@@ -4,8 +4,9 @@ use super::{Call, Layer, Linear, Weights, split};
 use crate::base::error::unsupported;
 use crate::{Ops, Result, Tensor};
 
+/// One of transformers' activation functions.
 #[derive(Clone, Copy)]
-pub(crate) struct Activation(fn(&Ops, Tensor) -> Result<Tensor>);
+pub struct Activation(fn(&Ops, Tensor) -> Result<Tensor>);
 
 /// `down(activation(up(x)))`.
 pub(crate) struct FeedForward {
@@ -15,10 +16,10 @@ pub(crate) struct FeedForward {
 }
 
 /// `down(activation(gate(x)) * up(x))`.
-pub(crate) struct GatedMlp {
-    pub inputs: Pair,
-    pub activation: Activation,
-    pub down: Linear,
+pub struct GatedMlp {
+    pub(crate) inputs: Pair,
+    pub(crate) activation: Activation,
+    pub(crate) down: Linear,
 }
 
 /// The layers that give a gate and what it gates.
@@ -31,7 +32,7 @@ pub(crate) enum Pair {
 
 impl Activation {
     /// By its name in transformers.
-    pub fn named(name: &str) -> Result<Self> {
+    pub(crate) fn named(name: &str) -> Result<Self> {
         Ok(Self(match name {
             "silu" | "swish" => |b, x| b.silu(x),
             "gelu" | "gelu_python" => |b, x| b.gelu(x),
@@ -52,7 +53,7 @@ impl Activation {
         }))
     }
 
-    pub fn apply(self, b: &Ops, x: Tensor) -> Result<Tensor> {
+    pub(crate) fn apply(self, b: &Ops, x: Tensor) -> Result<Tensor> {
         self.0(b, x)
     }
 }
@@ -69,7 +70,7 @@ pub(crate) fn soft_cap(b: &Ops, x: Tensor, cap: f64) -> Result<Tensor> {
 
 impl Weights {
     /// From the layers that `at` has under the names of its gate, its up and its down projection.
-    pub fn gated_mlp(
+    pub(crate) fn gated_mlp(
         &self,
         at: &str,
         names: [&str; 3],

@@ -1,10 +1,27 @@
-//! Layers: plain structs that load from a checkpoint's [`Weights`], and build with [`Ops`].
+//! Layers for a language model of your own: they load from a checkpoint, and build with [`Ops`].
 //!
-//! Tensors are `[batch, tokens, features]`.
+//! Give [`Compiler::decoder`](crate::Compiler::decoder) a function from a [`Reader`] to a
+//! [`Decoder`]. This one is Llama:
+//!
+//! ```no_run
+//! use aten_mlx::nn::{Decoder, Reader};
+//!
+//! fn llama(model: &Reader) -> aten_mlx::Result<Decoder> {
+//!     let (rope, activation) = (model.rope()?, model.activation("hidden_act")?);
+//!     model.decoder(|layer| {
+//!         let attention = model.self_attention(layer, &rope, [false; 4])?;
+//!         model.block(layer, attention, model.mlp(layer, activation, false)?)
+//!     })
+//! }
+//!
+//! aten_mlx::Compiler::new().decoder(llama).compile("checkpoint/")?.save_folder("app/")?;
+//! # Ok::<(), aten_mlx::Error>(())
+//! ```
 
 mod attention;
 mod block;
 mod conversation;
+pub(crate) mod decoder;
 mod experts;
 mod image;
 mod linear;
@@ -19,37 +36,50 @@ mod recurrent;
 mod relative;
 mod rope;
 mod selective;
+pub(crate) mod settings;
 mod state;
 mod weights;
 
-pub(crate) use self::attention::{Attention, Heads, Projections};
-pub(crate) use self::block::{Block, Residual};
+pub use self::attention::Attention;
+pub(crate) use self::attention::{Heads, Projections};
+pub use self::block::{Block, Residual};
 pub(crate) use self::conversation::Conversation;
+pub use self::decoder::{Decoder, Reader};
 pub(crate) use self::experts::Experts;
 pub(crate) use self::image::{Axes, Image, Images, Seen, TwoWay};
-pub(crate) use self::linear::{Convolution, Embedding, Linear};
+pub use self::linear::Linear;
+pub(crate) use self::linear::{Convolution, Embedding};
 pub(crate) use self::lstm::Lstm;
 pub(crate) use self::mel::Mel;
-pub(crate) use self::mlp::{Activation, FeedForward, GatedMlp, Pair, soft_cap, swish};
-pub(crate) use self::norm::{Norm, Normalize};
+pub use self::mlp::{Activation, GatedMlp};
+pub(crate) use self::mlp::{FeedForward, Pair, soft_cap, swish};
+pub use self::norm::Norm;
+pub(crate) use self::norm::Normalize;
 pub(crate) use self::padding::{Pooling, token_at};
 pub(crate) use self::patches::{
     Patches, Taps, antialiased_taps, corner_taps, cubic_taps, resized_grid,
 };
 pub(crate) use self::recurrent::{CausalConvolution, DeltaRule};
-pub(crate) use self::rope::{ORIGINAL, Rope};
+pub(crate) use self::rope::ORIGINAL;
+pub use self::rope::Rope;
 pub(crate) use self::selective::StateSpace;
 pub(crate) use self::state::State;
-pub(crate) use self::weights::{Tensors, Weights, left_over};
+pub use self::weights::Weights;
+pub(crate) use self::weights::{Tensors, left_over};
 use crate::base::size::shape;
-use crate::front::checkpoint::Parameter;
+pub use crate::front::checkpoint::{Config, Parameter};
 use crate::ir::Role;
 use crate::{DType, Ops, Result, Size, Tensor};
 
 /// The axis of tokens.
 pub(crate) const TIME: usize = 1;
 
-pub(crate) trait Layer {
+/// A part of a model, from `[batch, tokens, features]` to the same.
+///
+/// It is built once, and run on any part of a conversation, so it must treat each token alone. Only
+/// [`Attention`] remembers earlier ones.
+pub trait Layer {
+    /// Adds its ops to the program.
     fn forward(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor>;
 }
 
@@ -72,48 +102,49 @@ pub(crate) fn function(forward: impl Fn(&Ops, Tensor, &Call) -> Result<Tensor>) 
     Function(forward)
 }
 
-/// What layers know of the call that they are built for.
+/// What a layer is told of the call that it is built for. Hand it on to the layers inside.
 #[derive(Clone, Copy)]
-pub(crate) struct Call<'a> {
+pub struct Call<'a> {
     /// The type that the model computes in.
-    pub dtype: DType,
-    pub tokens: Option<Tensor>,
+    pub(crate) dtype: DType,
+    pub(crate) tokens: Option<Tensor>,
     /// Without one, a call stands alone.
-    pub state: Option<&'a State>,
+    pub(crate) state: Option<&'a State>,
     /// In a call that stands alone, which tokens are no padding.
-    pub mask: Option<Tensor>,
+    pub(crate) mask: Option<Tensor>,
     /// Whether, in such a call, a token sees no later one.
-    pub is_causal: bool,
+    pub(crate) is_causal: bool,
     /// What such a call's attention adds to its scores.
-    pub score_bias: Option<Tensor>,
+    pub(crate) score_bias: Option<Tensor>,
     /// Which of a pair of texts each token is of.
-    pub types: Option<Tensor>,
+    pub(crate) types: Option<Tensor>,
     /// What cross attention attends to.
-    pub source: Option<Tensor>,
+    pub(crate) source: Option<Tensor>,
     /// Within a mixture, each token's experts.
-    pub experts: Option<Tensor>,
+    pub(crate) experts: Option<Tensor>,
     /// How many of the last tokens are read from here on, unless it is all. A layer may drop the rest.
-    pub rows: Option<&'a Size>,
+    pub(crate) rows: Option<&'a Size>,
 }
 
 impl Call<'_> {
-    pub fn new(dtype: DType) -> Self {
+    pub(crate) fn new(dtype: DType) -> Self {
         let (tokens, state, mask, is_causal, score_bias, types, source, experts, rows) =
             Default::default();
         Self { dtype, tokens, state, mask, is_causal, score_bias, types, source, experts, rows }
     }
 
-    /// A tensor that is never quantised, in the model's type.
+    /// A tensor from [`Weights::tensor`], in the model's type. It is never quantised.
     pub fn table(&self, b: &Ops, parameter: &Parameter) -> Result<Tensor> {
         b.weight(parameter, Role::Table, self.dtype)
     }
 
     /// The image that the tokens are, if they are one.
-    pub fn seen(&self) -> Option<&Seen> {
+    pub(crate) fn seen(&self) -> Option<&Seen> {
         self.state?.seen.as_ref()
     }
 
-    /// The tokens that are read.
+    /// The last tokens of `x`, whose results are read. [`Attention`] gives only those, so cut whatever
+    /// you combine with its result.
     pub fn cut(&self, b: &Ops, x: Tensor) -> Result<Tensor> {
         let length = b.size(x, TIME)?;
         self.rows.map_or(Ok(x), |rows| b.narrow(x, TIME, &length - rows, length))

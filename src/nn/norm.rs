@@ -5,28 +5,30 @@ use crate::front::checkpoint::Parameter;
 use crate::ir::Role;
 use crate::{DType, Ops, Result, Tensor};
 
+/// RMSNorm or LayerNorm.
 #[derive(Clone, Default)]
-pub(crate) struct Norm {
-    pub weight: Option<Parameter>,
-    pub bias: Option<Parameter>,
+pub struct Norm {
+    pub(crate) weight: Option<Parameter>,
+    pub(crate) bias: Option<Parameter>,
     /// What is added to the weight.
-    pub offset: f64,
-    pub epsilon: f64,
+    pub(crate) offset: f64,
+    pub(crate) epsilon: f64,
     /// Whether the mean is taken away first, as by LayerNorm.
-    pub is_centered: bool,
+    pub(crate) is_centered: bool,
     /// Whether its results outgrow float16, and so are float32, as is all up to the next norm.
-    pub is_wide: bool,
+    pub(crate) is_wide: bool,
 }
 
 /// Scales each vector to a length of 1, in float32.
 pub(crate) struct Normalize;
 
 impl Weights {
-    pub fn rms_norm(&self, at: &str, width: usize, epsilon: f64) -> Result<Norm> {
+    pub(crate) fn rms_norm(&self, at: &str, width: usize, epsilon: f64) -> Result<Norm> {
         let weight = Some(self.tensor(&format!("{at}.weight"), &[width])?);
         Ok(Norm { weight, epsilon, ..Norm::default() })
     }
 
+    /// Takes `{at}.weight`, and perhaps `{at}.bias`.
     pub fn layer_norm(&self, at: &str, width: usize, epsilon: f64, has_bias: bool) -> Result<Norm> {
         let bias = self.bias(at, &[width], has_bias)?;
         Ok(Norm { bias, is_centered: true, ..self.rms_norm(at, width, epsilon)? })

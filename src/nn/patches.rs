@@ -20,7 +20,7 @@ pub(crate) struct Patches {
 pub(crate) type Taps = fn(usize, usize, usize) -> Vec<(usize, f32)>;
 
 impl Weights {
-    pub fn patches(&self, at: &str, shape: [usize; 4], has_bias: bool) -> Result<Patches> {
+    pub(crate) fn patches(&self, at: &str, shape: [usize; 4], has_bias: bool) -> Result<Patches> {
         let ([width, channels, rows, columns], name) = (shape, format!("{at}.weight"));
         // MLX saves a convolution's channels last.
         let turned = [width, rows, columns, channels];

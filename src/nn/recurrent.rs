@@ -28,7 +28,7 @@ pub(crate) struct DeltaRule {
 
 impl Weights {
     /// The weight may have its axis of 1 anywhere, or not at all.
-    pub fn causal_convolution(
+    pub(crate) fn causal_convolution(
         &self,
         at: &str,
         [width, taps]: [usize; 2],

@@ -16,7 +16,7 @@ pub(crate) struct RelativeAttention {
 }
 
 impl Weights {
-    pub fn relative_attention(
+    pub(crate) fn relative_attention(
         &self,
         at: &str,
         [heads, width]: [usize; 2],

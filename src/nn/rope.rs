@@ -16,24 +16,25 @@ pub(crate) const ORIGINAL: &str = "original_max_position_embeddings";
 /// No head is near this wide, and a table is made before its weights are seen.
 const MAX_WIDTH: usize = 1 << 16;
 
+/// A rotary position embedding.
 #[derive(Clone)]
-pub(crate) struct Rope {
+pub struct Rope {
     /// How many features of a head are turned.
-    pub width: usize,
+    pub(crate) width: usize,
     base: f64,
     /// For each pair, what its position is divided by, unless those are plain powers of the base.
     divisors: Option<Vec<f32>>,
     /// Multiplies the turned features of queries and keys.
     magnitude: f64,
     /// The length past which the angles are others, which a cache could not follow.
-    pub limit: Option<usize>,
+    pub(crate) limit: Option<usize>,
     /// Of an image's patches, as [`Self::of_patches`] takes them.
     angles: Option<(Arc<[f32]>, usize)>,
 }
 
 impl Rope {
     /// The settings of a model that has one kind of rope, with those that stand beside them.
-    pub fn settings(config: &Config) -> Result<Settings> {
+    pub(crate) fn settings(config: &Config) -> Result<Settings> {
         let old = config.opt::<Settings>("rope_scaling")?.filter(|old| !old.is_empty());
         let mut settings = old.or(config.opt("rope_parameters")?).unwrap_or_default();
         for key in [BASE, SHARE] {
@@ -46,7 +47,7 @@ impl Rope {
     }
 
     /// For a model that is made for `longest` tokens.
-    pub fn new(settings: Settings, head_width: usize, longest: f64) -> Result<Self> {
+    pub(crate) fn new(settings: Settings, head_width: usize, longest: f64) -> Result<Self> {
         let config = Config::new(settings);
         let rope = Self::scaled(&config, head_width, longest).within(|| "rope")?;
         config.ignore(ORIGINAL);
@@ -60,7 +61,7 @@ impl Rope {
 
     /// From an angle for each patch and pair. A head has so many `parts`, and in each of them a feature
     /// of the first half pairs with one of the second.
-    pub fn of_patches(angles: Vec<f32>, width: usize, parts: usize) -> Self {
+    pub(crate) fn of_patches(angles: Vec<f32>, width: usize, parts: usize) -> Self {
         let angles = Some((angles.into(), parts));
         Self { width, base: 1.0, divisors: None, magnitude: 1.0, limit: None, angles }
     }

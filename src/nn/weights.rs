@@ -11,10 +11,11 @@ use crate::{DType, Error, Result};
 
 pub(crate) type Tensors = BTreeMap<String, Parameter>;
 
-pub(crate) struct Weights {
+/// A checkpoint's tensors, each of which can be taken once. None is read until the file is written.
+pub struct Weights {
     unread: RefCell<Tensors>,
     /// What the checkpoint puts before the names.
-    pub prefix: &'static str,
+    pub(crate) prefix: &'static str,
     /// Of the matrices so far. Norms and routers are often stored wider than a model computes.
     widest: Cell<Option<DType>>,
     /// For codes that have no type of their own.
@@ -22,20 +23,20 @@ pub(crate) struct Weights {
 }
 
 impl Weights {
-    pub fn new(tensors: Tensors, prefix: &'static str) -> Self {
+    pub(crate) fn new(tensors: Tensors, prefix: &'static str) -> Self {
         let any_type = tensors.values().find_map(Parameter::dtype);
         Self { unread: tensors.into(), prefix, widest: None.into(), any_type }
     }
 
-    pub fn shape(&self, name: &str) -> Option<Vec<usize>> {
+    pub(crate) fn shape(&self, name: &str) -> Option<Vec<usize>> {
         self.unread.borrow().get(name).map(Parameter::shape)
     }
 
-    pub fn has(&self, name: &str) -> bool {
+    pub(crate) fn has(&self, name: &str) -> bool {
         self.unread.borrow().contains_key(name)
     }
 
-    /// Spells a part of the names in another way.
+    /// Replaces `from` by `to` in every name.
     pub fn rename(&self, from: &str, to: &str) -> Result<()> {
         for (name, tensor) in self.unread.take() {
             let twin = self.unread.borrow_mut().insert(name.replace(from, to), tensor);
@@ -44,7 +45,7 @@ impl Weights {
         Ok(())
     }
 
-    /// Takes a tensor of real numbers.
+    /// Takes a tensor of this shape, for [`Call::table`](super::Call::table).
     pub fn tensor(&self, name: &str, shape: &[usize]) -> Result<Parameter> {
         let mut tensor = self.take(name)?;
         if let Some(layer) = name.strip_suffix("weight")
@@ -62,27 +63,27 @@ impl Weights {
     }
 
     /// Takes one whose type counts towards the model's.
-    pub fn matrix(&self, name: &str, shape: &[usize]) -> Result<Parameter> {
+    pub(crate) fn matrix(&self, name: &str, shape: &[usize]) -> Result<Parameter> {
         let tensor = self.tensor(name, shape)?;
         self.widest
             .update(|so_far| so_far.into_iter().chain(tensor.dtype()).reduce(DType::promote));
         Ok(tensor)
     }
 
-    pub fn bytes(&self, name: &str, shape: &[usize]) -> Result<Parameter> {
+    pub(crate) fn bytes(&self, name: &str, shape: &[usize]) -> Result<Parameter> {
         let tensor = with_shape(self.take(name)?, shape)?;
         ensure!(tensor.data.dtype() == DType::U8, invalid!("{:?} is not uint8", tensor.name));
         Ok(tensor)
     }
 
-    /// Sets aside the tensors that match a pattern.
+    /// Sets aside the tensors whose names match a pattern, in which `*` stands for any text.
     pub fn ignore(&self, pattern: &str) {
         let pattern = WildMatch::new(pattern);
         self.unread.borrow_mut().retain(|name, _| !pattern.matches(name));
     }
 
     /// Gives the type that the model is stored in.
-    pub fn finish(&self) -> Result<DType> {
+    pub(crate) fn finish(&self) -> Result<DType> {
         if let Some(tensor) = self.unread.borrow().values().next() {
             return Err(left_over(&tensor.name));
         }

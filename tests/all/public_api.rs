@@ -1,10 +1,10 @@
-//! Pins the public API, as read from the source: `lib.rs`'s exports and their `impl` blocks.
+//! Pins the public API, as read from the source: the exports of `lib.rs` and `nn`, and their `impl` blocks.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use quote::ToTokens;
-use syn::{ImplItem, Item, UseTree, Visibility};
+use syn::{ImplItem, Item, Visibility};
 
 use crate::support::in_crate;
 
@@ -26,8 +26,8 @@ fn the_public_api_is_as_recorded() {
 
 #[derive(Default)]
 struct Source {
-    /// The top-level module of each exported name.
-    exports: BTreeMap<String, String>,
+    /// The path of each export, by its top-level module and its name.
+    exports: BTreeMap<(String, String), String>,
     /// Every item, after its top-level module.
     items: Vec<(String, Item)>,
     /// The names of types that are not exported.
@@ -50,7 +50,7 @@ impl Source {
                 Item::Enum(it) => text(&it.ident),
                 _ => continue,
             };
-            if source.exports.get(&name) != Some(module) {
+            if !source.exports.contains_key(&(module.clone(), name.clone())) {
                 source.private.insert(name);
             }
         }
@@ -67,34 +67,47 @@ impl Source {
         if path.extension().is_none_or(|extension| extension != "rs") {
             return;
         }
+        let is_nn = path.ends_with("nn/mod.rs");
         for item in syn::parse_file(&std::fs::read_to_string(path).unwrap()).unwrap().items {
             match &item {
-                Item::Use(export) if module == "lib" && is_pub(&export.vis) => {
-                    let UseTree::Path(from) = &export.tree else { panic!("{}", text(export)) };
-                    let path = text(&from.tree);
-                    let names = words(path.rsplit("::").next().unwrap());
-                    self.exports.extend(names.into_iter().map(|name| (name, text(&from.ident))));
+                Item::Use(export) if (module == "lib" || is_nn) && is_pub(&export.vis) => {
+                    let path = text(&export.tree).replace("crate::", "").replace("self", "nn");
+                    let (home, names) = (&words(&path)[0], path.rsplit("::").next().unwrap());
+                    for name in words(names) {
+                        let shown = format!("{}{name}", if is_nn { "nn::" } else { "" });
+                        self.exports.insert((home.clone(), name), shown);
+                    }
                 }
-                Item::Mod(it) if module == "lib" => assert!(!is_pub(&it.vis), "{}", text(it)),
+                Item::Struct(syn::ItemStruct { vis, ident, .. })
+                | Item::Trait(syn::ItemTrait { vis, ident, .. })
+                    if is_nn && is_pub(vis) =>
+                {
+                    self.exports.insert(("nn".into(), text(ident)), format!("nn::{ident}"));
+                }
+                Item::Mod(it) if module == "lib" && it.ident != "nn" || is_nn => {
+                    assert!(!is_pub(&it.vis), "{}", text(it));
+                }
                 _ => {}
             }
             self.items.push((module.into(), item));
         }
     }
 
-    /// Whether `name` means an exported item in this module, and not a private namesake.
-    fn is_exported(&self, module: &str, name: &str) -> bool {
-        self.exports.get(name).is_some_and(|home| home == module || !self.private.contains(name))
+    /// The export that `name` means in this module, unless it means a private namesake.
+    fn export(&self, module: &str, name: &str) -> Option<&String> {
+        let other = || self.exports.iter().find(|((_, own), _)| own == name).map(|it| it.1);
+        let own = self.exports.get(&(module.into(), name.into()));
+        own.or_else(|| other().filter(|_| !self.private.contains(name)))
     }
 
     fn describe(&self) -> String {
-        let mut lines: BTreeSet<String> = self.exports.keys().cloned().collect();
+        let mut lines: BTreeSet<String> = self.exports.values().cloned().collect();
         // The macros that write an exported type's methods, by module and name.
         let mut macros = BTreeMap::<(&str, String), String>::new();
         for (module, item) in &self.items {
             let mut add = |name: &str, line: String| {
-                if self.is_exported(module, name) {
-                    lines.insert(format!("{name}: {line}"));
+                if let Some(path) = self.export(module, name) {
+                    lines.insert(format!("{path}: {line}"));
                 }
             };
             match item {
@@ -113,7 +126,7 @@ impl Source {
                     if let Some((_, path, _)) = &it.trait_ {
                         let line = format!("impl{} {}", text(&it.generics), text(path));
                         let is_private = |word: &String| {
-                            self.private.contains(word) && !self.is_exported(module, word)
+                            self.private.contains(word) && self.export(module, word).is_none()
                         };
                         if !words(&line).iter().any(is_private) {
                             add(&name, line);
@@ -135,7 +148,7 @@ impl Source {
                         let words = words(&body);
                         let owner = words.windows(2).find_map(|pair| {
                             let is_impl = ["impl", "for"].contains(&&*pair[0])
-                                && self.exports.get(&pair[1]) == Some(module);
+                                && self.exports.contains_key(&(module.clone(), pair[1].clone()));
                             let inherited = macros.get(&(module, pair[0].clone())).cloned();
                             if is_impl { Some(pair[1].clone()) } else { inherited }
                         });

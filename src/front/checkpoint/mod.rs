@@ -18,9 +18,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) use self::adapter::Adapter;
-pub(crate) use self::config::{Config, Settings};
+pub use self::config::Config;
+pub(crate) use self::config::Settings;
 pub(crate) use self::modules::Module;
-pub(crate) use self::parameter::{Extras, Packing, Parameter};
+pub use self::parameter::Parameter;
+pub(crate) use self::parameter::{Extras, Packing};
 pub(crate) use self::safetensors::SafetensorsFile;
 use crate::Result;
 use crate::base::error::{Within, ensure, invalid, reading};

@@ -8,15 +8,16 @@ use crate::{DType, Quantization, Result};
 
 const E2M1: [f32; 8] = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0];
 
+/// A checkpoint's tensor, still unread.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Parameter {
-    pub name: Arc<str>,
+pub struct Parameter {
+    pub(crate) name: Arc<str>,
     /// The values, or else their codes in uint32 words.
-    pub data: Weight,
-    pub packing: Option<Packing>,
+    pub(crate) data: Weight,
+    pub(crate) packing: Option<Packing>,
     /// The type that the checkpoint means, where its tables are computed in a wider one.
-    pub meant: Option<DType>,
-    pub extras: Extras,
+    pub(crate) meant: Option<DType>,
+    pub(crate) extras: Extras,
 }
 
 /// What turns each group of codes along the last axis into values, in MLX's terms.
@@ -41,11 +42,11 @@ pub(crate) struct Extras {
 }
 
 impl Parameter {
-    pub fn new(name: &str, data: Weight) -> Self {
+    pub(crate) fn new(name: &str, data: Weight) -> Self {
         Self { name: name.into(), data, packing: None, meant: None, extras: Extras::default() }
     }
 
-    pub fn packed(
+    pub(crate) fn packed(
         name: &str,
         Quantized { codes, scales, biases }: Quantized,
         format: Quantization,
@@ -58,7 +59,7 @@ impl Parameter {
     }
 
     /// The shape of the values.
-    pub fn shape(&self) -> Vec<usize> {
+    pub(crate) fn shape(&self) -> Vec<usize> {
         let mut shape = self.data.shape().to_vec();
         if let (Some(packing), Some(words)) = (&self.packing, shape.last_mut()) {
             *words = *words * 32 / packing.bits;
@@ -67,23 +68,23 @@ impl Parameter {
     }
 
     /// The type of the values, where the format says.
-    pub fn dtype(&self) -> Option<DType> {
+    pub(crate) fn dtype(&self) -> Option<DType> {
         let typed = self.packing.as_ref().map_or(&self.data, |packing| &packing.scales);
         self.meant.or(Some(typed.dtype()).filter(|dtype| dtype.is_float()))
     }
 
     /// The stored matrix alone.
-    pub fn bare(&self) -> Self {
+    pub(crate) fn bare(&self) -> Self {
         Self { extras: Extras::default(), ..self.clone() }
     }
 
     /// The same tensor with other values, which are plain.
-    pub fn holding(&self, values: Weight) -> Self {
+    pub(crate) fn holding(&self, values: Weight) -> Self {
         Self { meant: self.dtype(), ..Self::new(&self.name, values) }
     }
 
     /// What it stands for, as floats that are computed as they are read.
-    pub fn values(&self) -> Result<Weight> {
+    pub(crate) fn values(&self) -> Result<Weight> {
         let mut values = self.data.clone();
         if let Some(Packing { scales, biases, mode, bits, .. }) = &self.packing {
             let codes = values.unpack(*bits)?;
@@ -155,17 +156,17 @@ impl Parameter {
     }
 
     /// Moves whole rows, or whole groups within them: `change` must leave the last axis its size.
-    pub fn map_rows(&self, change: impl Fn(&Weight) -> Result<Weight>) -> Result<Self> {
+    pub(crate) fn map_rows(&self, change: impl Fn(&Weight) -> Result<Weight>) -> Result<Self> {
         self.rebuilt(|_, table| change(table))
     }
 
     /// The same rows under other leading axes.
-    pub fn with_rows(&self, rows: &[usize]) -> Result<Self> {
+    pub(crate) fn with_rows(&self, rows: &[usize]) -> Result<Self> {
         self.map_rows(|table| table.reshape(&[rows, &[table.width()]].concat()))
     }
 
     /// Swaps the last two of two or three axes.
-    pub fn transposed(&self) -> Result<Self> {
+    pub(crate) fn transposed(&self) -> Result<Self> {
         let turn =
             |it: &Weight| it.permute(if it.shape().len() == 3 { &[0, 2, 1] } else { &[1, 0][..] });
         if self.packing.is_some() || self.extras.factors.is_some() {
@@ -179,7 +180,7 @@ impl Parameter {
     }
 
     /// Joins parts of one width along their first axis. There must be at least one.
-    pub fn concat(name: &str, parts: &[Self]) -> Result<Self> {
+    pub(crate) fn concat(name: &str, parts: &[Self]) -> Result<Self> {
         let first = &parts[0];
         for part in parts {
             ensure!(
@@ -210,7 +211,7 @@ impl Parameter {
     }
 
     /// Whether the two hold the same values in the same form. This may read both.
-    pub fn is_copy_of(&self, other: &Self) -> Result<bool> {
+    pub(crate) fn is_copy_of(&self, other: &Self) -> Result<bool> {
         let is_alike = self.format() == other.format() && self.shape() == other.shape();
         let mut pairs =
             self.tables().into_iter().flatten().zip(other.tables().into_iter().flatten());

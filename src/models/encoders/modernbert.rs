@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use super::reader::activation;
-use crate::models::decoder::{FULL, SLIDING};
+use crate::nn::decoder::{FULL, SLIDING};
 
 pub(super) const FAMILY: Family = Family {
     types: &["modernbert"],
@@ -24,7 +24,7 @@ fn load(model: &Reader) -> Result<Vec<Tower>> {
     let (stack, inner) = (model.stack(config)?, config.size("intermediate_size")?);
     let (width, heads, longest) =
         (stack.width, stack.heads, config.size("max_position_embeddings")?);
-    let epsilon = crate::models::settings::epsilon(config, "norm_eps")?;
+    let epsilon = crate::nn::settings::epsilon(config, "norm_eps")?;
     let norm = |at: &str| model.layer_norm(at, width, epsilon, config.flag("norm_bias")?);
     let step = config.size("global_attn_every_n_layers")?;
     let usual =

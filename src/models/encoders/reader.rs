@@ -9,7 +9,7 @@ use super::prelude::*;
 use crate::base::error::{internal, over_limit};
 use crate::front::checkpoint::Checkpoint;
 use crate::models::Constants;
-use crate::models::settings::{HARMLESS, MAX_LAYERS, epsilon};
+use crate::nn::settings::{HARMLESS, MAX_LAYERS, epsilon};
 
 /// Settings of heads and of training, and what older releases of transformers saved.
 const UNUSED: &str = "tie_* output_past sbert_* sentence_transformers initializer_* *drop* label* \

@@ -80,7 +80,7 @@ pub(super) struct Family {
     pub spellings: &'static str,
     /// What transformers takes for the settings that are left out, as JSON.
     pub defaults: &'static str,
-    pub load: fn(&Reader) -> Result<Decoder>,
+    pub load: super::Load,
     pub gguf: Gguf,
 }
 
@@ -101,8 +101,8 @@ mod prelude {
     pub(super) use super::Family;
     pub(super) use crate::base::error::{ensure, invalid, unsupported};
     pub(super) use crate::front::checkpoint::{Config, Packing, Parameter, Settings};
-    pub(super) use crate::models::decoder::{Decoder, FULL, PROJECTIONS, Reader, SLIDING};
     pub(super) use crate::models::gguf::{Gguf, Names, Translation, regroup};
+    pub(super) use crate::nn::decoder::{Decoder, FULL, PROJECTIONS, Reader, SLIDING};
     pub(super) use crate::nn::*;
     pub(super) use crate::{DType, Ops, Result, Size, Tensor};
 }

@@ -3,7 +3,7 @@
 use crate::base::error::{ensure, invalid, over_limit};
 use crate::front::checkpoint::Config;
 use crate::ir::Role;
-use crate::models::settings::{HARMLESS, MAX_LAYERS};
+use crate::nn::settings::{HARMLESS, MAX_LAYERS};
 use crate::nn::*;
 use crate::{DType, Ops, Result};
 

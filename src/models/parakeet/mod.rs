@@ -7,11 +7,11 @@ mod transducer;
 use self::conformer::Conformer;
 use self::features::{FEWEST_FRAMES, Features};
 use self::transducer::Transducer;
-use super::settings::HARMLESS;
 use super::{Constants, Method, Model, Request, Role};
 use crate::base::error::{ensure, invalid};
 use crate::base::size::{Shape, shape};
 use crate::front::checkpoint::{Checkpoint, Config};
+use crate::nn::settings::HARMLESS;
 use crate::nn::*;
 use crate::{DType, Ops, Result, Tensor};
 

@@ -3,7 +3,7 @@
 use crate::base::error::{ensure, over_limit, unsupported};
 use crate::base::size::shape;
 use crate::front::checkpoint::Config;
-use crate::models::settings::MAX_LAYERS;
+use crate::nn::settings::MAX_LAYERS;
 use crate::nn::*;
 use crate::{Constant, DType, Ops, Result};
 

@@ -1,7 +1,7 @@
 //! Mistral 3: Pixtral's patches at any size, merged in squares. A token ends each row.
 
 use super::prelude::*;
-use crate::models::decoder::PROJECTIONS;
+use crate::nn::decoder::PROJECTIONS;
 
 pub(super) const FAMILY: Family = Family {
     types: &["mistral3"],

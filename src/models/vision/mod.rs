@@ -83,7 +83,7 @@ mod prelude {
     pub(super) use crate::base::error::{ensure, invalid, unsupported};
     pub(super) use crate::base::size::shape;
     pub(super) use crate::models::encoders::{Stack, activation, with_defaults};
-    pub(super) use crate::models::settings::epsilon;
+    pub(super) use crate::nn::settings::epsilon;
     pub(super) use crate::nn::*;
     pub(super) use crate::{DType, Ops, Result, Tensor};
 }

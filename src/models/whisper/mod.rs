@@ -5,10 +5,10 @@ mod prompt;
 
 use self::mel::Mel;
 use super::Model;
-use super::settings::{HARMLESS, MAX_LAYERS};
 use super::tasks::{Listener, Transcribe};
 use crate::base::error::{Within, ensure, invalid, over_limit};
 use crate::front::checkpoint::{Checkpoint, Config, Parameter};
+use crate::nn::settings::{HARMLESS, MAX_LAYERS};
 use crate::nn::*;
 use crate::{Ops, Result, Size, Tensor};
 

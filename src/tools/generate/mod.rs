@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use self::model::Model;
-use self::prompt::{Message, Prompter};
+use self::prompt::{Message, Prompt, Prompter};
 pub use self::speech::{Transcriber, TranscriptFormat};
 use crate::base::error::{Within, ensure, invalid};
 use crate::base::sampling;
@@ -33,7 +33,10 @@ pub struct Generator {
     system: Option<String>,
     images: Vec<Array>,
     max_tokens: usize,
-    temperature: f64,
+    temperature: Option<f64>,
+    is_sampling: bool,
+    /// The turns of [`Self::reply`] so far.
+    turns: Vec<Message>,
     random: fastrand::Rng,
 }
 
@@ -50,6 +53,8 @@ pub struct Generation {
     pub tokens: Vec<u32>,
     /// How many of those took a pass over the weights. With lookahead, a right guess takes none.
     pub passes: usize,
+    /// How many of the prompt's tokens were in the cache.
+    reused: usize,
     prompt_time: Duration,
     /// Of the calls after the prompt's, which gave the first token.
     decode_time: Duration,
@@ -73,7 +78,9 @@ impl Generator {
             system: None,
             images: Vec::new(),
             max_tokens: 256,
-            temperature: 0.0,
+            temperature: None,
+            is_sampling: false,
+            turns: Vec::new(),
             random,
         })
     }
@@ -84,7 +91,7 @@ impl Generator {
         Self { system: Some(text.into()), ..self }
     }
 
-    /// Adds a JPEG, PNG or WebP image to go before each prompt. The model must have been compiled
+    /// Adds a JPEG, PNG or WebP image to go before each prompt, or the first turn. The model must have been compiled
     /// with [`Compiler::vision`](crate::Compiler::vision).
     pub fn image(mut self, path: impl AsRef<Path>) -> Result<Self> {
         let pixels = self.prompter.pixels(|_| images::read(path.as_ref()));
@@ -101,7 +108,14 @@ impl Generator {
     /// Samples at this temperature. At 0, the default, the likeliest token is taken.
     #[must_use]
     pub fn temperature(self, temperature: f64) -> Self {
-        Self { temperature, ..self }
+        Self { temperature: Some(temperature), ..self }
+    }
+
+    /// Samples as the folder's `generation_config.json` says, by `temperature`, `top_k`, `top_p`,
+    /// `min_p` and `repetition_penalty`. [`Self::temperature`] overrules the first.
+    #[must_use]
+    pub fn sample(self, sample: bool) -> Self {
+        Self { is_sampling: sample, ..self }
     }
 
     /// Makes sampling repeatable.
@@ -116,15 +130,55 @@ impl Generator {
     pub fn generate(
         &mut self,
         prompt: &str,
-        mut on_text: impl FnMut(&str) -> Result<()>,
+        on_text: impl FnMut(&str) -> Result<()>,
+    ) -> Result<Generation> {
+        self.model.held = Prompt::default();
+        self.answer(&self.opening(prompt), on_text)
+    }
+
+    /// Answers the next message of one conversation, and passes the model only what its cache lacks.
+    /// It needs a chat template. A turn that fails is forgotten.
+    pub fn reply(
+        &mut self,
+        message: &str,
+        on_text: impl FnMut(&str) -> Result<()>,
     ) -> Result<Generation> {
         ensure!(
-            (0.0..f64::INFINITY).contains(&self.temperature),
-            invalid!("the temperature must be finite and 0 or more, not {}", self.temperature)
+            !self.prompter.completes(),
+            invalid!(
+                "the model has no chat template, so it cannot take turns; use `aten-mlx generate`"
+            )
         );
+        let mut turns = match self.turns.is_empty() {
+            true => self.opening(message),
+            false => [&self.turns[..], &[Message::new("user", message)]].concat(),
+        };
+        let answer = self.answer(&turns, on_text)?;
+        turns.push(Message::new("assistant", answer.text.trim_start_matches(' ')));
+        self.turns = turns;
+        Ok(answer)
+    }
+
+    fn opening(&self, prompt: &str) -> Vec<Message> {
         let system = self.system.iter().map(|text| Message::new("system", text));
-        let question = Message { images: self.images.clone(), ..Message::new("user", prompt) };
-        let prompt = self.prompter.prompt(&Vec::from_iter(system.chain([question])))?;
+        system
+            .chain([Message { images: self.images.clone(), ..Message::new("user", prompt) }])
+            .collect()
+    }
+
+    fn answer(
+        &mut self,
+        messages: &[Message],
+        mut on_text: impl FnMut(&str) -> Result<()>,
+    ) -> Result<Generation> {
+        let own = self.is_sampling.then(|| self.prompter.sampling()).transpose()?;
+        let temperature =
+            self.temperature.unwrap_or(own.map_or(0.0, |it| it.temperature.unwrap_or(1.0)));
+        ensure!(
+            (0.0..f64::INFINITY).contains(&temperature),
+            invalid!("the temperature must be finite and 0 or more, not {temperature}")
+        );
+        let prompt = self.prompter.prompt(messages)?;
         // A completion goes on from the prompt's text, so its first space counts.
         let before = if self.prompter.completes() { &prompt.tokens[..] } else { &[] };
         let mut stream = self.prompter.vocabulary.stream(before);
@@ -133,7 +187,7 @@ impl Generator {
             text += &piece;
             if piece.is_empty() { Ok(()) } else { on_text(&piece) }
         };
-        let (mut tokens, mut position, mut passes) = (Vec::new(), 0, 0);
+        let (mut tokens, mut position, mut passes, mut reused) = (Vec::new(), 0, 0, 0);
         let (mut prompt_time, mut decode_time) = (Duration::ZERO, Duration::ZERO);
         let ending = loop {
             if tokens.len() == self.max_tokens {
@@ -143,13 +197,18 @@ impl Generator {
                 break "stopped at the end of the context";
             }
             let start = Instant::now();
-            let (logits, time) = match tokens.last() {
-                None => (self.model.read(&prompt)?, &mut prompt_time),
-                Some(&last) => (self.model.advance(&[last], position)?, &mut decode_time),
+            let (mut logits, time) = match tokens.last() {
+                None => {
+                    let logits;
+                    (logits, reused) = self.model.read(&prompt)?;
+                    (logits, &mut prompt_time)
+                }
+                Some(&last) => (self.model.push(last)?, &mut decode_time),
             };
+            own.iter().for_each(|it| it.narrow(&mut logits, &self.model.held.tokens, temperature));
             position = prompt.tokens.len() + tokens.len();
             passes += usize::from(self.model.made_a_pass());
-            let token = sampling::choose(&logits, self.temperature, &mut self.random)?;
+            let token = sampling::choose(&logits, temperature, &mut self.random)?;
             *time += start.elapsed();
             tokens.push(token);
             if self.model.end_tokens.contains(&token) {
@@ -159,7 +218,16 @@ impl Generator {
         };
         show(stream.held()?)?;
         let prompt_tokens = prompt.tokens;
-        Ok(Generation { text, prompt_tokens, tokens, passes, prompt_time, decode_time, ending })
+        Ok(Generation {
+            text,
+            prompt_tokens,
+            tokens,
+            passes,
+            reused,
+            prompt_time,
+            decode_time,
+            ending,
+        })
     }
 }
 
@@ -175,8 +243,12 @@ impl Display for Generation {
             true => String::new(),
             false => format!(" at {:.2} tokens/s", count as f64 / time.as_secs_f64()),
         };
-        let (given, chosen) = (self.prompt_tokens.len(), self.tokens.len());
-        write!(f, "prompt: {}{}; ", counted(given, "token"), speed(given, self.prompt_time))?;
+        let (given, chosen) = (self.prompt_tokens.len() - self.reused, self.tokens.len());
+        write!(f, "prompt: {}{}", counted(given, "token"), speed(given, self.prompt_time))?;
+        match self.reused {
+            0 => f.write_str("; ")?,
+            reused => write!(f, ", after {reused} in the cache; ")?,
+        }
         let speed = speed(chosen.saturating_sub(1), self.decode_time);
         write!(f, "answer: {}{speed}", counted(chosen, "token"))?;
         if (1..chosen).contains(&self.passes) {

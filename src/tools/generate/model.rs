@@ -16,6 +16,8 @@ pub(in crate::tools) struct Model {
     pub context: usize,
     pub end_tokens: Vec<u32>,
     pub sight: Option<Sight>,
+    /// What its cache holds.
+    pub held: Prompt,
 }
 
 /// What a program says of its images.
@@ -51,7 +53,14 @@ impl Model {
         };
         let context = constant("get_max_context_len")?.first().map_or(usize::MAX, |&n| n as usize);
         let end_tokens = constant("get_eos_ids")?;
-        Ok(Self { program, chunk: chunk as usize, context, end_tokens, sight })
+        Ok(Self {
+            program,
+            chunk: chunk as usize,
+            context,
+            end_tokens,
+            sight,
+            held: Prompt::default(),
+        })
     }
 
     /// Whether the last call read the weights, which one with a guessed token does not.
@@ -59,10 +68,28 @@ impl Model {
         self.program.last_call().products > 0
     }
 
-    /// Starts a conversation, and gives the logits after the prompt.
-    pub fn read(&mut self, prompt: &Prompt) -> Result<Vec<f64>> {
-        let (mut position, mut logits) = (0, Vec::new());
-        for (span, pixels) in &prompt.images {
+    /// Passes what the cache lacks of a prompt. Gives the logits after it, and how much it held.
+    pub fn read(&mut self, prompt: &Prompt) -> Result<(Vec<f64>, usize)> {
+        let shared = prompt.shared_with(&std::mem::take(&mut self.held));
+        let read = match self.read_from(prompt, shared) {
+            // Some files cannot go back that far.
+            Err(_) if shared > 0 => (self.read_from(prompt, 0)?, 0),
+            logits => (logits?, shared),
+        };
+        self.held = prompt.clone();
+        Ok(read)
+    }
+
+    /// Adds a token, and gives the logits after it.
+    pub fn push(&mut self, token: u32) -> Result<Vec<f64>> {
+        let logits = self.advance(&[token], self.held.tokens.len())?;
+        self.held.tokens.push(token);
+        Ok(logits)
+    }
+
+    fn read_from(&mut self, prompt: &Prompt, start: usize) -> Result<Vec<f64>> {
+        let (mut position, mut logits) = (start, Vec::new());
+        for (span, pixels) in prompt.images.iter().filter(|(span, _)| span.start >= start) {
             if position < span.start {
                 self.advance(&prompt.tokens[position..span.start], position)?;
             }
@@ -77,7 +104,7 @@ impl Model {
     }
 
     /// Adds tokens to the cache from position `start` on, and gives the logits after the last.
-    pub fn advance(&mut self, tokens: &[u32], start: usize) -> Result<Vec<f64>> {
+    fn advance(&mut self, tokens: &[u32], start: usize) -> Result<Vec<f64>> {
         let mut logits = Vec::new();
         for (index, chunk) in tokens.chunks(self.chunk).enumerate() {
             let (mut inputs, mut method) = (call(chunk, start + index * self.chunk)?, FORWARD);

@@ -8,6 +8,7 @@ use image::RgbImage;
 
 use super::model::{Model, Sight};
 use crate::base::error::{ensure, invalid, over_limit};
+use crate::base::sampling::Sampling;
 use crate::front::companions::{self, ChatTemplate, Companions};
 use crate::front::images;
 use crate::front::vocabulary::Vocabulary;
@@ -23,13 +24,14 @@ pub(in crate::tools) struct Prompter {
     context: usize,
 }
 
+#[derive(Clone)]
 pub(in crate::tools) struct Message {
     pub role: &'static str,
     pub images: Vec<Array>,
     pub text: String,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(in crate::tools) struct Prompt {
     pub tokens: Vec<u32>,
     /// Each one's place among the tokens, and its pixels.
@@ -39,6 +41,19 @@ pub(in crate::tools) struct Prompt {
 impl Message {
     pub fn new(role: &'static str, text: &str) -> Self {
         Self { role, images: Vec::new(), text: text.into() }
+    }
+}
+
+impl Prompt {
+    /// How many of its first tokens `held` has too. That leaves at least one, and cuts no image.
+    pub fn shared_with(&self, held: &Self) -> usize {
+        let same = self.tokens.iter().zip(&held.tokens).take_while(|(a, b)| a == b).count();
+        let same = same.min(self.tokens.len() - 1);
+        let is_shared = |image: &&(Range<usize>, Array)| {
+            image.0.end <= same && self.images.contains(image) && held.images.contains(image)
+        };
+        let others = self.images.iter().chain(&held.images).filter(|it| !is_shared(it));
+        others.map(|(span, _)| span.start).fold(same, usize::min)
     }
 }
 
@@ -59,6 +74,11 @@ impl Prompter {
     /// Whether the model goes on from a text, for want of a chat template.
     pub fn completes(&self) -> bool {
         self.template.is_none()
+    }
+
+    /// The settings of `generation_config.json`.
+    pub fn sampling(&self) -> Result<Sampling> {
+        companions::parsed(&self.files, "generation_config.json")
     }
 
     pub fn end_token(&self) -> Option<u32> {

@@ -9,6 +9,7 @@ mod probes;
 mod quality;
 #[cfg(feature = "generate")]
 mod sight;
+mod verdict;
 
 use std::fmt::{self, Display, Formatter};
 use std::path::Path;
@@ -61,6 +62,7 @@ pub struct Verification {
     pub uncalibrated_agreement: Option<Agreement>,
     /// What those two were measured on.
     inputs: String,
+    is_quantized: bool,
     unmeasured_layers: usize,
     leads: Vec<Lead>,
 }
@@ -86,6 +88,7 @@ impl Verification {
             agreement,
             uncalibrated_agreement,
             inputs,
+            is_quantized: false,
             unmeasured_layers,
             leads,
         }
@@ -133,6 +136,7 @@ impl Display for Verification {
                 quality::write_uncalibrated(plain, plain.loss() < agreement.loss(), f)?;
             }
         }
+        verdict::write(self, f)?;
         self.leads.iter().try_for_each(|lead| writeln!(f, "\n{lead}"))
     }
 }
@@ -204,7 +208,8 @@ fn image_quality(model: &Model, checkpoint: &Path) -> Result<Option<Quality>> {
 
 fn verify(model: &Model, path: &Path, examples: &[Example]) -> Result<Verification> {
     let (rounded, exact) = (model.options(), &model.options().without_rounding());
-    let mut it = Verification::of(Vec::new());
+    let is_quantized = !rounded.quantization.is_off();
+    let mut it = Verification { is_quantized, ..Verification::of(Vec::new()) };
     if let Role::Encoder(task) = model.method.role {
         if rounded.rounds() || model.pipeline.compiler.measuring.evaluation_text.is_some() {
             let (inputs, all) = Agreement::measure(model, task, examples)?;

@@ -39,7 +39,7 @@ pub(super) fn measure(model: &model::Model, checkpoint: &Path) -> Result<Quality
     })?;
     let prompt =
         prompter.prompt(&[Message { images: vec![pixels], ..Message::new("user", QUESTION) }])?;
-    let (mut logits, mut rows) = ([float.read(&prompt)?, rounded.read(&prompt)?], Vec::new());
+    let (mut logits, mut rows) = ([float.read(&prompt)?.0, rounded.read(&prompt)?.0], Vec::new());
     for position in prompt.tokens.len().. {
         let [exact, given] =
             logits.each_ref().map(|it| Vec::from_iter(it.iter().map(|&x| x as f32)));
@@ -51,7 +51,7 @@ pub(super) fn measure(model: &model::Model, checkpoint: &Path) -> Result<Quality
         {
             break;
         }
-        logits = [float.advance(&[token], position)?, rounded.advance(&[token], position)?];
+        logits = [float.push(token)?, rounded.push(token)?];
     }
     Ok(Quality::of(&rows, 32.0 * bytes / float_bytes))
 }

@@ -1,23 +1,22 @@
 //! `aten-mlx generate`.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use aten_mlx::{Generation, Generator, Result, Transcriber, TranscriptFormat};
+use aten_mlx::{Generation, Result, Transcriber, TranscriptFormat};
 
+use super::answering::{Options, Screen};
 use super::progress::Bar;
 
 const EXAMPLES: &str = "\
 Examples:
-  aten-mlx compile HuggingFaceTB/SmolLM2-135M-Instruct -o smollm2/ --quantize 4w
+  aten-mlx compile HuggingFaceTB/SmolLM2-135M-Instruct -o smollm2/ --quantize 8w
   aten-mlx generate smollm2 --prompt 'What is the capital of France?'
   aten-mlx compile HuggingFaceTB/SmolVLM-256M-Instruct -o smolvlm/ --vision --quantize 8w
   aten-mlx generate smolvlm --image receipt.jpg --prompt 'What is the total?'
   aten-mlx compile openai/whisper-tiny -o whisper/
   aten-mlx generate whisper --audio speech.wav
   aten-mlx generate whisper --audio talk.mp3 --format srt > talk.srt";
-
-const FOR_ANSWERS: [&str; 5] = ["image", "system", "max_tokens", "temperature", "seed"];
 
 /// Let a compiled language model answer a prompt, or a speech model transcribe, on the reference interpreter
 #[derive(clap::Args)]
@@ -34,33 +33,20 @@ pub struct Args {
         required_unless_present = "audio"
     )]
     prompt: Option<String>,
-    /// A JPEG, PNG or WebP image to go before the prompt; repeat it for more
-    #[arg(long, value_name = "FILE")]
-    image: Vec<PathBuf>,
     /// A recording for Whisper or Parakeet to transcribe
-    #[arg(long, value_name = "FILE", conflicts_with_all = FOR_ANSWERS)]
+    #[arg(long, value_name = "FILE", conflicts_with = "answering")]
     audio: Option<PathBuf>,
     /// The recording's language, such as de or german [default: the checkpoint's, or detected]
-    #[arg(long, value_name = "CODE", requires = "audio", conflicts_with_all = FOR_ANSWERS)]
+    #[arg(long, value_name = "CODE", requires = "audio", conflicts_with = "answering")]
     language: Option<String>,
     /// Translate the recording into English
-    #[arg(long, requires = "audio", conflicts_with_all = FOR_ANSWERS)]
+    #[arg(long, requires = "audio", conflicts_with = "answering")]
     translate: bool,
     /// How to write the transcript [default: text]
-    #[arg(long, requires = "audio", conflicts_with_all = FOR_ANSWERS)]
+    #[arg(long, requires = "audio", conflicts_with = "answering")]
     format: Option<Format>,
-    /// A system message to go before the prompt
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    system: Option<String>,
-    /// The most tokens in the answer [default: 256]
-    #[arg(long, value_name = "N")]
-    max_tokens: Option<usize>,
-    /// Sample at this temperature; at 0, take the likeliest token
-    #[arg(long, value_name = "T", default_value_t = 0.0, allow_negative_numbers = true)]
-    temperature: f64,
-    /// Make sampling repeatable
-    #[arg(long, value_name = "N")]
-    seed: Option<u64>,
+    #[command(flatten)]
+    answering: Options,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -72,14 +58,10 @@ enum Format {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let (mut last_character, mut reader_left) = (None, false);
-    let outcome = answer(&args, |text| {
-        let shown = show(text);
-        last_character = text.chars().next_back();
-        reader_left = shown.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe);
-        Ok(shown?)
-    });
-    if reader_left {
+    let mut screen = Screen::default();
+    let outcome = answer(&args, |text| screen.show(text));
+    let last_character = screen.last_character;
+    if screen.has_lost_its_reader {
         return Ok(());
     }
     let has_own_lines = !matches!(args.format, None | Some(Format::Text))
@@ -94,11 +76,7 @@ fn answer(args: &Args, on_text: impl FnMut(&str) -> Result<()>) -> Result<Option
     if let Some(audio) = &args.audio {
         return transcribe(args, audio, on_text).map(|()| None);
     }
-    let generator = Generator::open(&args.folder)?.temperature(args.temperature);
-    let generator = args.image.iter().try_fold(generator, Generator::image)?;
-    let generator = args.system.iter().fold(generator, Generator::system);
-    let generator = args.max_tokens.into_iter().fold(generator, Generator::max_tokens);
-    let mut generator = args.seed.into_iter().fold(generator, Generator::seed);
+    let mut generator = args.answering.open(&args.folder)?;
     generator.generate(args.prompt.as_deref().unwrap_or_default(), on_text).map(Some)
 }
 
@@ -128,12 +106,4 @@ fn transcribe(
         })
     })?;
     Ok(())
-}
-
-/// A model's words must not reach a terminal as control codes.
-fn show(text: &str) -> io::Result<()> {
-    let mut out = io::stdout().lock();
-    let is_code = |c: char| c.is_control() && c != '\n' && c != '\t';
-    let text = if out.is_terminal() { &text.replace(is_code, "") } else { text };
-    out.write_all(text.as_bytes()).and_then(|()| out.flush())
 }

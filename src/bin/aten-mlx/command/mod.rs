@@ -2,8 +2,10 @@
 //!
 //! The Python package compiles this folder too, for its own `aten-mlx` and for its keywords.
 
+mod answering;
 mod calibration;
 mod calls;
+mod chat;
 pub mod compile;
 mod completions;
 mod either_file;
@@ -36,6 +38,8 @@ const OUR_BUG: u8 = 3;
 
 const EXAMPLES: &str = "\
 Examples:
+  aten-mlx compile HuggingFaceTB/SmolLM2-360M-Instruct -o smollm2/ --quantize 8w
+  aten-mlx chat smollm2
   aten-mlx compile model.pt2 -o model.pte
   aten-mlx verify model.pt2 --expect io.safetensors
   aten-mlx inspect model.pte
@@ -51,6 +55,7 @@ Exit status: 0 done, 1 refused or failed, 2 wrong usage, 3 a bug in aten-mlx.";
 enum Command {
     Compile(compile::Args),
     Generate(generate::Args),
+    Chat(chat::Args),
     Try(trial::Args),
     Verify(verify::Args),
     Run(run::Args),
@@ -64,6 +69,7 @@ impl Command {
         match self {
             Self::Compile(args) => compile::run(args),
             Self::Generate(args) => generate::run(args),
+            Self::Chat(args) => chat::run(args),
             Self::Try(args) => trial::run(args),
             Self::Ops(args) => ops::run(args),
             Self::Verify(args) => verify::run(args),

@@ -5,45 +5,48 @@ use std::cell::Cell;
 use std::ops::Deref;
 
 use super::settings::{HARMLESS, MAX_LAYERS, epsilon};
+use super::*;
 use crate::base::error::{ensure, invalid, over_limit, unsupported};
 use crate::front::checkpoint::{Config, Settings};
-use crate::nn::*;
 use crate::{Ops, Result, Tensor};
 
-pub(super) const FULL: &str = "full_attention";
-pub(super) const SLIDING: &str = "sliding_attention";
-pub(super) const PROJECTIONS: [&str; 4] = ["q_proj", "k_proj", "v_proj", "o_proj"];
+pub(crate) const FULL: &str = "full_attention";
+pub(crate) const SLIDING: &str = "sliding_attention";
+pub(crate) const PROJECTIONS: [&str; 4] = ["q_proj", "k_proj", "v_proj", "o_proj"];
 
-pub(super) struct Decoder {
-    pub embedding: Embedding,
+/// A language model: an embedding, its layers, a last norm and a head. [`Reader::decoder`] makes one.
+pub struct Decoder {
+    pub(crate) embedding: Embedding,
+    /// A factor on the embeddings.
     pub embedding_scale: f64,
-    pub body: Box<dyn Layer>,
-    pub norm: Norm,
-    pub head: Linear,
+    pub(crate) body: Box<dyn Layer>,
+    pub(crate) norm: Norm,
+    pub(crate) head: Linear,
+    /// A factor on the logits.
     pub logit_scale: f64,
-    pub logit_cap: Option<f64>,
+    pub(crate) logit_cap: Option<f64>,
     /// If not, it can only read whole texts.
-    pub is_causal: bool,
+    pub(crate) is_causal: bool,
 }
 
 impl Decoder {
-    pub fn vocabulary(&self) -> usize {
+    pub(crate) fn vocabulary(&self) -> usize {
         self.embedding.0.shape()[0]
     }
 
-    pub fn logits(&self, b: &Ops, tokens: Tensor, call: &Call) -> Result<Tensor> {
+    pub(crate) fn logits(&self, b: &Ops, tokens: Tensor, call: &Call) -> Result<Tensor> {
         self.scores(b, self.hidden(b, tokens, call)?, call)
     }
 
     /// What the head reads.
-    pub fn hidden(&self, b: &Ops, tokens: Tensor, call: &Call) -> Result<Tensor> {
+    pub(crate) fn hidden(&self, b: &Ops, tokens: Tensor, call: &Call) -> Result<Tensor> {
         let call = &Call { tokens: Some(tokens), is_causal: self.is_causal, ..*call };
         let x = b.scale(self.embedding.forward(b, tokens, call)?, self.embedding_scale)?;
         let x = call.seen().map_or(Ok(x), |seen| seen.embedded(b, x))?;
         self.norm.forward(b, self.body.forward(b, x, call)?, call)
     }
 
-    pub fn scores(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor> {
+    pub(crate) fn scores(&self, b: &Ops, x: Tensor, call: &Call) -> Result<Tensor> {
         let logits = b.scale(self.head.forward(b, x, call)?, self.logit_scale)?;
         self.logit_cap.map_or(Ok(logits), |cap| soft_cap(b, logits, cap))
     }
@@ -58,16 +61,21 @@ fn with_features(block: Block, depth: usize) -> impl Layer {
     })
 }
 
-/// A decoder's settings and weights, as its family reads them.
-pub(super) struct Reader {
+/// A checkpoint's settings and weights, and the usual layers under transformers' names for them.
+///
+/// It has read `hidden_size`, `num_hidden_layers`, `vocab_size`, `rms_norm_eps` and `embed_tokens`.
+/// Tensors are named without `model.` before them. A setting or a tensor that is never read fails
+/// the compile, unless it is ignored by name.
+pub struct Reader {
+    /// Those of `config.json`.
     pub config: Config,
     weights: Weights,
     /// The width of a token between layers.
     pub hidden: usize,
-    pub layer_count: usize,
-    pub embedding: Embedding,
+    pub(crate) layer_count: usize,
+    pub(crate) embedding: Embedding,
     /// Of its norms.
-    pub epsilon: f64,
+    pub(crate) epsilon: f64,
     /// What is added to the weights of its norms.
     norm_offset: Cell<f64>,
     /// Whether they are LayerNorms.
@@ -75,7 +83,7 @@ pub(super) struct Reader {
     /// Whether their weights hold the offset already.
     has_whole_norms: bool,
     /// The length past which the model computes what is not built.
-    pub length_limit: Cell<Option<usize>>,
+    pub(crate) length_limit: Cell<Option<usize>>,
 }
 
 impl Deref for Reader {
@@ -87,7 +95,7 @@ impl Deref for Reader {
 }
 
 impl Reader {
-    pub fn new(
+    pub(crate) fn new(
         settings: Settings,
         defaults: Settings,
         weights: Weights,
@@ -123,27 +131,28 @@ impl Reader {
         })
     }
 
-    pub fn refuse_unread_settings(&self) -> Result<()> {
+    pub(crate) fn refuse_unread_settings(&self) -> Result<()> {
         if !self.config.is_read("layer_types") {
             self.config.expect("layer_types", vec![FULL; self.layer_count])?;
         }
         self.config.refuse_unread()
     }
 
-    pub fn limit_length(&self, length: Option<usize>) {
+    pub(crate) fn limit_length(&self, length: Option<usize>) {
         self.length_limit.update(|old| old.into_iter().chain(length).min());
     }
 
     /// For a family whose norms multiply by `1 + weight`.
-    pub fn add_one_to_norms(&self) {
+    pub(crate) fn add_one_to_norms(&self) {
         self.norm_offset.set(if self.has_whole_norms { 0.0 } else { 1.0 });
     }
 
     /// For a family whose norms take the mean away, and have biases.
-    pub fn center_norms(&self) {
+    pub(crate) fn center_norms(&self) {
         self.has_centered_norms.set(true);
     }
 
+    /// The RMSNorm whose weight is `{at}.weight`.
     pub fn norm(&self, at: &str, width: usize) -> Result<Norm> {
         if self.has_centered_norms.get() {
             return self.layer_norm(at, width, self.epsilon, true);
@@ -151,23 +160,24 @@ impl Reader {
         Ok(Norm { offset: self.norm_offset.get(), ..self.rms_norm(at, width, self.epsilon)? })
     }
 
+    /// The one that a setting names.
     pub fn activation(&self, key: &str) -> Result<Activation> {
         Activation::named(&self.config.get::<String>(key)?)
     }
 
-    pub fn heads(&self) -> Result<Heads> {
+    pub(crate) fn heads(&self) -> Result<Heads> {
         let count = self.config.size("num_attention_heads")?;
         let shared = self.config.opt_size("num_key_value_heads")?.unwrap_or(count);
         let width = self.config.opt_size("head_dim")?.unwrap_or(self.hidden / count);
         Heads { count, shared, width }.checked()
     }
 
-    /// The rope of a model that has one kind, on whole heads.
+    /// The rotary embedding that `rope_theta` and `rope_scaling`, or `rope_parameters`, describe.
     pub fn rope(&self) -> Result<Rope> {
         self.whole_rope(Rope::settings(&self.config)?, self.heads()?.width)
     }
 
-    pub fn whole_rope(&self, settings: Settings, head_width: usize) -> Result<Rope> {
+    pub(crate) fn whole_rope(&self, settings: Settings, head_width: usize) -> Result<Rope> {
         let rope = self.partial_rope(settings, head_width)?;
         ensure!(
             rope.width == head_width,
@@ -176,14 +186,14 @@ impl Reader {
         Ok(rope)
     }
 
-    pub fn partial_rope(&self, settings: Settings, head_width: usize) -> Result<Rope> {
+    pub(crate) fn partial_rope(&self, settings: Settings, head_width: usize) -> Result<Rope> {
         let rope = Rope::new(settings, head_width, self.config.get("max_position_embeddings")?)?;
         self.limit_length(rope.limit);
         Ok(rope)
     }
 
     /// For each layer, whether `layer_types` makes it `special` and not full attention.
-    pub fn layers_of_type(
+    pub(crate) fn layers_of_type(
         &self,
         special: &str,
         otherwise: impl Fn(usize) -> bool,
@@ -202,13 +212,14 @@ impl Reader {
     }
 
     /// Each layer's window, if it has one.
-    pub fn windows(&self, otherwise: impl Fn(usize) -> bool) -> Result<Vec<Option<usize>>> {
+    pub(crate) fn windows(&self, otherwise: impl Fn(usize) -> bool) -> Result<Vec<Option<usize>>> {
         self.config.ignore("sliding_window");
         let window = |slides: bool| slides.then(|| self.config.size("sliding_window")).transpose();
         self.layers_of_type(SLIDING, otherwise)?.into_iter().map(window).collect()
     }
 
-    /// A layer's `self_attn`.
+    /// A layer's causal `self_attn`, with its cache. `biases` says which of `q_proj`, `k_proj`,
+    /// `v_proj` and `o_proj` have one.
     pub fn self_attention(
         &self,
         layer: usize,
@@ -221,20 +232,20 @@ impl Reader {
     }
 
     /// The same, with `q_norm` and `k_norm` on each head.
-    pub fn normed_attention(&self, layer: usize, rope: &Rope) -> Result<Attention> {
+    pub(crate) fn normed_attention(&self, layer: usize, rope: &Rope) -> Result<Attention> {
         let attention =
             self.self_attention(layer, rope, [self.config.flag("attention_bias")?; 4])?;
         let norm = |name| self.norm(&format!("{}.{name}", attention.name), attention.heads.width);
         Ok(Attention { norms: [Some(norm("q_norm")?), Some(norm("k_norm")?), None], ..attention })
     }
 
-    /// A layer's `mlp`, as wide as `intermediate_size`.
+    /// A layer's `mlp`, of `gate_proj`, `up_proj` and `down_proj`, as wide as `intermediate_size`.
     pub fn mlp(&self, layer: usize, activation: Activation, has_bias: bool) -> Result<GatedMlp> {
         let width = self.config.size("intermediate_size")?;
         self.mlp_at(&format!("layers.{layer}.mlp"), width, activation, has_bias)
     }
 
-    pub fn mlp_at(
+    pub(crate) fn mlp_at(
         &self,
         at: &str,
         width: usize,
@@ -250,7 +261,8 @@ impl Reader {
         )
     }
 
-    /// The usual layer: a mixer and an MLP, each after its norm and added to its input.
+    /// The usual layer: `mixer` after `input_layernorm` and `mlp` after `post_attention_layernorm`,
+    /// each added to its input.
     pub fn block(
         &self,
         layer: usize,
@@ -262,13 +274,13 @@ impl Reader {
         Ok(Block(vec![Residual::new(first, mixer), Residual::new(second, mlp)]))
     }
 
-    /// The embedding, a block for each layer, the last norm and the head.
+    /// The embedding, a block for each layer's number, `norm` and `lm_head`.
     pub fn decoder(&self, mut block: impl FnMut(usize) -> Result<Block>) -> Result<Decoder> {
         let layers = (0..self.layer_count).map(|layer| Ok(with_features(block(layer)?, layer + 1)));
         self.decoder_of(layers.collect::<Result<Vec<_>>>()?)
     }
 
-    pub fn decoder_of(&self, body: impl Layer + 'static) -> Result<Decoder> {
+    pub(crate) fn decoder_of(&self, body: impl Layer + 'static) -> Result<Decoder> {
         // transformers 4 leaves the setting out when it is true.
         let is_tied =
             self.config.or("tie_embedding", self.config.or("tie_word_embeddings", true)?)?;
