@@ -26,7 +26,9 @@ fn it_gives_transformers_logits_and_a_runners_folder() {
 
 #[test]
 fn what_it_leaves_unread_is_refused() {
-    let folder = Fixture::named("qwen3").folder();
+    let mut fixture = Fixture::named("llama");
+    fixture.config["sliding_window"] = 4.into();
+    let folder = fixture.folder();
     let message = compiler().decoder(example::llama).compile(&folder).unwrap_err().to_string();
     assert!(message.contains("\"sliding_window\" is unknown"), "{message}");
 }
