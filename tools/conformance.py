@@ -6,7 +6,8 @@
 """Scores aten-mlx on PyTorch's OpInfo database, against eager PyTorch.
 
 Each sample is right, refused (at compile time), wrong (other values) or broken (a crash, a hang or
-a program that does not run). The exit status is 1 if any is wrong or broken.
+a program that does not run). The exit status is 1 if any is wrong or broken. Another valid index
+among ties is right, and so is a half-precision result that PyTorch gives in float32.
 See docs/reference/verifying.md.
 """
 
@@ -14,18 +15,17 @@ import argparse
 import re
 import shlex
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 from opinfo import cache
-from opinfo.backend import load_runtime
 from opinfo.cases import DTYPES, FAR
+from opinfo.compiler import TARGET, built_compiler
+from opinfo.runtime import Runner
 from opinfo.score import OUTCOMES, Scorer
-
-TARGET = Path(__file__).resolve().parent.parent / "target"
+from opinfo.worker import WorkerError
 
 
 def parse_options() -> argparse.Namespace:
@@ -54,12 +54,6 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
-def built_compiler() -> str:
-    if subprocess.call(["cargo", "build", "--release", "--target-dir", TARGET], cwd=TARGET.parent):
-        sys.exit("the compiler does not build")
-    return str(TARGET / "release" / "aten-mlx")
-
-
 def summary(outcomes: Counter[str]) -> str:
     counts = ", ".join(f"{outcomes[outcome]} {outcome}" for outcome in OUTCOMES)
     return f"{outcomes['right'] / max(outcomes.total(), 1):.2%} of {outcomes.total()}: {counts}"
@@ -67,21 +61,27 @@ def summary(outcomes: Counter[str]) -> str:
 
 def main() -> None:
     options = parse_options()
-    if options.runtime:
-        load_runtime(options.backend_lib)
     near: Counter[str] = Counter()
     far: Counter[str] = Counter()
     skips: dict[str, Counter[str]] = {}
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, Runner(options.backend_lib) as runner:
+        if options.runtime:
+            try:
+                runner.load()
+            except WorkerError as error:
+                sys.exit(str(error))
         flags = ["--no-fallback", *shlex.split(options.flags)]
-        scorer = Scorer(options.cli or built_compiler(), flags, options.runtime, Path(scratch))
+        cli = options.cli or built_compiler()
+        scorer = Scorer(cli, flags, runner if options.runtime else None, Path(scratch))
         for entry in cache.entries(options.cache, options.only, options.samples, options.seed):
             for (dtype, reason), count in entry.skipped.items():
                 if dtype in options.dtypes:
                     skips.setdefault(reason, Counter())[entry.name] += count
             for batch in entry.batches:
                 samples = [sample for sample in batch.samples if sample.dtype in options.dtypes]
-                for sample, outcome, message in scorer.score(batch, samples) if samples else ():
+                if not samples:
+                    continue
+                for sample, outcome, message in scorer.score(entry.name, batch, samples):
                     (far if FAR.match(entry.name) else near)[outcome] += 1
                     if outcome != "right":
                         name = f"{entry.name}-{sample.dtype}-{sample.number}"

@@ -1,1 +1,1 @@
-"""The parts of conformance.py."""
+"""The parts of conformance.py, some of which the other tools share."""

@@ -10,6 +10,9 @@ from typing import Any
 
 from .cases import Entry
 
+# Raise it when an entry gains a field, so that older exports are not read.
+LAYOUT = 2
+
 
 @functools.cache
 def _database() -> dict[str, Any]:
@@ -25,7 +28,8 @@ def _write_whole(path: Path, data: bytes) -> None:
 
 
 def entries(cache: Path, only: str, samples: int, seed: int) -> Iterator[Entry]:
-    folder = cache / f"torch-{importlib.metadata.version('torch')}-samples-{samples}-seed-{seed}"
+    torch = importlib.metadata.version("torch")
+    folder = cache / f"v{LAYOUT}-torch-{torch}-samples-{samples}-seed-{seed}"
     folder.mkdir(parents=True, exist_ok=True)
     index = folder / "entries.txt"
     if not index.exists():

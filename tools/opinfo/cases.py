@@ -45,6 +45,11 @@ class Sample:
     number: int
     inputs: list[Tensor]
     outputs: list[Tensor]
+    # The call's arguments, with each tensor and any other object of torch's as its type's name.
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    # By position, the half-precision outputs that come out otherwise when computed in float32.
+    rounded_once: dict[int, Tensor] = field(default_factory=dict)
     # Where its values start among the user inputs and the outputs of its batch.
     first_input: int = 0
     first_output: int = 0

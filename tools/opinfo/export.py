@@ -21,6 +21,7 @@ from recording import archive
 from .cases import DTYPES, Batch, Entry, Sample, Tensor
 
 UNINITIALISED = re.compile(r"(new_)?empty|resize_")
+HALVES = (torch.float16, torch.bfloat16)
 EXPORT_REJECTS = "export rejects it"
 
 
@@ -64,6 +65,33 @@ def _stored(value: Any) -> Tensor:
     return Tensor(dtype, list(value.shape), flat.view(torch.uint8).numpy().tobytes())
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(map(_plain, value))
+    return value if type(value) in (bool, int, float, str, type(None)) else type(value).__name__
+
+
+def _rounded_once(
+    run: Callable[[list[torch.Tensor]], list[Any]], inputs: list[torch.Tensor], outputs: list[Any]
+) -> dict[int, Tensor]:
+    """The half-precision outputs that change if the op runs in float32 and is then rounded."""
+    if not any(tensor.dtype in HALVES for tensor in inputs):
+        return {}
+    try:
+        wide = run([t.float() if t.dtype in HALVES else t.clone() for t in inputs])
+    except Exception:
+        return {}
+    return {
+        index: _stored(exact.to(half.dtype))
+        for index, (half, exact) in enumerate(zip(outputs, wide, strict=False))
+        if half.dtype in HALVES
+        and (exact.dtype, exact.shape) == (torch.float32, half.shape)
+        and not torch.equal(exact.to(half.dtype), half)
+    }
+
+
 def _call(op: Any, drawn: Any, dtype: str, number: int) -> Call:
     if UNINITIALISED.match(op.name):
         raise Skip("the result is uninitialised")
@@ -87,7 +115,10 @@ def _call(op: Any, drawn: Any, dtype: str, number: int) -> Call:
         raise Skip("the result is random")
     if not outputs:
         raise Skip("an output is not a tensor")
-    return Call(Sample(dtype, number, stored, [_stored(out) for out in outputs]), inputs, run)
+    sample = Sample(dtype, number, stored, [_stored(out) for out in outputs])
+    sample.args, sample.kwargs = _plain((drawn.input, *drawn.args)), _plain(drawn.kwargs)
+    sample.rounded_once = _rounded_once(run, inputs, outputs)
+    return Call(sample, inputs, run)
 
 
 def _export_together(calls: list[Call]) -> Batch:

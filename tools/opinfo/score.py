@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import values
+from . import judge, values
 from .cases import Batch, Sample, Tensor
+from .runtime import Runner
+from .worker import WorkerError
 
 OUTCOMES = ("right", "refused", "wrong", "broken")
 SECONDS = 60
@@ -23,10 +25,13 @@ class Failure(Exception):
 class Scorer:
     cli: str
     flags: list[str]
-    on_runtime: bool
+    # Without one, programs run on the CLI's interpreter.
+    runner: Runner | None
     scratch: Path
 
-    def score(self, batch: Batch, samples: list[Sample]) -> Iterator[tuple[Sample, str, str]]:
+    def score(
+        self, op: str, batch: Batch, samples: list[Sample]
+    ) -> Iterator[tuple[Sample, str, str]]:
         """Yields each sample with its outcome and a message. Only a failure splits the batch."""
         try:
             results = iter(self._results(batch, samples))
@@ -36,15 +41,11 @@ class Scorer:
                 return
             by_dtype = [list(group) for _, group in itertools.groupby(samples, lambda s: s.dtype)]
             for part in by_dtype if len(by_dtype) > 1 else [[sample] for sample in samples]:
-                yield from self.score(batch, part)
+                yield from self.score(op, batch, part)
             return
         for sample in samples:
-            differences = [
-                f"output {index} {difference}"
-                for index, expected in enumerate(sample.outputs)
-                if (difference := values.difference(expected, next(results)))
-            ]
-            yield (sample, "wrong", differences[0]) if differences else (sample, "right", "")
+            fault = judge.fault(op, sample, [next(results) for _ in sample.outputs])
+            yield (sample, "wrong", fault) if fault else (sample, "right", "")
 
     def _results(self, batch: Batch, samples: list[Sample]) -> list[Tensor]:
         pt2, pte, inputs, outputs = (
@@ -54,11 +55,11 @@ class Scorer:
         self._cli("compile", pt2, "-o", pte, *self.flags)
         values.write_inputs([tensor for sample in samples for tensor in sample.inputs], inputs)
         outputs.unlink(missing_ok=True)
-        if self.on_runtime:
-            from . import runtime
-
-            if message := runtime.run(pte, inputs, outputs, SECONDS):
-                raise Failure("broken", message)
+        if self.runner:
+            try:
+                self.runner.run(pte, inputs, outputs, SECONDS)
+            except WorkerError as error:
+                raise Failure("broken", str(error)) from None
         else:
             self._cli("run", pte, "--inputs", inputs, "-o", outputs)
         results = values.read_outputs(outputs)
