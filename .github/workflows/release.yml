@@ -1,4 +1,4 @@
-# Builds the wheels, and runs the conformance suite on an Apple GPU if the runner has one.
+# Builds the wheels, and runs the macOS checks with the whole conformance suite.
 name: release
 
 on:
@@ -23,6 +23,7 @@ jobs:
       - uses: PyO3/maturin-action@v1
         with:
           target: ${{ matrix.target }}
+          rust-toolchain: "1.95.0"
           manylinux: "2_28"
           args: --release --locked --out dist
       - uses: actions/setup-python@v5
@@ -37,35 +38,14 @@ jobs:
           name: wheel-${{ matrix.target }}
           path: dist
 
-  conformance:
-    needs: wheel
-    runs-on: macos-15
-    steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: "3.11"
-      - uses: actions/download-artifact@v4
-        with:
-          name: wheel-aarch64-apple-darwin
-          path: dist
-      - run: pip install dist/*.whl executorch==1.6.0 mlx==0.32.0 pytest uv
-      - id: gpu
-        name: Look for a GPU
-        run: |
-          if python -c "import mlx.core as mx; mx.eval(mx.add(mx.ones(2), 1, stream=mx.gpu))"; then
-            echo "found=true" >> "$GITHUB_OUTPUT"
-          else
-            echo "::warning::This runner has no Apple GPU, so nothing ran on Metal"
-          fi
-      - if: steps.gpu.outputs.found == 'true'
-        run: |
-          pytest python/tests
-          uv run tools/conformance.py --runtime --cli "$(command -v aten-mlx)"
+  macos:
+    uses: ./.github/workflows/macos.yml
+    with:
+      conformance: true
 
   attach:
     if: startsWith(github.ref, 'refs/tags/')
-    needs: [wheel, conformance]
+    needs: [wheel, macos]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
