@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use crate::base::error::{ensure, invalid};
-use crate::compile::folder::is_part_of;
+use crate::compile::folder::{Varying, is_part_of};
 use crate::compile::report::Observer;
 use crate::front::companions::Media;
 use crate::serialize::{Draft, Package, commit, is_same_place};
@@ -16,6 +16,8 @@ pub struct Compiled {
     pub(crate) package: Package,
     /// The programs that go beside it in a folder, by their files' names.
     pub(crate) extracts: Vec<(&'static str, Package)>,
+    /// What a folder's programs are made from, if they need a schema.
+    pub(crate) varying: Option<Varying>,
     pub(crate) report: Report,
     pub(crate) observer: Observer,
     /// The files and folders that it was compiled from, which saving must not replace.
@@ -23,6 +25,9 @@ pub struct Compiled {
     /// The checkpoint's folder, if it was compiled from one.
     pub(crate) checkpoint: Option<PathBuf>,
     pub(crate) adapter: Option<PathBuf>,
+    /// The tokenizer that the user named.
+    pub(crate) tokenizer: Option<PathBuf>,
+    pub(crate) is_language: bool,
     /// The program without its swappable adapter, whose weights a split file holds.
     pub(crate) base: Option<Package>,
     pub(crate) media: Media,

@@ -7,6 +7,9 @@ use crate::ops::Cx;
 use crate::passes::{cache_capacities, computed_type};
 use crate::{Constant, DType, Result};
 
+/// Every language model has this one.
+pub(super) const USES_CACHE: &str = "use_kv_cache";
+
 /// From a program as it was lowered. `cast` is the type that it will be cast to.
 pub(super) fn runner_constants(cx: &Cx, cast: Option<DType>) -> Result<Constants> {
     cx.check_language_signature()?;
@@ -32,7 +35,7 @@ pub(super) fn runner_constants(cx: &Cx, cast: Option<DType>) -> Result<Constants
         ("get_vocab_size", vocabulary.fixed().map(Constant::from)),
         ("get_activation_dtype", Some(i32::from(dtype.code()?).into())),
         ("get_logits_to_keep_mode", Some(i32::from(!language.has_all_logits).into())),
-        ("use_kv_cache", Some(true.into())),
+        (USES_CACHE, Some(true.into())),
         ("enable_dynamic_shape", Some(length.fixed().is_none().into())),
     ];
     Ok(constants.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect())

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use wildmatch::WildMatch;
 
+use super::folder::{Shapes, Varying};
 use super::holders::Holders;
 use super::idle;
 use super::language;
@@ -185,7 +186,8 @@ impl Methods {
         self.pipeline.report().warnings.extend(self.idle_patterns.iter().map(|pattern| {
             format!("the pattern {:?} matches no op to keep on the CPU", pattern.pattern())
         }));
-        let mut methods = self.lay_out()?;
+        let (mut methods, shapes): (Vec<_>, _) = self.lay_out()?.into_iter().unzip();
+        let is_language = self.derived.contains_key(language::USES_CACHE);
         let pipeline = &self.pipeline;
         for name in pipeline.compiler.measuring.calls.keys() {
             ensure!(
@@ -205,6 +207,11 @@ impl Methods {
             .flat_map(Plan::graphs)
             .for_each(|graph| pipeline.report().count_nodes(graph));
         let extracts = try_map(self.extracts, |it| Ok((it.file, extracted(it, &methods)?)))?;
+        // React Native hands a language model to a runner, which reads no schema.
+        let varying = match is_language {
+            true => None,
+            false => Varying::of(&methods, shapes, pipeline.compiler.target),
+        };
         let package = pipeline.stage(Stage::LayOut, || Package::new(methods))?;
         let mut report = pipeline.report().clone();
         report.warnings.extend(idle::warnings(&pipeline.compiler, &report, self.has_exports));
@@ -213,7 +220,10 @@ impl Methods {
         Ok(Compiled {
             package,
             extracts,
+            varying,
             report,
+            tokenizer: self.pipeline.compiler.measuring.tokenizer,
+            is_language,
             observer: self.pipeline.compiler.observer,
             sources: self.sources,
             checkpoint: self.checkpoint,
@@ -341,7 +351,7 @@ impl Methods {
     }
 
     /// Finishes the passes, which join only the layers that every method which has them can join.
-    fn lay_out(&mut self) -> Result<Vec<Plan>> {
+    fn lay_out(&mut self) -> Result<Vec<(Plan, Shapes)>> {
         let (methods, pipeline) = (std::mem::take(&mut self.methods), &self.pipeline);
         let joins = methods
             .iter()
@@ -356,7 +366,10 @@ impl Methods {
                 language::note_longest_call(&mut self.derived, &cx);
             }
             finished
-                .and_then(|()| pipeline.lay_out(&name, cx, options.target))
+                .and_then(|()| {
+                    let shapes = Shapes::of(&cx.program());
+                    Ok((pipeline.lay_out(&name, cx, options.target)?, shapes))
+                })
                 .within(|| format!("method {name:?}"))
         };
         methods.into_iter().map(finish).collect()

@@ -2,26 +2,38 @@
 
 use std::path::Path;
 
-use super::files::{Contents, Folder};
-use super::{PROGRAM, holds_checkpoint};
+use super::holds_checkpoint;
 use crate::base::error::{Within, ensure, invalid};
 use crate::front::companions;
+use crate::serialize::is_same_place;
 use crate::{Compiled, Result};
 
 impl Compiled {
     /// As [`Self::save_folder`], with the tokenizer and settings that are in `settings`.
     #[doc(hidden)]
     pub fn save_folder_with(&self, folder: &Path, settings: &Path) -> Result<()> {
+        self.save_export(folder, Some(settings))
+    }
+
+    pub(super) fn save_export(&self, folder: &Path, settings: Option<&Path>) -> Result<()> {
         let place = || format!("cannot write {}", folder.display());
         ensure!(
             !holds_checkpoint(folder),
             invalid!("it holds a checkpoint; name another folder").within(place())
         );
-        let companions = companions::for_export(settings).within(place)?;
-        let write = |out: &mut dyn std::io::Write| self.write(out);
-        let small = companions.iter().map(|(name, bytes)| (*name, Contents::Bytes(bytes)));
-        let files = Vec::from_iter(small.chain([(PROGRAM, Contents::Stream(&write))]));
-        let folder = Folder::open(folder).within(place)?;
-        folder.replace(&files, &companions::NAMES, |path| self.check_destination(path))
+        let Some(settings) = settings else {
+            ensure!(
+                !self.is_language,
+                invalid!(
+                    "a language model's folder needs its tokenizer; use Compiler::tokenizer, or \
+                     name a .pte file"
+                )
+                .within(place())
+            );
+            return self.fill(folder, &Vec::new(), false);
+        };
+        let is_own = is_same_place(folder, settings);
+        let companions = companions::for_export(settings, self.is_language, is_own);
+        self.fill(folder, &companions.within(place)?, is_own)
     }
 }

@@ -2,15 +2,19 @@
 
 mod exported;
 mod files;
+mod react_native;
 mod record;
+mod schema;
 mod unrecorded;
 
 use std::fs;
 use std::path::Path;
 
 use self::files::{Contents, Folder};
+pub(crate) use self::react_native::Varying;
+pub(super) use self::schema::Shapes;
 use crate::base::error::{Within, ensure, invalid};
-use crate::front::companions::{self, Media};
+use crate::front::companions::{self, Companions, Media};
 use crate::models::{Constants, Model, Role};
 use crate::serialize::is_same_place;
 use crate::{Compiled, Result};
@@ -24,27 +28,38 @@ impl Compiled {
     /// its own. A failure leaves the folder as it was.
     ///
     /// What an earlier save wrote there is replaced or removed. Any other file in the way is an
-    /// error. A program that does not come from a checkpoint is refused, as it has no tokenizer.
+    /// error. A program that does not come from a checkpoint gets the files that
+    /// [`Compiler::tokenizer`](crate::Compiler::tokenizer) names, which a language model needs.
+    ///
+    /// Where sizes vary, the folder's `model.pte` also has React Native's `get_model_schema`.
     pub fn save_folder(&self, folder: impl AsRef<Path>) -> Result<()> {
         let folder = folder.as_ref();
         let place = || format!("cannot write {}", folder.display());
-        let checkpoint = self.checkpoint.as_deref().ok_or_else(|| {
-            invalid!("it names a folder, which only a checkpoint can fill; name a .pte file")
-        });
-        let checkpoint = checkpoint.within(place)?;
+        let Some(checkpoint) = &self.checkpoint else {
+            return self.save_export(folder, self.tokenizer.as_deref());
+        };
         let is_own = is_same_place(folder, checkpoint);
         ensure!(
             is_own || !holds_checkpoint(folder),
             invalid!("it holds another checkpoint; name another folder").within(place())
         );
         super::language::refuse_end(self.impossible_end).within(place)?;
-        let companions = companions::for_runners(checkpoint, self.adapter.as_deref(), self.media)
-            .within(place)?;
-        let programs = self.extracts.iter().map(|(name, package)| (*name, package));
-        let writers =
-            Vec::from_iter(programs.chain([(PROGRAM, &self.package)]).map(|(name, package)| {
-                (name, move |out: &mut dyn std::io::Write| self.write_package(package, out))
-            }));
+        let adapter = self.adapter.as_deref();
+        let companions =
+            companions::for_runners(checkpoint, adapter, self.media, is_own).within(place)?;
+        self.fill(folder, &companions, is_own)
+    }
+
+    /// `is_own` says that the companions were read from this folder, so the rest of it is no stray.
+    fn fill(&self, folder: &Path, companions: &Companions, is_own: bool) -> Result<()> {
+        let place = || format!("cannot write {}", folder.display());
+        let described = self.varying.as_ref().map_or(Ok(Vec::new()), Varying::programs);
+        let described = described.within(place)?;
+        let programs = self.extracts.iter().chain(&described).map(|(name, it)| (*name, it));
+        let plain = described.iter().all(|it| it.0 != PROGRAM).then_some((PROGRAM, &self.package));
+        let writers = Vec::from_iter(programs.chain(plain).map(|(name, package)| {
+            (name, move |out: &mut dyn std::io::Write| self.write_package(package, out))
+        }));
         let programs = writers.iter().map(|(name, write)| (*name, Contents::Stream(write)));
         let small = companions.iter().map(|(name, bytes)| (*name, Contents::Bytes(bytes)));
         let files = Vec::from_iter(small.chain(programs));

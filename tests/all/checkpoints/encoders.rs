@@ -12,7 +12,7 @@ use super::fixture::{TOLERANCE, load, save, weight};
 use crate::support::{bytes, in_crate};
 
 #[derive(Deserialize)]
-struct Encoder {
+pub struct Encoder {
     files: BTreeMap<String, Value>,
     shapes: BTreeMap<String, BTreeMap<String, Vec<usize>>>,
     calls: BTreeMap<String, Call>,
@@ -27,17 +27,17 @@ struct Call {
 }
 
 impl Encoder {
-    fn named(name: &str) -> Self {
+    pub fn named(name: &str) -> Self {
         serde_json::from_slice(&fs::read(in_crate(format!("tests/encoders/{name}.json"))).unwrap())
             .unwrap()
     }
 
-    fn with(mut self, file: &str, key: &str, value: Value) -> Self {
+    pub fn with(mut self, file: &str, key: &str, value: Value) -> Self {
         self.files.entry(file.into()).or_insert(json!({}))[key] = value;
         self
     }
 
-    fn folder(&self) -> TempDir {
+    pub fn folder(&self) -> TempDir {
         let folder = tempfile::tempdir().unwrap();
         for (name, settings) in &self.files {
             let path = folder.path().join(name);

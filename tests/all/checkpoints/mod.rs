@@ -17,6 +17,7 @@ mod parakeet;
 mod pickles;
 mod positions;
 mod quantized;
+mod react_native;
 mod runners;
 mod speech_hosts;
 mod tokenizers;

@@ -11,11 +11,14 @@ use super::progress::Bar;
 
 const EVERY_PASS: &str = "all";
 
+const IDLE_TOKENIZER: &str = "Compiler::tokenizer does nothing";
+
 const EXAMPLES: &str = "\
 Examples:
   aten-mlx compile model.pt2 -o model.pte
   aten-mlx compile HuggingFaceTB/SmolLM2-135M-Instruct -o smollm2/ --quantize 4w
   aten-mlx compile llama.pt2 -o llama.pte --llm --quantize 4w --constant 'get_eos_ids=[2]'
+  aten-mlx compile embedder.pt2 -o embedder/ --tokenizer tokenizer.json
   aten-mlx compile encode=encoder.pt2 decode=decoder.pt2 -o model.pte --weights model.ptd";
 
 /// Compile torch.export archives or a checkpoint to a .pte file
@@ -26,7 +29,7 @@ pub struct Args {
     /// NAME=, it becomes that method and not forward
     #[arg(value_name = "[NAME=]MODEL.pt2|FOLDER|FILE.gguf|HUB_ID", required = true)]
     models: Vec<PathBuf>,
-    /// Where to write the program; a folder gets model.pte, and the checkpoint's tokenizer
+    /// Where to write the program; a folder gets model.pte, and the checkpoint's tokenizer or --tokenizer's
     #[arg(short, long, value_name = "MODEL.pte|FOLDER/")]
     output: PathBuf,
     #[command(flatten)]
@@ -178,6 +181,8 @@ pub fn run(args: Args) -> Result<()> {
             None => (None, args.hub.locate(model)?),
         });
     }
+    let is_export = |path: &Path| path.is_file() && path.extension().is_none_or(|it| it != "gguf");
+    let takes_tokenizer = is_folder && models.iter().all(|(_, path)| is_export(path));
     let start = Instant::now();
     let bar = Bar::new();
     let mut compiler = args.options.compiler()?.progress(bar.callback());
@@ -205,7 +210,10 @@ pub fn run(args: Args) -> Result<()> {
     }
     let compiled = methods.finish()?;
     let compile_time = start.elapsed();
-    bar.suspend(|| super::warn(compiled.warnings().iter().cloned().chain(args.options.warnings())));
+    // The compile cannot know that a folder will use the tokenizer.
+    let holds = |text: &&String| !(takes_tokenizer && text.starts_with(IDLE_TOKENIZER));
+    let warnings = compiled.warnings().iter().filter(holds).cloned();
+    bar.suspend(|| super::warn(warnings.chain(args.options.warnings())));
     match &args.weights {
         Some(weights) => compiled.save_split(&args.output, weights)?,
         None if is_folder => compiled.save_folder(&args.output)?,
