@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Records PyTorch's graphs and answers for tests/ops and tests/programs (see docs/reference/contributing.md).
+"""Records PyTorch's graphs and answers for tests/ops and tests/programs.
 
 Only new and changed cases are recorded, and torch is imported only if there are any.
+See docs/reference/contributing.md.
 """
 
 import argparse

@@ -246,6 +246,16 @@ fn help_has_examples() {
 }
 
 #[test]
+fn few_bits_get_a_word_on_what_they_cost() {
+    let (folder, model) = (TempDir::new().unwrap(), in_crate("examples/circle.pt2"));
+    for (format, is_coarse) in [("4w:32", true), ("nvfp4", true), ("6w", false), ("mxfp8", false)] {
+        let ended =
+            aten_mlx(&folder, &[&"compile", &model, &"-o", &"m.pte", &"--quantize", &format]);
+        assert_eq!(ended.succeeded().stdout.contains("add --calibrate or use 8w"), is_coarse);
+    }
+}
+
+#[test]
 fn completions_know_the_flags() {
     let ended = aten_mlx(&TempDir::new().unwrap(), &[&"completions", &"bash"]).succeeded();
     assert!(ended.stdout.contains("--quantize"));

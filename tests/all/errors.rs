@@ -99,7 +99,8 @@ fn the_command_has_a_flag_for_each_option_that_a_message_names() {
     );
     let source = lines(&in_crate("src")).join("\n");
     let mut named = Vec::from_iter(option.find_iter(&source).map(|it| it.as_str()));
-    named.retain(|name| !["Compiler::new", "Compiler::handler"].contains(name));
+    let only_in_rust = ["Compiler::new", "Compiler::handler", "Compiler::decoder"];
+    named.retain(|name| !only_in_rust.contains(name));
     assert!(named.len() > 20);
     for name in std::collections::BTreeSet::from_iter(named) {
         // The message for a missing file repeats the name.

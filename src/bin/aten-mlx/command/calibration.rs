@@ -27,7 +27,8 @@ pub struct Options {
     /// Calibrate on recorded inputs, as call0.input0, ...; with NAME=, those of that method
     #[arg(long, value_name = "[NAME=]IO.safetensors")]
     calibration_calls: Vec<PathBuf>,
-    /// The tokenizer for an exported language model's texts; without it, the model samples its own
+    /// An export's tokenizer, for its folder and its calibration texts; without it, a language
+    /// model samples its own
     #[arg(long, value_name = "tokenizer.json|FOLDER")]
     pub tokenizer: Option<PathBuf>,
 }

@@ -13,11 +13,16 @@ const EVERY_PASS: &str = "all";
 
 const IDLE_TOKENIZER: &str = "Compiler::tokenizer does nothing";
 
+const COARSE_WEIGHTS: &str = "\
+Under 6 bits, results often differ from the float model's, and a fine-tune may lose what it learned.
+`aten-mlx verify` with the same options measures that. To reduce it, add --calibrate or use 8w.
+";
+
 const EXAMPLES: &str = "\
 Examples:
   aten-mlx compile model.pt2 -o model.pte
-  aten-mlx compile HuggingFaceTB/SmolLM2-135M-Instruct -o smollm2/ --quantize 4w
-  aten-mlx compile llama.pt2 -o llama.pte --llm --quantize 4w --constant 'get_eos_ids=[2]'
+  aten-mlx compile HuggingFaceTB/SmolLM2-135M-Instruct -o smollm2/ --quantize 8w
+  aten-mlx compile llama.pt2 -o llama.pte --llm --quantize 8w --constant 'get_eos_ids=[2]'
   aten-mlx compile embedder.pt2 -o embedder/ --tokenizer tokenizer.json
   aten-mlx compile encode=encoder.pt2 decode=decoder.pt2 -o model.pte --weights model.ptd";
 
@@ -241,6 +246,9 @@ pub fn run(args: Args) -> Result<()> {
             None => Inspection::open(&args.output)?,
         };
         super::print(written.costs())?;
+        if args.options.precision.is_coarse() && !args.options.calibration.runs_the_model() {
+            super::print(COARSE_WEIGHTS)?;
+        }
     }
     // The process is about to end, which frees a large program faster.
     std::mem::forget(compiled);

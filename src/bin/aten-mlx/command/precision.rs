@@ -112,6 +112,13 @@ impl Options {
         })
     }
 
+    /// Whether `--quantize` leaves fewer than 6 bits for each weight.
+    pub fn is_coarse(&self) -> bool {
+        let name = self.quantize.and_then(|format| format.quantization).map(|it| it.to_string());
+        let bits = name.and_then(|name| name.chars().find_map(|it| it.to_digit(10)));
+        bits.is_some_and(|bits| bits < 6)
+    }
+
     fn resolve(&self, format: Format) -> Option<Quantization> {
         let quantization = format.quantization?;
         let size = self.group_size.filter(|_| format.is_open);
