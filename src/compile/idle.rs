@@ -3,8 +3,14 @@
 use crate::base::error::Setting;
 use crate::{Compiler, Report};
 
-/// `has_exports` tells whether any method is an exported program.
-pub(super) fn warnings(compiler: &Compiler, report: &Report, has_exports: bool) -> Vec<String> {
+/// `has_exports` tells whether any method is an exported program, and `takes_ends` whether the
+/// tokenizer gave the end tokens.
+pub(super) fn warnings(
+    compiler: &Compiler,
+    report: &Report,
+    has_exports: bool,
+    takes_ends: bool,
+) -> Vec<String> {
     let calls = |test: &dyn Fn(&str) -> bool| report.ops.keys().any(|op| test(op));
     let took = |setting| report.taken.contains(&setting);
     let measuring = &compiler.measuring;
@@ -58,7 +64,7 @@ pub(super) fn warnings(compiler: &Compiler, report: &Report, has_exports: bool) 
         ),
         (
             "tokenizer",
-            measuring.tokenizer.is_some() && !reads_text,
+            measuring.tokenizer.is_some() && !reads_text && !takes_ends,
             "nothing is calibrated on a text",
         ),
     ];

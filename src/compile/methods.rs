@@ -1,6 +1,6 @@
 //! Gathers models as the methods of one program.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use super::pipeline::{Pipeline, Subject};
 use super::sources::Source;
 use crate::base::error::{Within, ensure, invalid, try_map};
 use crate::front::checkpoint::Checkpoint;
-use crate::front::companions::Media;
+use crate::front::companions::{Media, tokens_in};
 use crate::front::graph::Graph;
 use crate::front::pt2::{Archive, graph_in_memory};
 use crate::models::{Constants, Extract, FORWARD, Role};
@@ -188,6 +188,7 @@ impl Methods {
         }));
         let (mut methods, shapes): (Vec<_>, _) = self.lay_out()?.into_iter().unzip();
         let is_language = self.derived.contains_key(language::USES_CACHE);
+        let takes_ends = is_language && self.take_ends_from_tokenizer();
         let pipeline = &self.pipeline;
         for name in pipeline.compiler.measuring.calls.keys() {
             ensure!(
@@ -214,7 +215,8 @@ impl Methods {
         };
         let package = pipeline.stage(Stage::LayOut, || Package::new(methods))?;
         let mut report = pipeline.report().clone();
-        report.warnings.extend(idle::warnings(&pipeline.compiler, &report, self.has_exports));
+        let idle = idle::warnings(&pipeline.compiler, &report, self.has_exports, takes_ends);
+        report.warnings.extend(idle);
         report.file_bytes = package.byte_len();
         report.weight_bytes = package.named_data().map(|(_, data)| data.byte_len() as u64).sum();
         Ok(Compiled {
@@ -348,6 +350,19 @@ impl Methods {
                 .and_then(|(ends, count)| language::impossible_end(ends, count));
         }
         self.derived.extend(own.into_iter().filter(|(name, _)| !given.contains_key(name)));
+    }
+
+    /// An export's graph does not say which tokens end an answer. Tells whether its tokenizer did.
+    fn take_ends_from_tokenizer(&mut self) -> bool {
+        let compiler = &self.pipeline.compiler;
+        if self.checkpoint.is_some() || compiler.constants.contains_key("get_eos_ids") {
+            return false;
+        }
+        let folder = compiler.measuring.tokenizer.iter();
+        let ends = BTreeSet::from_iter(folder.flat_map(|folder| tokens_in(folder, None).ends));
+        let has_ends = !ends.is_empty();
+        self.derived.extend(has_ends.then(|| ("get_eos_ids".into(), Vec::from_iter(ends).into())));
+        has_ends
     }
 
     /// Finishes the passes, which join only the layers that every method which has them can join.

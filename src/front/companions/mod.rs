@@ -69,7 +69,7 @@ pub(crate) fn read(folder: &Path) -> Result<Companions> {
 }
 
 /// A program needs no tokenizer, so a file that cannot be read is no error here.
-pub(super) fn tokens_in(folder: &Path, adapter: Option<&Path>) -> Tokens {
+pub(crate) fn tokens_in(folder: &Path, adapter: Option<&Path>) -> Tokens {
     let readable =
         |folder| completed(NAMES.iter().filter_map(|name| read_file(folder, name).ok()?).collect());
     let files = readable(folder).and_then(|files| match adapter {

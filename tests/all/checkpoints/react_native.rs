@@ -183,6 +183,28 @@ fn the_command_gives_an_export_a_folder_with_its_tokenizer() {
 }
 
 #[test]
+fn an_export_takes_its_end_tokens_and_template_from_the_tokenizers_folder() {
+    let (root, model) = (tempdir().unwrap(), program("decoders", "every_position"));
+    let pt2 = model.pt2();
+    let compile =
+        |more: &str| aten_mlx(&root, &[&"compile", &pt2, &"-o", &"out/", &"--llm", &more]);
+    compile("--tokenizer=.").failed_with(1, "has no tokenizer");
+    let mut tokenizer = words();
+    tokenizer["model"]["vocab"].as_object_mut().unwrap().retain(|word, _| word.len() == 1);
+    tokenizer["added_tokens"] = json!([{"id": 10, "content": "<end_of_turn>", "special": true,
+        "single_word": false, "lstrip": false, "rstrip": false, "normalized": false}]);
+    write(&root, "tokenizer.json", tokenizer);
+    write(&root, "tokenizer_config.json", json!({"eos_token": "2"}));
+    write(&root, "chat_template.jinja", "{{ messages[-1].content }}<end_of_turn>");
+    compile("--tokenizer=.").succeeded();
+    let mut program = Interpreter::open(root.path().join("out/model.pte")).unwrap();
+    assert_eq!(super::commands::constant(&mut program, "get_eos_ids"), [2, 10]);
+
+    compile("--tokenizer=out/tokenizer.json").succeeded();
+    assert!(root.path().join("out/chat_template.jinja").exists());
+}
+
+#[test]
 fn the_settings_hold_the_template_and_the_tokens_that_it_names() {
     let folder = Fixture::named("llama").folder();
     let mut padded = words();
