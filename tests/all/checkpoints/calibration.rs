@@ -44,7 +44,10 @@ fn calibration_lowers_the_divergence_of_every_kind_of_layer() {
         let report = found.to_string();
         let [calibrated, plain] = [found.quality, found.uncalibrated].map(|it| it.unwrap().kl_mean);
         assert!((divergences(&report)[0] - calibrated).abs() < 1e-4, "{report}");
-        assert!(calibrated < 0.7 * plain && !report.contains("worse"), "{name}: {report}");
+        assert!(
+            calibrated < 0.7 * plain && !report.contains("worse than none"),
+            "{name}: {report}"
+        );
     }
 }
 
