@@ -131,6 +131,10 @@ pub(crate) fn read(mut checkpoint: Checkpoint, purpose: Purpose) -> Result<Box<d
     }
     ensure!(image_size.is_none(), invalid!("Compiler::image_size needs Compiler::vision"));
     let kind = checkpoint.config.get("model_type");
+    ensure!(
+        kind.is_some() || checkpoint.config.get("pretrained_cfg").is_none(),
+        unsupported!("it is a model of timm, which is not built here; {BY_EXPORT}")
+    );
     if let Some((kind, read)) =
         families::OTHERS.iter().find(|(own, _)| kind.is_some_and(|kind| kind == own))
     {

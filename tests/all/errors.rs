@@ -49,6 +49,9 @@ fn an_unknown_family_comes_with_its_name() {
     }
     let ended = aten_mlx(&folder, &[&"compile", &".", &"-o", &"out.pte"]);
     ended.failed_with(1, "python -m aten_mlx.export");
+    write("config.json", br#"{"architecture": "resnet18", "pretrained_cfg": {}}"#);
+    let ended = aten_mlx(&folder, &[&"compile", &".", &"-o", &"out/"]);
+    ended.failed_with(1, "python -m aten_mlx.export . -o out/");
 }
 
 #[test]

@@ -93,7 +93,7 @@ impl Session {
         prompt_name: Option<&str>,
     ) -> Result<()> {
         let task = self.program.texts("get_task").pop().ok_or_else(|| {
-            invalid!("it has no get_task; a language or speech model needs `aten-mlx generate`")
+            invalid!("it is no embedder or classifier; a language or speech model needs `aten-mlx generate`")
         })?;
         let task = task.parse().ok().filter(|task| *task != Task::Chat).ok_or_else(|| {
             unsupported!("its task {task:?} cannot be tried; call it with `aten-mlx run`")

@@ -34,7 +34,7 @@ pub struct Args {
     /// NAME=, it becomes that method and not forward
     #[arg(value_name = "[NAME=]MODEL.pt2|FOLDER|FILE.gguf|HUB_ID", required = true)]
     models: Vec<PathBuf>,
-    /// Where to write the program; a folder gets model.pte, and the checkpoint's tokenizer or --tokenizer's
+    /// Where to write the program; a folder gets model.pte and the tokenizer
     #[arg(short, long, value_name = "MODEL.pte|FOLDER/")]
     output: PathBuf,
     #[command(flatten)]
