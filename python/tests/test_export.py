@@ -117,7 +117,7 @@ def test_an_image_size_is_in_the_settings_too():
     model = hf.YolosForObjectDetection(config).eval()
     model.save_pretrained("model")
     hf.YolosImageProcessor().save_pretrained("model")
-    assert export("--image-size", "32", "48") == 0
+    assert export("--image-size", "48x32") == 0
     processor = hf.AutoImageProcessor.from_pretrained("out")
     pixels = processor(Image.new("RGB", (70, 90), "red"), return_tensors="pt")["pixel_values"]
     assert pixels.shape == (1, 3, 32, 48)

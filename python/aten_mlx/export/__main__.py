@@ -16,6 +16,12 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def image_size(text: str) -> list[int]:
+    """The height and the width, from the form that `aten-mlx compile` takes."""
+    width, cross, height = text.partition("x")
+    return [positive(height if cross else width), positive(width)]
+
+
 def parser() -> argparse.ArgumentParser:
     it = argparse.ArgumentParser(
         prog="python -m aten_mlx.export",
@@ -27,7 +33,7 @@ def parser() -> argparse.ArgumentParser:
     it.add_argument("--revision", help="the branch, tag or commit of a Hub id")
     it.add_argument("--context", type=positive, metavar="N", help="the most tokens of a text")
     it.add_argument(
-        "--image-size", type=positive, nargs=2, metavar=("H", "W"), help="take only this size"
+        "--image-size", type=image_size, metavar="SIDE|WIDTHxHEIGHT", help="take only this size"
     )
     for flag in ("--quantize", "--dtype", "--target"):
         it.add_argument(flag, help="as for `aten-mlx compile`")
