@@ -27,7 +27,7 @@ def images(source: Source, model: Any, size: Sequence[int] | None) -> Plan:
     if not size and getattr(processor, "keep_aspect_ratio", False):
         # The depth models that have this setting turn their sizes into constants when traced.
         size = processor.size["height"], processor.size["width"]
-        message = f"images are stretched to {size[0]} by {size[1]}; --image-size sets another shape"
+        message = f"images are stretched to {size[1]}x{size[0]}; --image-size sets another shape"
         warnings.warn(message, CompileWarning, stacklevel=1)
     if size:
         processor = source.processor(transformers.AutoImageProcessor, **_resized(processor, *size))
