@@ -15,7 +15,9 @@ mod whisper;
 use indexmap::IndexMap;
 
 pub use self::tasks::Task;
-pub(crate) use self::tasks::see::{TEXT_DECODER, TOKEN_EMBEDDING, VISION_ENCODER};
+#[cfg(feature = "generate")]
+pub(crate) use self::tasks::see::TOKEN_EMBEDDING;
+pub(crate) use self::tasks::see::{TEXT_DECODER, VISION_ENCODER};
 use crate::base::error::{Setting, ensure, invalid, unsupported};
 use crate::front::checkpoint::Checkpoint;
 use crate::{Constant, DType, Ops, Result, nn};
