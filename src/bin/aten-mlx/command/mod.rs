@@ -49,6 +49,7 @@ Exit status: 0 done, 1 refused or failed, 2 wrong usage, 3 a bug in aten-mlx.";
 /// Compiles PyTorch ATen graphs ahead of time for ExecuTorch's MLX delegate.
 #[derive(Parser)]
 #[command(
+    name = "aten-mlx",
     version,
     after_help = EXAMPLES
 )]
