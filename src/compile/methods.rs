@@ -358,7 +358,11 @@ impl Methods {
         if self.checkpoint.is_some() || compiler.constants.contains_key("get_eos_ids") {
             return false;
         }
-        let folder = compiler.measuring.tokenizer.iter();
+        let named = compiler.measuring.tokenizer.iter();
+        let folder = named.map(|path| match path.parent() {
+            Some(folder) if path.ends_with("tokenizer.json") => folder,
+            _ => path,
+        });
         let ends = BTreeSet::from_iter(folder.flat_map(|folder| tokens_in(folder, None).ends));
         let has_ends = !ends.is_empty();
         self.derived.extend(has_ends.then(|| ("get_eos_ids".into(), Vec::from_iter(ends).into())));

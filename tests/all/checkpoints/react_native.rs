@@ -196,12 +196,12 @@ fn an_export_takes_its_end_tokens_and_template_from_the_tokenizers_folder() {
     write(&root, "tokenizer.json", tokenizer);
     write(&root, "tokenizer_config.json", json!({"eos_token": "2"}));
     write(&root, "chat_template.jinja", "{{ messages[-1].content }}<end_of_turn>");
-    compile("--tokenizer=.").succeeded();
-    let mut program = Interpreter::open(root.path().join("out/model.pte")).unwrap();
-    assert_eq!(super::commands::constant(&mut program, "get_eos_ids"), [2, 10]);
-
-    compile("--tokenizer=out/tokenizer.json").succeeded();
-    assert!(root.path().join("out/chat_template.jinja").exists());
+    for tokenizer in ["--tokenizer=.", "--tokenizer=out/tokenizer.json"] {
+        compile(tokenizer).succeeded();
+        let mut program = Interpreter::open(root.path().join("out/model.pte")).unwrap();
+        assert_eq!(super::commands::constant(&mut program, "get_eos_ids"), [2, 10]);
+        assert!(root.path().join("out/chat_template.jinja").exists());
+    }
 }
 
 #[test]
