@@ -264,6 +264,8 @@ impl Compiler {
 
     /// Reads texts with this `tokenizer.json`, or that of this folder. A checkpoint has its own, and
     /// a model without one is measured on what it samples. It needs the `generate` feature.
+    ///
+    /// An export's folder gets these files, and an exported language model their end tokens.
     pub fn tokenizer(mut self, path: impl Into<PathBuf>) -> Self {
         self.measuring.tokenizer = Some(path.into());
         self

@@ -11,7 +11,8 @@ const EXAMPLES: &str = "\
 Examples:
   aten-mlx compile HuggingFaceTB/SmolLM2-360M-Instruct -o smollm2/ --quantize 8w
   aten-mlx chat smollm2
-  printf 'My name is Ada.\\nWhat is my name?\\n' | aten-mlx chat smollm2";
+  printf 'My name is Ada.\\nWhat is my name?\\n' | aten-mlx chat smollm2 \\
+      --system 'You are a helpful assistant. Answer briefly.'";
 
 /// Talk with a compiled language model on the reference interpreter, a turn for each line
 #[derive(clap::Args)]
