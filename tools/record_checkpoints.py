@@ -11,8 +11,9 @@ import math
 import sys
 import tempfile
 import zlib
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import transformers
@@ -24,6 +25,7 @@ from recording.checkpoints import CASES, Case, Settings
 FOLDER = Path(__file__).parent.parent / "tests" / "checkpoints"
 LENGTHS = [28, 4]
 Shapes = dict[str, list[int]]
+T = TypeVar("T")
 
 
 def noise(name: str, count: int) -> torch.Tensor:
@@ -108,10 +110,15 @@ def record(case: Case) -> Settings:
     return {"config": config, "shapes": shapes, "conversations": recorded}
 
 
+def record_named(cases: Mapping[str, T], record: Callable[[T], Settings], folder: Path) -> None:
+    """Writes a file for each case that the command line names, or else for all."""
+    for name in sys.argv[1:] or cases:
+        text = json.dumps(record(cases[name]), separators=(",", ":"))
+        (folder / f"{name}.json").write_text(text + "\n")
+
+
 def main() -> None:
-    for name in sys.argv[1:] or CASES:
-        text = json.dumps(record(CASES[name]), separators=(",", ":"))
-        (FOLDER / f"{name}.json").write_text(text + "\n")
+    record_named(CASES, record, FOLDER)
 
 
 if __name__ == "__main__":

@@ -6,8 +6,6 @@ A file is like those of record_checkpoints.py. Its conversations hold images, wh
 from the formula for weights. The second parts from the first where that has its second image.
 """
 
-import json
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -15,7 +13,7 @@ from typing import Any
 import torch
 import transformers
 
-from record_checkpoints import layout, load, noise
+from record_checkpoints import layout, load, noise, record_named
 from recording.checkpoints import Case, Settings
 from recording.vision import CASES, FEATURE, WORDS, Sight
 
@@ -60,9 +58,7 @@ def record(sight: Sight) -> Settings:
 
 
 def main() -> None:
-    for name in sys.argv[1:] or CASES:
-        text = json.dumps(record(CASES[name]), separators=(",", ":"))
-        (FOLDER / f"{name}.json").write_text(text + "\n")
+    record_named(CASES, record, FOLDER)
 
 
 if __name__ == "__main__":

@@ -25,6 +25,9 @@ use crate::{Constant, DType, Ops, Result, nn};
 /// The method that ExecuTorch runs unless told otherwise.
 pub(crate) const FORWARD: &str = "forward";
 
+/// The constant method that describes the others to React Native ExecuTorch.
+pub(crate) const SCHEMA: &str = "get_model_schema";
+
 /// What a speech model builds for measuring alone: its decoder without state. It takes all the tokens
 /// and the encoder's output, and gives the logits after each token.
 pub(crate) const TEACHER_FORCED: &str = "teacher_forced";

@@ -44,7 +44,7 @@ fn transformed(
     x: Tensor,
     change: impl FnOnce(Weight) -> Result<Weight>,
 ) -> Option<Tensor> {
-    let stored = Stored::of(cx, x).filter(|stored| stored.has_one_use)?;
+    let stored = Stored::of(cx, x).filter(Stored::has_one_use)?;
     Some(stored.with_data(cx, change(stored.data.clone()).ok()?))
 }
 

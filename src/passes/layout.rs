@@ -144,7 +144,7 @@ impl View {
         }
         let rank = self.order.len();
         let is_vector = cx.shape(x).iter().filter(|size| **size != 1).count() <= 1;
-        match Stored::of(cx, x).filter(|stored| stored.has_one_use || is_vector) {
+        match Stored::of(cx, x).filter(|stored| stored.has_one_use() || is_vector) {
             Some(stored) => {
                 let shape = [&vec![1; rank - cx.rank(x)], stored.data.shape()].concat();
                 let data = stored.data.reshape(&shape)?.permute(&inverse_order(&self.order))?;

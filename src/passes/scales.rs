@@ -177,7 +177,8 @@ impl Chain {
         let underflows = factors.iter().all(is_tiny) && factors.iter().any(|&factor| factor != 0.0)
             || is_narrow && factors.iter().any(|factor| *factor != 0.0 && is_tiny(factor));
         let is_modest = factors.iter().all(|factor| factor.abs() <= GREATEST);
-        if !self.weight.has_one_use || data.depth() > MAX_WEIGHT_DEPTH || underflows || !is_modest {
+        if !self.weight.has_one_use() || data.depth() > MAX_WEIGHT_DEPTH || underflows || !is_modest
+        {
             return Ok(None);
         }
         let factors: Vec<f32> = factors.iter().map(|&factor| factor as f32).collect();

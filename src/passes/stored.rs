@@ -12,8 +12,6 @@ pub(super) struct Stored {
     pub name: Arc<str>,
     pub data: Weight,
     pub role: Role,
-    /// Whether nothing else reads it, so that a changed copy does not grow the file.
-    pub has_one_use: bool,
     /// How many read it, unless a view of it has several readers.
     pub readers: Option<usize>,
 }
@@ -28,7 +26,6 @@ impl Stored {
             name: name.clone(),
             data: data.clone(),
             role: *role,
-            has_one_use: cx.uses(x) == 1,
             readers: Some(cx.uses(x)),
         })
     }
@@ -39,12 +36,16 @@ impl Stored {
         match cx.node(n.mat2).as_deref() {
             Some(OpNode::Transpose(view)) if view.perm == [1, 0] => {
                 let mut stored = Self::of(cx, view.x)?;
-                stored.has_one_use &= cx.uses(n.mat2) == 1;
                 stored.readers = stored.readers.filter(|_| cx.uses(n.mat2) == 1);
                 Some((stored, 0))
             }
             _ => Some((Self::of(cx, n.mat2)?, 1)),
         }
+    }
+
+    /// Whether nothing else reads it, so that a changed copy does not grow the file.
+    pub fn has_one_use(&self) -> bool {
+        self.readers == Some(1)
     }
 
     /// Adds a constant of the same name and role.

@@ -32,11 +32,12 @@ impl Compiled {
             );
             return self.fill(folder, &Vec::new(), false);
         };
+        let needs_tokenizer = self.is_language || self.tokenizer.as_deref() == Some(settings);
         // The folder's own tokenizer keeps the template and the settings beside it.
         let is_inside = is_same_place(&folder.join("tokenizer.json"), settings);
         let settings = if is_inside { folder } else { settings };
         let is_own = is_same_place(folder, settings);
-        let companions = companions::for_export(settings, self.is_language, is_own);
+        let companions = companions::for_export(settings, needs_tokenizer, is_own);
         self.fill(folder, &companions.within(place)?, is_own)
     }
 }

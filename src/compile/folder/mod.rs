@@ -14,7 +14,7 @@ use self::files::{Contents, Folder};
 pub(crate) use self::react_native::Varying;
 pub(super) use self::schema::Shapes;
 use crate::base::error::{Within, ensure, invalid};
-use crate::front::companions::{self, Companions, Media, Tokens};
+use crate::front::companions::{self, Companions, Media};
 use crate::models::{Constants, Model, Role};
 use crate::serialize::is_same_place;
 use crate::{Compiled, Result};
@@ -36,13 +36,6 @@ impl Compiled {
         let folder = folder.as_ref();
         let place = || format!("cannot write {}", folder.display());
         let Some(checkpoint) = &self.checkpoint else {
-            if let Some(named) = self.tokenizer.as_deref().filter(|path| path.is_dir()) {
-                let tokens = companions::read(named).and_then(|files| Tokens::of(&files));
-                ensure!(
-                    tokens.within(place)?.count > 0,
-                    invalid!("{} has no tokenizer", named.display()).within(place())
-                );
-            }
             return self.save_export(folder, self.tokenizer.as_deref());
         };
         let is_own = is_same_place(folder, checkpoint);

@@ -1,9 +1,9 @@
 //! The programs of a folder, as React Native ExecuTorch wants them.
 
 use super::PROGRAM;
-use super::schema::{self, SCHEMA, Shapes};
+use super::schema::{self, Shapes};
 use crate::ir::Literal;
-use crate::models::FORWARD;
+use crate::models::{FORWARD, SCHEMA};
 use crate::serialize::{Package, Plan, PlanValue, Port};
 use crate::{DType, Result, Size, Target};
 

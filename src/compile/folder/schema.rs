@@ -4,10 +4,9 @@ use indexmap::IndexMap;
 use serde_json::{Value as Json, json};
 
 use crate::ir::{Input, Literal, Output, Program};
+use crate::models::SCHEMA;
 use crate::serialize::{Plan, PlanValue, Port};
 use crate::{DType, Size};
-
-pub(super) const SCHEMA: &str = "get_model_schema";
 
 /// The shape of each of a method's inputs and outputs, which is empty for what is no tensor. A plan
 /// has only their upper bounds.

@@ -88,8 +88,12 @@ fn check(files: &Companions, media: Media) -> Result<()> {
 }
 
 /// Those of an export, which may take images or sound, and so have no tokenizer.
-pub(crate) fn for_export(settings: &Path, is_language: bool, is_own: bool) -> Result<Companions> {
-    if is_language || !settings.is_dir() || settings.join(TOKENIZER).exists() {
+pub(crate) fn for_export(
+    settings: &Path,
+    needs_tokenizer: bool,
+    is_own: bool,
+) -> Result<Companions> {
+    if needs_tokenizer || !settings.is_dir() || settings.join(TOKENIZER).exists() {
         for_runners(settings, None, Media::Texts, is_own)
     } else {
         read(settings)

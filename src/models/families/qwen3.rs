@@ -16,7 +16,7 @@ pub(super) const FAMILY: Family = Family {
 pub(super) const MIXTURE: Family = Family {
     types: &["qwen3_moe"],
     wrappers: &[],
-    spellings: "",
+    spellings: ".switch_mlp.=.experts.",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 10000.0,
         "num_key_value_heads": 4, "sliding_window": 4096,
         "max_position_embeddings": 32768, "num_experts": 128, "num_experts_per_tok": 8,
@@ -38,7 +38,7 @@ pub(super) const VL: Family = Family {
 pub(super) const VL_MIXTURE: Family = Family {
     types: &["qwen3_vl_moe_text"],
     wrappers: &["qwen3_vl_moe"],
-    spellings: "",
+    spellings: ".switch_mlp.=.experts.",
     defaults: r#"{"hidden_act": "silu", "rms_norm_eps": 1e-06, "rope_theta": 500000.0,
         "num_key_value_heads": 16, "max_position_embeddings": 128000, "num_experts": 60,
         "num_experts_per_tok": 4, "moe_intermediate_size": 1408, "decoder_sparse_step": 1,
@@ -59,7 +59,6 @@ fn load_mixture(model: &Reader) -> Result<Decoder> {
     let (step, dense) =
         (config.size("decoder_sparse_step")?, config.or("mlp_only_layers", vec![])?);
     let windows = vec![super::qwen2::window(config)?; model.layer_count];
-    model.rename(".switch_mlp.", ".experts.")?;
     decoder(model, windows, |layer| has_any && (layer + 1) % step == 0 && !dense.contains(&layer))
 }
 

@@ -20,7 +20,7 @@ pub(super) const FAMILY: Family = Family {
 pub(super) const MIXTURE: Family = Family {
     types: &["qwen3_5_moe_text"],
     wrappers: &["qwen3_5_moe"],
-    spellings: "",
+    spellings: ".switch_mlp.=.experts.",
     load: load_mixture,
     gguf: Gguf { architecture: "qwen35moe", translate: mixture_from_gguf, ..FAMILY.gguf },
     ..FAMILY
@@ -66,7 +66,6 @@ fn load_mixture(model: &Reader) -> Result<Decoder> {
     model.config.ignore("intermediate_size");
     model.config.expect("norm_topk_prob", true)?;
     model.config.expect("decoder_sparse_step", 1)?;
-    model.rename(".switch_mlp.", ".experts.")?;
     decoder(model, |layer, activation| super::qwen2_moe::mixture(model, layer, activation, true))
 }
 

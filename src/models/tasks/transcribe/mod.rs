@@ -7,7 +7,9 @@ use serde_json::json;
 pub(in crate::models) use self::rules::Rules;
 use crate::base::error::{ensure, invalid};
 use crate::base::size::shape;
-use crate::models::{Constants, Extract, FORWARD, Method, Model, Request, Role, TEACHER_FORCED};
+use crate::models::{
+    Constants, Extract, FORWARD, Method, Model, Request, Role, SCHEMA, TEACHER_FORCED,
+};
 use crate::nn::{Call, Conversation, State};
 use crate::{DType, Ops, Result, Size, Tensor};
 
@@ -31,7 +33,6 @@ pub(in crate::models) struct Transcribe {
 
 /// ExecuTorch's example starts every model from this token.
 const RUNNERS_START: i64 = 50258;
-const SCHEMA: &str = "get_model_schema";
 
 const PREPROCESSOR: Extract =
     Extract { file: "preprocessor.pte", methods: &[("preprocessor", FORWARD)] };
